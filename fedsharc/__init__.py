@@ -1,0 +1,30 @@
+"""Sites that cannot share their traffic train one explainable intrusion detector together."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fedsharc.shared.errors import InputError, RunError
+from fedsharc.shared.version import __version__
+
+if TYPE_CHECKING:
+    from fedsharc.client.detection.detector import load_model
+    from fedsharc.simulations.simulation import Run, simulate
+
+__all__ = ["InputError", "Run", "RunError", "__version__", "load_model", "simulate"]
+
+# Flower reports usage unless this is set before it is imported.
+os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
+
+_HOMES = {
+    "load_model": "fedsharc.client.detection.detector",
+    "Run": "fedsharc.simulations.simulation",
+    "simulate": "fedsharc.simulations.simulation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `import fedsharc` loads no PyTorch, Flower or Ray."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedsharc' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

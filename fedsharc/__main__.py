@@ -1,0 +1,3 @@
+from fedsharc.cli.main import app
+
+app(prog_name="fedsharc")

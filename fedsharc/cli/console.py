@@ -1,0 +1,63 @@
+"""Progress and errors, on standard error."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+from rich import progress as bars
+from rich.console import Console
+
+from fedsharc.shared.errors import InputError, RunError
+from fedsharc.shared.progress import Progress
+
+# No markup: paths and labels are the user's text, and may hold brackets.
+errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+output = Console(markup=False, highlight=False, emoji=False)
+
+
+@contextmanager
+def exit_status() -> Iterator[None]:
+    """One message and no traceback: status 2 for wrong input, 1 for a failed run."""
+    # A polite kill then cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except (InputError, RunError) as error:
+        errors.print(f"Error: {error}", style="red")
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        errors.print("Stopped.")
+        raise typer.Exit(130) from None
+
+
+class ProgressBars(Progress):
+    """A bar with the time left for each stage; in a log file, a line when each stage ends."""
+
+    def __init__(self, display: bars.Progress) -> None:
+        self._display = display
+
+    def begin(self, stage: str, exchanges: int) -> None:
+        self._stage, self._started = stage, time.perf_counter()
+        self._task = self._display.add_task(stage, total=exchanges or None)
+
+    def advance(self, exchanges: float) -> None:
+        self._display.advance(self._task, exchanges)
+
+    def end(self) -> None:
+        self._display.update(self._task, total=1, completed=1)
+        if not errors.is_terminal:
+            errors.print(f"{self._stage}: {time.perf_counter() - self._started:.1f} s")
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with bars.Progress(*columns, console=errors, disable=not errors.is_terminal, refresh_per_second=4) as display:
+        yield ProgressBars(display)

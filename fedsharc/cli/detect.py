@@ -1,0 +1,31 @@
+"""`fedsharc detect`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fedsharc
+from fedsharc.cli.console import errors, exit_status
+
+
+def detect(
+    model: Annotated[Path, typer.Argument(help="A run's model folder.")],
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A CSV, gzip or Parquet file, or a folder.")],
+    out: Annotated[
+        Path | None, typer.Option(help="A .csv or .parquet file.", show_default="CSV on standard output")
+    ] = None,
+) -> None:
+    """Write each input row with its predicted class and the model's confidence."""
+    from fedsharc.client.detection import predictions
+
+    with exit_status():
+        detector = fedsharc.load_model(model)
+        found = predictions.detect(detector, source, out or sys.stdout)
+    counts = ", ".join(f"{name} {rows:,}" for name, rows in found.frame["predicted"].value_counts().items())
+    errors.print(f"{len(found.frame):,} rows" + f": {counts}" * bool(counts))
+    for reason, lines in found.left_out.items():
+        errors.print(f"Left out: {reason} ({lines:,})")
+    if detector.bundle.synthetic:
+        errors.print("Note: this model was trained on synthetic traffic, and knows nothing of a real network.")

@@ -1,0 +1,29 @@
+"""The `fedsharc` command. Each subcommand imports its work when it runs, so that `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+
+from fedsharc.cli.detect import detect
+from fedsharc.cli.simulate import simulate
+from fedsharc.shared.version import __version__
+
+# Locals in a traceback could show rows.
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(simulate)
+app.command()(detect)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"fedsharc {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Sites that cannot share their traffic train one explainable intrusion detector together."""

@@ -1,0 +1,66 @@
+"""The options that stand for settings. None means "not given", so that a config file's value holds."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedsharc.shared.errors import InputError
+
+
+def _option(panel: str, text: str, *flags: str, default: str = "", metavar: str | None = None) -> Any:
+    return typer.Option(*flags, help=text, show_default=default or False, metavar=metavar, rich_help_panel=panel)
+
+
+Test = Annotated[
+    list[Path] | None, _option("Rows", "Test rows, scored as given. May be repeated.", default="20% of DATA")
+]
+Task = Annotated[str | None, _option("Rows", "binary, category or fine.", default="category", metavar="NAME")]
+KeepArtefacts = Annotated[
+    bool | None, _option("Rows", "Keep the columns that give the label away.", "--keep-artefacts")
+]
+Sites = Annotated[int | None, _option("Sites", "How many sites to simulate.", default="10")]
+Partition = Annotated[str | None, _option("Sites", "iid or dirichlet.", default="iid", metavar="NAME")]
+Alpha = Annotated[
+    float | None, _option("Sites", "Dirichlet alpha: the smaller, the more skewed.", "--alpha", default="0.5")
+]
+Features = Annotated[int | None, _option("Method", "The most features that the vote keeps.", default="30")]
+TopK = Annotated[
+    list[int] | None,
+    _option("Method", "Retrain on this many features; 0 for no retraining. May be repeated.", default="20"),
+]
+Recipe = Annotated[str | None, _option("Method", "default or paper.", default="default", metavar="NAME")]
+Size = Annotated[str | None, _option("Method", "compact or paper.", default="the recipe's", metavar="NAME")]
+Rounds = Annotated[int | None, _option("Method", "Rounds of training.", default="the recipe's")]
+Engine = Annotated[str | None, _option("Machine", "local, ray or flwr.", default="local", metavar="NAME")]
+Device = Annotated[str | None, _option("Machine", "auto, cpu, cuda or mps.", default="auto", metavar="NAME")]
+Seed = Annotated[int | None, _option("Options", "Seeds the split, the partition and training.", default="0")]
+Config = Annotated[
+    Path | None, _option("Options", "A TOML file of settings, such as a run's settings.toml. Options outrank it.")
+]
+Assignments = Annotated[
+    list[str] | None, _option("Options", "Any other setting. May be repeated.", "--set", metavar="NAME=VALUE")
+]
+
+_NOT_SETTINGS = ("out", "config", "assignments")
+
+
+def given_settings(context: typer.Context) -> dict[str, Any]:
+    """The settings on the command line, DATA and --test included."""
+    named = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    assigned = dict(map(_parse_assignment, named.get("assignments", ())))
+    if reserved := assigned.keys() & {*_NOT_SETTINGS, "progress"}:
+        raise InputError(f"--set {reserved.pop()}: no such setting. See --help for the option.")
+    return assigned | {name: value for name, value in named.items() if name not in _NOT_SETTINGS}
+
+
+def _parse_assignment(assignment: str) -> tuple[str, Any]:
+    name, equals, text = assignment.partition("=")
+    if not equals:
+        raise InputError(f"--set {assignment}: has no value. Write it as NAME=VALUE.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text  # a bare word
+    return name.strip().replace("-", "_"), value

@@ -1,0 +1,46 @@
+"""A site: its name, its rows and its hardware."""
+
+import zlib
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fedsharc.shared.data.split import Part, Split
+from fedsharc.shared.hardware import Hardware
+
+Kept = TypeVar("Kept")
+
+
+@dataclass
+class Site:
+    name: str
+    layout: str
+    columns: tuple[str, ...]
+    classes: tuple[str, ...]  # all those of the task
+    rows: Split
+    hardware: Hardware
+    _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
+
+    def values(self, part: Part, features: Sequence[str]) -> np.ndarray:
+        return self.rows[part].values[:, [self.columns.index(name) for name in features]]
+
+    def labels(self, part: Part, classes: Sequence[str]) -> np.ndarray:
+        """Each row's index into a model's `classes`, or -1 for a class that the model lacks."""
+        indices = np.array([classes.index(name) if name in classes else -1 for name in self.classes])
+        return indices[self.rows[part].labels]
+
+    def class_indices(self, classes: Sequence[str]) -> np.ndarray:
+        """Where a model's `classes` stand among the task's."""
+        return np.array([self.classes.index(name) for name in classes])
+
+    def rng(self, *seeds: int) -> np.random.Generator:
+        """Depends on the question and the site's name alone, so a repeated question gets the same answer."""
+        return np.random.default_rng([zlib.crc32(self.name.encode()), *seeds])
+
+    def keep(self, slot: str, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """What `make` returns, kept between messages until the slot is asked for under another key."""
+        if slot not in self._kept or self._kept[slot][0] != key:
+            self._kept[slot] = key, make()
+        return self._kept[slot][1]

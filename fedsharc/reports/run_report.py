@@ -1,0 +1,13 @@
+"""A run's `report.html`."""
+
+from fedsharc.reports import run_plots
+from fedsharc.reports.pages import render_page
+from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.shared.results import Summary
+from fedsharc.shared.settings import Settings
+
+
+def render_run_report(summary: Summary, settings: Settings) -> str:
+    # A report gets passed around, so it names the files but not the folders they were in.
+    shown = settings.replace(data=tuple(summary.data.origin.files), test=tuple(summary.data.origin.test_files))
+    return render_page("run.html", summary=summary, settings=shown, plots=run_plots, fewest_rows=FEWEST_ROWS)

@@ -1,0 +1,104 @@
+"""Stage 6: choose the model to deliver on validation rows, then score on test rows."""
+
+import timeit
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsharc.server.explaining import draw_background
+from fedsharc.server.federation import Federation
+from fedsharc.server.survey import Survey
+from fedsharc.shared import metrics
+from fedsharc.shared.hardware import Hardware
+from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.shared.messages import Evaluate, SiteScores
+from fedsharc.shared.models.model import Model
+from fedsharc.shared.records import Arrays
+from fedsharc.shared.results import Cost, Importance, ModelResults, RoundScores, SiteResults
+
+TOLERATED_LOSS = 0.01  # of validation macro-F1, for the sake of fewer features
+
+
+@dataclass(frozen=True)
+class Candidate:
+    model: Model
+    rounds: list[RoundScores]
+    importance: Importance
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    delivered: Model
+    models: list[ModelResults]
+    sites: list[SiteResults]
+
+
+def evaluate(federation: Federation, survey: Survey, candidates: Sequence[Candidate]) -> Evaluation:
+    classes = survey.task_classes
+    with federation.stage("evaluate", 2 * len(candidates) + 1):
+        validated = [
+            federation.total(Evaluate(classes=len(classes), model=candidate.model, part="validation"))["confusion"]
+            for candidate in candidates
+        ]
+        delivered = candidates[choose_delivered([metrics.macro_f1(confusion) for confusion in validated])]
+        models = []
+        for candidate, confusion in zip(candidates, validated, strict=True):
+            totals = federation.total(Evaluate(classes=len(classes), model=candidate.model, part="test"))
+            models.append(
+                ModelResults(
+                    features=list(candidate.model.features),
+                    delivered=candidate is delivered,
+                    validation_macro_f1=metrics.macro_f1(confusion),
+                    rounds=[*candidate.rounds, _last_round(len(candidate.rounds), confusion)],
+                    importance=candidate.importance,
+                    scores=metrics.finalise_scores(totals, classes, survey.layout.benign),
+                    curves=metrics.finalise_curves(totals, classes),
+                    cost=_measure_cost(candidate.model, survey),
+                )
+            )
+        disclosed = federation.each(SiteScores(classes=len(classes), model=delivered.model))
+    return Evaluation(delivered.model, models, [_site_results(*site, survey) for site in disclosed.items()])
+
+
+def choose_delivered(validation_macro_f1: Sequence[float]) -> int:
+    """The last, so smallest, model that is within the tolerated loss of the first."""
+    floor = validation_macro_f1[0] - TOLERATED_LOSS
+    return max(index for index, score in enumerate(validation_macro_f1) if score >= floor)
+
+
+def _last_round(rounds: int, confusion: np.ndarray) -> RoundScores:
+    return RoundScores(
+        round=rounds,
+        training_loss=None,
+        validation_loss=None,
+        validation_macro_f1=metrics.macro_f1(confusion),
+        validation_accuracy=np.trace(confusion) / confusion.sum(),
+    )
+
+
+def _site_results(name: str, reply: Arrays, survey: Survey) -> SiteResults:
+    confusion = reply["confusion"]
+    rows = confusion.sum()
+    training_rows = dict(zip(survey.task_classes, reply["training_rows"].tolist(), strict=True))
+    return SiteResults(
+        name=name,
+        training_rows={label: training_rows[label] for label in survey.classes},
+        test_rows=rows,
+        macro_f1=metrics.held_class_f1(confusion) if rows >= FEWEST_ROWS else None,
+        accuracy=np.trace(confusion) / rows if rows >= FEWEST_ROWS else None,
+    )
+
+
+def _measure_cost(model: Model, survey: Survey) -> Cost:
+    """Timed on made-up rows on the coordinator's CPU."""
+    background = draw_background(survey.distribution.select(survey.places(model.features)), seed=0)
+    rows = np.resize(background, (2048, len(model.features)))
+    one_row = timeit.repeat(lambda: model.probabilities(rows[:1], Hardware()), number=1, repeat=15)
+    batch = timeit.repeat(lambda: model.probabilities(rows, Hardware()), number=1, repeat=3)
+    return Cost(
+        parameters=model.parameters,
+        bytes=sum(array.nbytes for array in model.pack()[1].values()),
+        one_row_ms=1000 * float(np.median(one_row)),
+        rows_per_second=len(rows) / float(np.median(batch)),
+    )

@@ -1,0 +1,48 @@
+"""Stage 4: rank the features by the sites' summed SHAP values."""
+
+import numpy as np
+
+from fedsharc.server.federation import Federation
+from fedsharc.server.survey import Survey
+from fedsharc.shared.histograms import Distribution
+from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.shared.messages import Explain
+from fedsharc.shared.models.model import Model
+from fedsharc.shared.results import Importance
+
+_EXPLAINED_ROWS = 512  # in all, shared evenly among the classes
+_BACKGROUND_ROWS = 16
+
+
+def explain(federation: Federation, survey: Survey, model: Model, seed: int, stage: str) -> Importance:
+    rows_per_class = max(_EXPLAINED_ROWS / len(model.classes), 2 * FEWEST_ROWS)
+    rates = np.minimum(rows_per_class / survey.class_rows, 1) * (survey.class_rows >= FEWEST_ROWS)
+    background = draw_background(survey.distribution.select(survey.places(model.features)), seed)
+    with federation.stage(stage, 1):
+        totals = federation.total(Explain(model=model, background=background, sample_rates=rates.tolist(), seed=seed))
+    shown = np.flatnonzero(totals["rows"] >= FEWEST_ROWS)
+
+    def class_means(name: str) -> dict[str, list[float]]:
+        return {model.classes[label]: (totals[name][label] / totals["rows"][label]).tolist() for label in shown}
+
+    overall = sum(map(np.array, class_means("absolute_all_outputs").values()), np.zeros(len(model.features)))
+    return Importance(
+        unit=model.shap_unit,
+        rows=totals["rows"][shown].sum(),
+        overall=(overall / max(len(shown), 1)).tolist(),
+        absolute=class_means("absolute_own_output"),
+        signed=class_means("signed_own_output"),
+    )
+
+
+def top_features(model: Model, importance: Importance, k: int) -> tuple[str, ...]:
+    """The k most important features, in the model's order."""
+    best = np.argsort(-np.array(importance.overall), kind="stable")[:k]
+    return tuple(model.features[index] for index in sorted(best))
+
+
+def draw_background(distribution: Distribution, seed: int) -> np.ndarray:
+    """Made-up rows, equally many of each class that is large enough to describe."""
+    rng = np.random.default_rng(seed)
+    known = np.flatnonzero(distribution.class_rows >= FEWEST_ROWS).tolist()
+    return np.concatenate([distribution.draw(label, -(-_BACKGROUND_ROWS // len(known)), rng) for label in known])

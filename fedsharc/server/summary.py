@@ -1,0 +1,81 @@
+"""Gathers a run's results, and names whatever would make its scores mislead."""
+
+from collections.abc import Iterator
+
+from fedsharc.server.evaluation import Evaluation
+from fedsharc.server.federation import Federation
+from fedsharc.server.survey import Survey
+from fedsharc.shared.data.split import PARTS
+from fedsharc.shared.histograms import MISSING
+from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.shared.results import Data, Features, Origin, Scores, Summary, Vote
+from fedsharc.shared.version import __version__
+
+
+def summarise(
+    federation: Federation, origin: Origin, survey: Survey, vote: Vote | None, evaluation: Evaluation, seconds: float
+) -> Summary:
+    delivered = next(model for model in evaluation.models if model.delivered)
+    held = [index for index, rows in enumerate(survey.rows.sum(axis=0)) if rows]
+    data = Data(
+        layout=survey.layout.name,
+        caveat=survey.layout.caveat,
+        origin=origin,
+        rows={
+            part: {survey.task_classes[index]: rows[index] for index in held}
+            for part, rows in zip(PARTS, survey.rows, strict=True)
+        },
+        missing_values=survey.distribution.counts[:, :, MISSING].sum(),
+    )
+    scored_sites = [site for site in evaluation.sites if site.macro_f1 is not None]
+    return Summary(
+        version=__version__,
+        scores=delivered.scores,
+        features=Features(
+            surveyed=list(survey.features),
+            voted=evaluation.models[0].features,
+            final=delivered.features,
+            dropped=survey.dropped,
+        ),
+        exchanges=federation.exchanges,
+        seconds=federation.seconds | {"total": seconds},
+        bytes_per_site={
+            "sent": max(federation.bytes_sent.values()),
+            "received": max(federation.bytes_received.values()),
+        },
+        notices=[*_on_rows(data, survey), *_on_classes(data, delivered.scores), *federation.notices],
+        hardware=sorted({str(greeting.hardware) for greeting in survey.greetings}),
+        data=data,
+        sites=evaluation.sites,
+        worst_site=min(scored_sites, key=lambda site: site.macro_f1 or 0, default=None),
+        vote=vote,
+        models=evaluation.models,
+    )
+
+
+def _on_rows(data: Data, survey: Survey) -> Iterator[str]:
+    if data.origin.synthetic:
+        yield "These scores are on synthetic traffic. They say nothing about a real network."
+    if kept := [name for name in survey.layout.artefacts if name in survey.features]:
+        yield f"Capture artefacts were kept ({', '.join(kept)}). They give the label away and can inflate every score."
+    if data.origin.left_out:
+        yield (
+            "Lines left out: " + "; ".join(f"{why} ({count:,})" for why, count in data.origin.left_out.items()) + "."
+        )
+    if overlap := data.origin.test_rows_in_training:
+        share = overlap / sum(data.rows["test"].values())
+        yield f"{overlap:,} test rows ({share:.1%}) equal a training or validation row, which flatters the scores."
+    if data.missing_values:
+        yield f"{data.missing_values:,} empty or infinite cells in the training rows were treated as missing."
+
+
+def _on_classes(data: Data, scores: Scores) -> Iterator[str]:
+    train, test = data.rows["train"], data.rows["test"]
+    findings = {
+        "No training rows, so never predicted": [name for name in test if not train[name]],
+        "Never predicted": [name for name, found in scores.per_class.items() if train[name] and not found.predicted],
+        f"Too small to score, with under {FEWEST_ROWS} test rows": [
+            f"{name} ({rows})" for name, rows in test.items() if rows < FEWEST_ROWS
+        ],
+    }
+    return (f"{finding}: {', '.join(names)}." for finding, names in findings.items() if names)

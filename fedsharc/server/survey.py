@@ -1,0 +1,112 @@
+"""Stage 1: agree on columns and classes, and derive one encoding from summed counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsharc.server.federation import Federation
+from fedsharc.shared import histograms
+from fedsharc.shared.data.layout import Layout, load_layout
+from fedsharc.shared.data.split import PARTS
+from fedsharc.shared.encoding import Encoding, RankEncoding, StandardEncoding
+from fedsharc.shared.errors import InputError
+from fedsharc.shared.histograms import Distribution
+from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.shared.messages import Census, Greeting, Histograms, Moments
+from fedsharc.shared.settings import Settings
+
+_REFINEMENTS = 3
+
+
+@dataclass(frozen=True)
+class Survey:
+    greetings: list[Greeting]
+    layout: Layout
+    task_classes: tuple[str, ...]
+    rows: np.ndarray  # [part, task class]
+    classes: tuple[str, ...]  # those with training rows
+    features: tuple[str, ...]
+    dropped: dict[str, str]  # column -> reason
+    distribution: Distribution  # over `classes` and `features`
+    encoding: Encoding
+
+    @property
+    def class_rows(self) -> np.ndarray:
+        """Training rows of each of `classes`."""
+        return self.distribution.class_rows
+
+    def places(self, features: Sequence[str]) -> list[int]:
+        return [self.features.index(name) for name in features]
+
+
+def take_survey(federation: Federation, settings: Settings) -> Survey:
+    with federation.stage("survey", 3 + _REFINEMENTS + (settings.encoding == "standard")):
+        greetings = federation.greet()
+        layout, columns, classes = (load_layout(greetings[0].layout), greetings[0].columns, greetings[0].classes)
+        census = federation.total(Census(classes=len(classes), columns=len(columns)))
+        _check_rows(census["rows"], classes)
+        trained = np.flatnonzero(census["rows"][0])
+
+        grid = histograms.first_grid(len(columns))
+        counts = federation.total(Histograms(classes=len(classes), grid=grid))["counts"]
+        for _ in range(_REFINEMENTS):
+            grid = histograms.refine(grid, counts)
+            counts = federation.total(Histograms(classes=len(classes), grid=grid))["counts"]
+        distribution = histograms.merge_cells(grid, counts[trained])
+
+        useless = _useless_columns(columns, distribution, census["differences"])
+        kept = [index for index, name in enumerate(columns) if name not in useless]
+        if not kept:
+            raise InputError("No column varies over the training rows. Give more rows, or more varied ones.")
+        encoding: Encoding = (
+            RankEncoding.fit(distribution.select(kept))
+            if settings.encoding == "rank"
+            else _standardise(federation, *histograms.span(grid, counts)).select(kept)
+        )
+    return Survey(
+        greetings=greetings,
+        layout=layout,
+        task_classes=classes,
+        rows=census["rows"],
+        classes=tuple(classes[index] for index in trained),
+        features=tuple(columns[index] for index in kept),
+        dropped={name: reason for name, reason in layout.artefacts.items() if name not in columns} | useless,
+        distribution=distribution.select(kept),
+        encoding=encoding,
+    )
+
+
+def _check_rows(rows: np.ndarray, classes: Sequence[str]) -> None:
+    for part, count in zip(PARTS, rows.sum(axis=1), strict=True):
+        if count < FEWEST_ROWS:
+            raise InputError(
+                f"The sites hold {count} {part} rows in all, and {FEWEST_ROWS} are needed. Give more rows."
+            )
+    if (rows[0] >= FEWEST_ROWS).sum() < 2:
+        held = ", ".join(f"{name} {count:,}" for name, count in zip(classes, rows[0], strict=True) if count)
+        raise InputError(
+            f"Training needs two classes of at least {FEWEST_ROWS} rows, and the sites hold: {held}. "
+            "Add rows of another class, or choose another --task."
+        )
+
+
+def _useless_columns(columns: Sequence[str], distribution: Distribution, differences: np.ndarray) -> dict[str, str]:
+    useless = {}
+    for index, name in enumerate(columns):
+        original = int(np.argmax(differences[index] == 0))
+        if distribution.bins.sizes[index] == 1:
+            useless[name] = f"constant, or all but so: no split leaves {FEWEST_ROWS} training rows on each side"
+        elif original < index:
+            useless[name] = f"equal to {columns[original]} in every training row"
+    return useless
+
+
+def _standardise(federation: Federation, low: np.ndarray, high: np.ndarray) -> StandardEncoding:
+    """Columns reach 1e27, so the moments are taken inside the span that the histograms showed."""
+    centre, radius = (low + high) / 2, (high - low) / 2
+    totals = federation.total(Moments(centre=centre, radius=radius))
+    rows = np.maximum(totals["rows"], 1)
+    mean = totals["sum"] / rows
+    variance = np.maximum(totals["squares"] / rows - mean**2, 1e-18)
+    return StandardEncoding(mean=centre + radius * mean, deviation=radius * np.sqrt(variance))

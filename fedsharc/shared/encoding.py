@@ -1,0 +1,56 @@
+"""The one mapping from feature values to network inputs that all sites share."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from fedsharc.shared.histograms import MISSING, Bins, Distribution, balanced_mass
+from fedsharc.shared.records import Record
+
+# Far past any training row, and within float16's range.
+_LARGEST_Z_SCORE = 1e4
+
+
+class RankEncoding(Record):
+    """Each value becomes its bin's rank in [0, 1]. Columns span nine orders of magnitude; ranks do not."""
+
+    kind: Literal["rank"] = "rank"
+    bins: Bins
+    ranks: np.ndarray  # float32 [features, 256], indexed by code
+
+    @classmethod
+    def fit(cls, distribution: Distribution) -> "RankEncoding":
+        mass = balanced_mass(distribution.counts)[:, :MISSING]
+        by_mass = (mass.cumsum(axis=1) - mass / 2) / mass.sum(axis=1, keepdims=True)
+        by_order = np.minimum((np.arange(MISSING) + 0.5) / distribution.bins.sizes[:, None], 1)
+        # By mass alone, the rare values of a column that is nearly always zero would share one rank.
+        ranks = (by_mass + by_order) / 2
+        median = np.take_along_axis(ranks, np.abs(by_mass - 0.5).argmin(axis=1, keepdims=True), axis=1)
+        return cls(bins=distribution.bins, ranks=np.hstack([ranks, median]).astype(np.float32))
+
+    def select(self, columns: Sequence[int]) -> "RankEncoding":
+        return RankEncoding(bins=self.bins.select(columns), ranks=self.ranks[list(columns)])
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """float32 [rows, features]. A missing value takes the median's rank."""
+        return self.ranks[np.arange(len(self.ranks)), self.bins.codes(values)]
+
+
+class StandardEncoding(Record):
+    """Z-scores, as in the paper."""
+
+    kind: Literal["standard"] = "standard"
+    mean: np.ndarray  # float64 [features]
+    deviation: np.ndarray
+
+    def select(self, columns: Sequence[int]) -> "StandardEncoding":
+        return StandardEncoding(mean=self.mean[list(columns)], deviation=self.deviation[list(columns)])
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """float32 [rows, features]. A missing value takes the mean."""
+        scores = np.clip((values - self.mean) / self.deviation, -_LARGEST_Z_SCORE, _LARGEST_Z_SCORE)
+        return np.nan_to_num(scores).astype(np.float32)
+
+
+Encoding = RankEncoding | StandardEncoding

@@ -1,0 +1,9 @@
+"""The two ways a command can fail. Their messages are written for the user and hold no row values."""
+
+
+class InputError(ValueError):
+    """The input or the settings are wrong. The command line exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """The input was acceptable but the run failed. The command line exits with status 1."""

@@ -1,0 +1,81 @@
+"""Gradient descent on the focal loss, over rows that stay on the device."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedsharc.shared.hardware import Hardware
+from fedsharc.shared.models.work import Descent
+
+_OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adam": partial(torch.optim.Adam, fused=True),
+    "rmsprop": partial(torch.optim.RMSprop, alpha=0.9, eps=1e-7),  # Keras's defaults
+    "sgd": torch.optim.SGD,
+}
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Tensor  # float32 [rows, features], encoded
+    labels: Tensor  # int64 [rows]: indices into the model's classes
+
+    @classmethod
+    def on(cls, hardware: Hardware, inputs: np.ndarray, labels: np.ndarray) -> "Examples":
+        return cls(torch.as_tensor(inputs, device=hardware.device), torch.as_tensor(labels, device=hardware.device))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Examples":
+        return Examples(self.inputs[rows], self.labels[rows])
+
+
+def focal_loss(logits: Tensor, labels: Tensor, focal_alpha: Tensor, gamma: float) -> Tensor:
+    """Each row's -alpha[class] * (1 - p)^gamma * log p."""
+    log_p = logits.float().log_softmax(dim=1).gather(1, labels[:, None])[:, 0]
+    # The floor keeps the gradient finite at p = 1 when gamma is below 1.
+    return -focal_alpha[labels] * (1 - log_p.exp()).clamp(min=1e-12) ** gamma * log_p
+
+
+def shuffled_batches(examples: Examples, size: int, steps: int, rng: np.random.Generator) -> Iterator[Examples]:
+    """`steps` batches of at most `size` rows, as slices of one shuffle for each pass."""
+    per_pass = -(-len(examples) // size)
+    # Even batches: a remainder of a few rows would take a full step on next to no evidence.
+    borders = np.linspace(0, len(examples), per_pass + 1).astype(int).tolist()
+    for step in range(steps):
+        place = step % per_pass
+        if place == 0:
+            shuffled = examples[torch.as_tensor(rng.permutation(len(examples)), device=examples.labels.device)]
+        yield shuffled[borders[place] : borders[place + 1]]
+
+
+def descend(module: nn.Module, batches: Iterable[Examples], descent: Descent, hardware: Hardware) -> float:
+    """Take one step for each batch with a fresh optimiser, and return the mean loss."""
+    parameters = list(module.parameters())
+    optimiser = _OPTIMISERS[descent.optimiser](parameters, lr=descent.learning_rate)
+    scaler = torch.amp.GradScaler(hardware.device, enabled=hardware.precision == "float16")
+    focal_alpha = torch.tensor(descent.focal_alpha, device=hardware.device)
+    losses = []
+    for batch in batches:
+        with _mixed_precision(hardware):
+            logits = module(batch.inputs)
+        loss = focal_loss(logits, batch.labels, focal_alpha, descent.focal_gamma).mean()
+        optimiser.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimiser)
+        if descent.clip_norm:
+            nn.utils.clip_grad_norm_(parameters, descent.clip_norm, foreach=hardware.device != "mps")
+        scaler.step(optimiser)
+        scaler.update()
+        # Left on the device: reading it here would stall a GPU at every step.
+        losses.append(loss.detach())
+    return torch.stack(losses).mean().item()
+
+
+def _mixed_precision(hardware: Hardware) -> torch.autocast:
+    half = torch.float16 if hardware.precision == "float16" else torch.bfloat16
+    return torch.autocast(hardware.device, half, enabled=hardware.precision != "float32")

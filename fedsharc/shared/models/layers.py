@@ -1,0 +1,87 @@
+"""The CNN-Attention-GRU of AutoSHARC. The paper's layer table was not available: this is a reconstruction."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedsharc.shared.models.network import Architecture
+from fedsharc.shared.records import Arrays
+
+
+class FeatureTables(nn.Module):
+    """A learned vector for each level of each feature's rank.
+
+    A level's vector is the sum of the steps below it, so neighbouring ranks start close and learn together.
+    """
+
+    def __init__(self, features: int, levels: int, width: int) -> None:
+        super().__init__()
+        self.steps = nn.Parameter(torch.empty(features, levels, width))
+
+    def forward(self, ranks: Tensor) -> Tensor:
+        features, levels, width = self.steps.shape
+        table = self.steps.cumsum(dim=1)
+        table = (table - table.mean(dim=1, keepdim=True)).view(-1, width)
+        entries = (ranks * levels).long().clamp(0, levels - 1) + levels * torch.arange(features, device=ranks.device)
+        return table.index_select(0, entries.flatten()).view(len(ranks), features, width)
+
+
+class CnnAttentionGru(nn.Module):
+    """Reads a row's features as a sequence and returns class logits."""
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.tables = (
+            FeatureTables(shape.features, shape.table_levels, shape.table_width) if shape.table_levels else None
+        )
+        # Conv2d of height 1 on channels-last rows is Conv1d without its transposes; see benchmarks/training.py.
+        self.convolutions = nn.ModuleList(
+            nn.Conv2d(inputs, outputs, (1, 3), padding=(0, 1))
+            for inputs, outputs in pairwise((shape.table_width, *shape.channels))
+        )
+        self.gate = nn.Linear(shape.channels[-1], 1)
+        self.gru = nn.GRU(shape.channels[-1], shape.gru, batch_first=True)
+        self.direct = nn.Linear(shape.features * shape.table_width, shape.direct) if shape.direct else None
+        self.dense = nn.Linear(shape.gru + shape.direct, shape.dense)
+        self.output = nn.Linear(shape.dense, shape.classes)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.output(self.hidden(inputs))
+
+    def hidden(self, inputs: Tensor) -> Tensor:
+        """[rows, dense]: what the last layer sees."""
+        sequence = inputs[:, :, None] if self.tables is None else self.tables(inputs)
+        summary = self._read(sequence)
+        if self.direct is not None:
+            direct = self.direct(sequence.flatten(1)).relu()
+            summary = torch.cat([summary.to(direct.dtype), direct], dim=1)
+        return self.dense(summary).relu()
+
+    def _read(self, sequence: Tensor) -> Tensor:
+        """[rows, features, channels] through the convolutions, the gate and the GRU, to its last state."""
+        image = sequence[:, None].permute(0, 3, 1, 2)
+        for convolution in self.convolutions:
+            # Pooling commutes with ReLU, and halves its work when it comes first.
+            image = functional.max_pool2d(convolution(image), (1, 2), ceil_mode=True).relu()
+        sequence = image[:, :, 0].transpose(1, 2)
+        _, last_state = self.gru(sequence * self.gate(sequence).sigmoid())
+        return last_state[0]
+
+
+def initial_weights(shape: Architecture, rng: np.random.Generator) -> Arrays:
+    """Drawn with NumPy, so that they are the same on every device and PyTorch's global seed stays untouched."""
+    with torch.device("meta"):
+        parameters = dict(CnnAttentionGru(shape).named_parameters())
+    weights = {}
+    for name, parameter in parameters.items():
+        if parameter.ndim == 1:
+            deviation = 0.0
+        elif name == "tables.steps":
+            deviation = 0.1
+        else:
+            deviation = parameter[0].numel() ** -0.5
+        weights[name] = rng.normal(0, deviation, tuple(parameter.shape)).astype(np.float32)
+    return weights

@@ -1,0 +1,84 @@
+"""A network as a value: what travels in a question and what a model folder stores.
+
+PyTorch is imported only when a network runs, so that commands which run none start quickly.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from fedsharc.shared.encoding import Encoding
+from fedsharc.shared.explanation import permutation_shap
+from fedsharc.shared.hardware import Hardware
+from fedsharc.shared.records import Arrays, Record
+
+Size = Literal["compact", "paper"]
+
+
+class Architecture(Record):
+    features: int
+    classes: int
+    channels: tuple[int, ...]  # of each convolution block
+    gru: int
+    dense: int
+    table_levels: int  # 0: a feature is one channel, its encoded value
+    table_width: int
+    direct: int  # units on the path that bypasses the convolutions and the GRU; 0: none
+
+    @classmethod
+    def of_size(cls, size: Size, features: int, classes: int, tables: bool, direct_path: bool) -> "Architecture":
+        channels, gru = {"compact": ((16, 32, 32), 32), "paper": ((64, 128, 256), 256)}[size]
+        levels, width = (64, 16) if tables else (0, 1)
+        return cls(
+            features=features,
+            classes=classes,
+            channels=channels,
+            gru=gru,
+            dense=64,
+            table_levels=levels,
+            table_width=width,
+            direct=128 if direct_path else 0,
+        )
+
+
+class Network(Record):
+    shap_unit: ClassVar[str] = "probability"
+
+    kind: Literal["network"] = "network"
+    features: tuple[str, ...]
+    classes: tuple[str, ...]
+    encoding: Encoding
+    architecture: Architecture
+    weights: Arrays  # float32, under PyTorch's parameter names
+
+    @property
+    def parameters(self) -> int:
+        return sum(weight.size for weight in self.weights.values())
+
+    def vector(self) -> np.ndarray:
+        """All weights as one vector, in name order."""
+        return np.concatenate([self.weights[name].ravel() for name in sorted(self.weights)])
+
+    def with_vector(self, vector: np.ndarray) -> "Network":
+        names = sorted(self.weights)
+        pieces = np.split(vector.astype(np.float32), np.cumsum([self.weights[name].size for name in names])[:-1])
+        return self.replace(
+            weights={name: piece.reshape(self.weights[name].shape) for name, piece in zip(names, pieces, strict=True)}
+        )
+
+    def probabilities(self, values: np.ndarray, hardware: Hardware) -> np.ndarray:
+        """float32 [rows, classes] for raw feature values [rows, features]."""
+        from fedsharc.shared.models.runtime import load_module, predict
+
+        return predict(load_module(self, hardware), self.encoding.apply(values))
+
+    def shap_values(
+        self, values: np.ndarray, background: np.ndarray, seeds: Sequence[int], hardware: Hardware
+    ) -> np.ndarray:
+        """[rows, features, classes]. Each feature is encoded on its own, so rows can blend after encoding."""
+        from fedsharc.shared.models.runtime import load_module, predict
+
+        module = load_module(self, hardware)
+        rows, starts = self.encoding.apply(values), self.encoding.apply(background)
+        return permutation_shap(lambda inputs: predict(module, inputs), rows, starts, seeds)

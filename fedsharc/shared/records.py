@@ -1,0 +1,55 @@
+"""Typed values that hold arrays, and their form on the wire and on disk: JSON beside named arrays."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict
+
+Arrays = dict[str, np.ndarray]
+
+_ARRAY = "$array"
+
+
+class Record(BaseModel):
+    """An immutable value whose fields are checked when it is built or unpacked."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def pack(self) -> tuple[dict[str, Any], Arrays]:
+        """Split into a JSON-ready header and the arrays it refers to, each named by its field path."""
+        arrays: Arrays = {}
+
+        def lift(value: Any, path: tuple[str, ...]) -> Any:
+            if isinstance(value, np.ndarray):
+                arrays[".".join(path)] = np.ascontiguousarray(value)
+                return {_ARRAY: ".".join(path)}
+            if isinstance(value, dict):
+                return {key: lift(item, (*path, key)) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return [lift(item, (*path, str(index))) for index, item in enumerate(value)]
+            return value
+
+        return lift(self.model_dump(), ()), arrays
+
+    @classmethod
+    def unpack(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        def lower(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                if _ARRAY in value:
+                    return arrays[value[_ARRAY]]
+                return {key: lower(item) for key, item in value.items()}
+            return [lower(item) for item in value] if isinstance(value, list) else value
+
+        return cls.model_validate(lower(header))
+
+    def fingerprint(self) -> str:
+        """Equal for records with equal contents."""
+        header, arrays = self.pack()
+        return hashlib.sha256(json.dumps(header).encode() + safetensors.numpy.save(arrays)).hexdigest()

@@ -1,0 +1,159 @@
+"""What a run found, as plain values: the shape of `summary.json`, from which the report is drawn."""
+
+from typing import Literal
+
+from fedsharc.shared.records import Record
+
+
+class Averages(Record):
+    precision: float
+    recall: float
+    f1: float
+
+
+class ClassScores(Averages):
+    rows: int
+    predicted: int
+    roc_auc: float | None  # None where there are too few rows
+    pr_auc: float | None
+
+
+class Scores(Record):
+    rows: int
+    macro_f1: float
+    accuracy: float
+    macro: Averages
+    weighted: Averages
+    intervals: dict[str, tuple[float, float]]  # 95%, from resampling the rows
+    false_alarm_rate: float | None  # the share of benign rows that were called an attack
+    roc_auc: float | None
+    pr_auc: float | None
+    kappa: float
+    mcc: float
+    brier: float | None
+    calibration_error: float | None
+    per_class: dict[str, ClassScores]
+    confusion: list[list[int]]  # [true, predicted], in the order of per_class
+
+
+class ClassCurves(Record):
+    false_positive_rate: list[float]
+    recall: list[float]
+    precision: list[float]
+
+
+class Calibration(Record):
+    confidence: list[float]
+    accuracy: list[float]
+    rows: list[int]
+
+
+class Curves(Record):
+    per_class: dict[str, ClassCurves]
+    calibration: Calibration
+
+
+class Importance(Record):
+    """Mean SHAP values over training rows. Each list follows the model's features."""
+
+    unit: str
+    rows: int
+    overall: list[float]  # absolute, over every output, each class's rows weighing the same
+    absolute: dict[str, list[float]]  # class -> absolute, towards that class, on its own rows
+    signed: dict[str, list[float]]
+
+
+class RoundScores(Record):
+    """The shared model after `round` rounds."""
+
+    round: int
+    training_loss: float | None
+    validation_loss: float | None
+    validation_macro_f1: float
+    validation_accuracy: float
+
+
+class Cost(Record):
+    parameters: int
+    bytes: int
+    one_row_ms: float
+    rows_per_second: float
+
+
+class ModelResults(Record):
+    features: list[str]
+    delivered: bool
+    validation_macro_f1: float
+    rounds: list[RoundScores]
+    importance: Importance
+    scores: Scores
+    curves: Curves
+    cost: Cost
+
+
+class Vote(Record):
+    """Each list follows `Features.surveyed`."""
+
+    shares: dict[str, list[float]]  # class -> each feature's share of its importance
+    voters: dict[str, int]  # class -> sites that voted on it; 0 where the coordinator ranked instead
+    confirmations: list[int]  # sites where Boruta confirmed the feature
+    abstained: int
+
+
+class Features(Record):
+    surveyed: list[str]
+    voted: list[str]
+    final: list[str]
+    dropped: dict[str, str]  # column -> reason
+
+
+class Origin(Record):
+    """What only the reader of the files knows about the rows."""
+
+    synthetic: bool
+    files: list[str]
+    test_files: list[str]
+    left_out: dict[str, int]  # reason -> lines
+    test_rows_in_training: int | None  # None when the split rules that out
+
+
+class Data(Record):
+    layout: str
+    caveat: str
+    origin: Origin
+    rows: dict[str, dict[str, int]]  # part -> class -> rows
+    missing_values: int
+
+
+class SiteResults(Record):
+    name: str
+    training_rows: dict[str, int]
+    test_rows: int
+    macro_f1: float | None  # over the classes in its test rows; None where there are too few rows
+    accuracy: float | None
+
+
+class Privacy(Record):
+    epsilon: float | None = None
+
+
+class Summary(Record):
+    format: Literal[1] = 1
+    version: str
+    scores: Scores  # of the delivered model, on the test rows
+    features: Features
+    exchanges: int
+    seconds: dict[str, float]  # each stage, and "total"
+    bytes_per_site: dict[str, int]  # the most that any site "sent" and "received"
+    privacy: Privacy = Privacy()
+    notices: list[str]
+    hardware: list[str]
+    data: Data
+    sites: list[SiteResults]
+    worst_site: SiteResults | None
+    vote: Vote | None  # None when the features were fixed
+    models: list[ModelResults]  # the first, then each retrained one
+
+    @property
+    def delivered(self) -> ModelResults:
+        return next(model for model in self.models if model.delivered)

@@ -1,0 +1,86 @@
+"""The default engine: an in-process Grid, whose sites take turns on a pool of threads."""
+
+from collections.abc import Iterable
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from itertools import count
+from pathlib import Path
+
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid
+from joblib import cpu_count
+
+from fedsharc.client.app import build_client_app
+from fedsharc.server.app import Job, build_server_app
+from fedsharc.shared.progress import Progress
+from fedsharc.shared.settings import Settings
+from fedsharc.simulations.engines.flower_internals import Run, assume_identity, set_message_id
+from fedsharc.simulations.population import Population
+
+_RUN_ID = 1
+_FIRST_NODE = 2  # 1 is the coordinator
+# Threads share Python's interpreter lock, so more than a few only queue for it.
+_MOST_WORKERS = 4
+
+
+def run(population: Population, settings: Settings, out: Path, progress: Progress) -> None:
+    sites = population.open_sites(settings)
+    client_app = build_client_app(lambda context: sites[int(context.node_config["partition-id"])])
+    job = Job(settings, population.origin, out, progress)
+    workers = cpu_count() // settings.threads if sites[0].hardware.device == "cpu" else 1
+    pool = ThreadPoolExecutor(min(max(workers, 1), _MOST_WORKERS))
+    try:
+        build_server_app(lambda _: job)(LocalGrid(client_app, len(sites), pool), _context(1, {}))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class LocalGrid(Grid):
+    """Hands each message straight to the ClientApp. A fault in the code surfaces as its own exception."""
+
+    def __init__(self, client_app: ClientApp, nodes: int, pool: Executor) -> None:
+        assume_identity(_RUN_ID)
+        self._client_app, self._pool = client_app, pool
+        self._contexts = {
+            _FIRST_NODE + index: _context(_FIRST_NODE + index, {"partition-id": index}) for index in range(nodes)
+        }
+        self._message_ids = map(str, count())
+        self._replies: dict[str, Future[Message]] = {}
+        self._run = Run.create_empty(_RUN_ID)
+
+    def set_run(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    def create_message(
+        self, content: RecordDict, message_type: str, dst_node_id: int, group_id: str, ttl: float | None = None
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
+
+    def get_node_ids(self) -> list[int]:
+        return list(self._contexts)
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        pushed = []
+        for message, message_id in zip(messages, self._message_ids, strict=False):
+            set_message_id(message, message_id)
+            context = self._contexts[message.metadata.dst_node_id]
+            self._replies[message_id] = self._pool.submit(self._client_app, message, context)
+            pushed.append(message_id)
+        return pushed
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        """Waits for at least one reply, so that the caller need not poll."""
+        awaited = {self._replies[message_id]: message_id for message_id in message_ids}
+        done, _ = wait(awaited, return_when=FIRST_COMPLETED)
+        return [self._replies.pop(awaited[reply]).result() for reply in done]
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        return [self._replies.pop(message_id).result(timeout) for message_id in self.push_messages(messages)]
+
+
+def _context(node: int, node_config: dict[str, bool | float | int | str]) -> Context:
+    return Context(run_id=_RUN_ID, node_id=node, node_config=node_config, state=RecordDict(), run_config={})

@@ -1,0 +1,35 @@
+"""The switches that keep Flower and Ray from contacting anything outside the machine."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def offline_environment(home: Path, single_machine: bool = True) -> dict[str, str]:
+    """Variables for every process that Flower or Ray starts. `home` is an empty private folder."""
+    # Ray asks three clouds' metadata addresses unless this file exists; no variable stops that.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n", encoding="utf-8")
+    return {
+        "HOME": str(home),
+        "FLWR_HOME": str(home / "flwr"),
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        # Despite its name, 0 also keeps Ray on Linux from finding its address through a public DNS server.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if single_machine else "1",
+    }
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set the variables in this process, and put the whole environment back afterwards."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
