@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 from fedsharc.client.network_training import train_network
 from fedsharc.client.site import Site
@@ -33,6 +34,8 @@ def greet(site: Site) -> messages.Greeting:
 
 def answer(site: Site, question: messages.Question) -> Arrays:
     """The reply, checked and in fixed point."""
+    # OpenMP counts threads for each calling thread, and an engine may call from a new one.
+    torch.set_num_threads(site.hardware.threads)
     return sums.encode(question.reply, _ANSWERS[type(question)](site, question))
 
 

@@ -81,7 +81,7 @@ def heatmap(
     axes.spines[:].set_visible(False)
     if label and len(rows) <= 50 and len(columns) <= 12:
         for (row, column), value in np.ndenumerate(values):
-            is_dark = sum(mesh.to_rgba(value)[:3]) < 1.5
+            is_dark = sum(mesh.to_rgba(value)[:3]) < 1.75
             colour = "white" if is_dark else INK
             axes.text(
                 column + 0.5, row + 0.5, label(float(value)), ha="center", va="center", fontsize=7.5, color=colour

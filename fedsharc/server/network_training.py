@@ -71,8 +71,8 @@ def local_work(class_rows: np.ndarray, settings: Settings, round_index: int) -> 
         # The paper's last epochs: Adam, and larger alphas for the small classes. It gives no values.
         raised = _focal_alpha(class_rows * factors, settings.balance + 0.5)
         descent = descent.replace(optimiser="adam", learning_rate=descent.learning_rate / 2, focal_alpha=raised)
-    # About 256 batches to a pass over the pooled rows, up to the paper's batch of 2,048.
-    automatic = 2 ** int(np.clip(round(math.log2(class_rows.sum() / 256)), 5, 11))
+    # Grows with the root of the pooled rows, to the paper's 2,048 at half a million.
+    automatic = 2 ** int(np.clip(round(math.log2(2 * math.sqrt(class_rows.sum()))), 5, 11))
     return LocalWork(
         descent=descent,
         batch_size=settings.batch_size or automatic,

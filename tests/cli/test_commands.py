@@ -1,0 +1,60 @@
+import io
+import tomllib
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from fedsharc.cli.main import app
+
+
+def fedsharc(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_with_no_data_the_screen_and_the_report_say_synthetic(tmp_path):
+    options = ["--sites", 2, "--rounds", 1, "--top-k", 1, "--alpha", 3, "--set", 'fixed_features=["Rate", "AVG"]']
+    result = fedsharc("simulate", "--out", tmp_path, *options, "--set", "optimiser=rmsprop")
+    assert result.exit_code == 0
+    assert "synthetic test rows" in result.stdout
+    assert "train: " in result.stderr
+    assert "on synthetic traffic</h1>" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    settings = tomllib.loads((tmp_path / "settings.toml").read_text())
+    assert [settings[name] for name in ("sites", "top_k", "dirichlet_alpha", "optimiser")] == [2, [1], 3, "rmsprop"]
+    assert "synthetic" in fedsharc("detect", tmp_path / "model", _one_row(tmp_path)).stderr
+
+
+def _one_row(folder):
+    (folder / "row.csv").write_text("Rate,AVG\n10,60\n")
+    return folder / "row.csv"
+
+
+def test_detect_writes_to_standard_output_by_default(run, traffic_files):
+    result = fedsharc("detect", run.path / "model", traffic_files[1])
+    assert pd.read_csv(io.StringIO(result.stdout)).shape == (730, 42)
+    assert result.stderr.startswith("730 rows: ")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["simulate", "[red]absent.csv"], "[red]absent.csv: no such file"),
+        (["simulate", "--sites", "0"], "sites: should be greater than or equal to 1"),
+        (["simulate", "--task", "coarse"], "'binary', 'category' or 'fine'"),
+        (["simulate", "--config", "absent.toml"], "absent.toml: cannot be read"),
+        (["simulate", "--set", "rounds"], "NAME=VALUE"),
+        (["simulate", "--set", "fixed_features=Number"], "Number was dropped"),
+        (["detect", "absent", "absent.csv"], "is not a model folder"),
+    ],
+)
+def test_wrong_input_gives_one_message_and_status_2(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = fedsharc(*arguments)
+    assert result.exit_code == 2
+    assert message in result.stderr.splitlines()[-1]
+    assert list(tmp_path.rglob("*.*")) == []
+
+
+def test_a_failed_run_gives_status_1(traffic_files, tmp_path):
+    diverging = ["--set", "learning_rate=1e9", "--set", "fixed_features=Rate"]
+    assert fedsharc("simulate", traffic_files[0], "--out", tmp_path, *diverging).exit_code == 1

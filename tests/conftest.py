@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import fedsharc
+from fedsharc.simulations.synthetic import synthetic_traffic
+from tests.federations import QUICK
+
+settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def traffic():
+    return synthetic_traffic(scale=0.25)
+
+
+@pytest.fixture(scope="session")
+def traffic_files(tmp_path_factory, traffic):
+    """A training and a test file."""
+    folder = tmp_path_factory.mktemp("traffic")
+    traffic.to_parquet(folder / "train.parquet")
+    synthetic_traffic(scale=0.1, seed=1).to_csv(folder / "test.csv", index=False)
+    return folder / "train.parquet", folder / "test.csv"
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, traffic_files):
+    """One finished run, for the tests that only read it."""
+    train, test = traffic_files
+    return fedsharc.simulate(train, test=test, out=tmp_path_factory.mktemp("run"), **QUICK)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("FEDSHARC_DATA"):
+        pytest.skip("FEDSHARC_DATA names no folder of real rows")
+    return Path(os.environ["FEDSHARC_DATA"])

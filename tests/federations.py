@@ -1,0 +1,72 @@
+"""Small federations for tests: the real ClientApp behind the in-process Grid."""
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import numpy as np
+
+from fedsharc.client.app import build_client_app
+from fedsharc.client.site import Site
+from fedsharc.server.app import GridLink
+from fedsharc.server.federation import Federation
+from fedsharc.server.survey import take_survey
+from fedsharc.shared.data.rows import Rows, hash_rows
+from fedsharc.shared.data.split import Split, assign_parts
+from fedsharc.shared.hardware import Hardware
+from fedsharc.shared.progress import Progress
+from fedsharc.shared.settings import resolve_settings
+from fedsharc.simulations.engines.local_engine import LocalGrid
+from fedsharc.simulations.population import populate
+
+QUICK = {"sites": 2, "rounds": 4, "batch_size": 64, "top_k": 8, "device": "cpu"}
+CLASSES = ("Benign", "B", "C", "D", "E", "F", "G", "H")
+
+_pool = ThreadPoolExecutor(2)
+
+
+def federate(sites, tamper=None):
+    """`tamper(site index, reply)` may change a reply on its way back."""
+    app = build_client_app(lambda context: sites[context.node_config["partition-id"]])
+
+    def deliver(message, context):
+        reply = app(message, context)
+        if tamper:
+            tamper(context.node_config["partition-id"], reply)
+        return reply
+
+    return Federation(GridLink(LocalGrid(deliver, len(sites), _pool), len(sites), Event()), Progress())
+
+
+def surveyed(sites, tamper=None, **changes):
+    """A federation, its survey and its settings."""
+    settings, federation = resolve_settings(QUICK | changes), federate(sites, tamper)
+    return federation, take_survey(federation, settings), settings
+
+
+def sites_of(frame, **changes):
+    settings = resolve_settings(QUICK | {"data": "frame", "precision": "float32"} | changes)
+    return populate(settings, frame).open_sites(settings)
+
+
+def rows_of(values, labels):
+    values = np.asarray(values, np.float32)
+    return Rows(values, np.asarray(labels), hash_rows(values, column_names(values.shape[1])))
+
+
+def site_of(name, values, labels, classes=3):
+    rows = rows_of(values, labels)
+    parts = assign_parts(rows, seed=0)
+    split = Split(*(rows.take(parts == part) for part in range(3)))
+    return Site(name, "ciciot2023-39", column_names(rows.values.shape[1]), CLASSES[:classes], split, Hardware())
+
+
+def column_names(count):
+    return tuple(f"x{index}" for index in range(count))
+
+
+def planted(labels, columns, seed=0):
+    """Noise, in which column c is raised for the rows of class c > 0."""
+    labels = np.asarray(labels)
+    values = np.random.default_rng(seed).normal(size=(len(labels), columns))
+    values[labels > 0, labels[labels > 0]] += 5
+    return values

@@ -1,0 +1,23 @@
+import re
+
+from fedsharc.reports.run_report import render_run_report
+from fedsharc.shared.settings import resolve_settings
+
+
+def test_the_report_is_self_contained_and_shows_both_models(run, traffic_files):
+    page = run.report.read_text(encoding="utf-8")
+    assert {link[:5] for link in re.findall(r'(?:src|href)="([^#][^"]*)"', page)} == {"data:"}
+    assert page.count("<img") == 3 + 3 * len(run.summary.models)
+    for model in run.summary.models:
+        assert f"{model.scores.macro_f1:.3f}" in page
+    assert "still shows in the other columns" in page
+    assert "the window size, which the publishers chose by label" in page
+    assert str(traffic_files[0].parent) not in page
+
+
+def test_a_users_text_stays_text(run):
+    text = r"<script>alert(1)</script> $\broken{$"
+    sites = [site.replace(name=text) for site in run.summary.sites]
+    page = render_run_report(run.summary.replace(notices=[text], sites=sites), resolve_settings({}))
+    assert "<script" not in page
+    assert "&lt;script&gt;alert(1)" in page

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+from fedsharc.server.evaluation import choose_delivered
+from fedsharc.server.explaining import explain, top_features
+from fedsharc.server.network_training import new_network, train_network
+from fedsharc.server.voting import select_features
+from fedsharc.shared.errors import InputError
+from tests.federations import planted, site_of, sites_of, surveyed
+
+SKEWED = {"sites": 5, "partition": "dirichlet", "dirichlet_alpha": 0.1}
+
+
+def test_the_survey_and_the_shap_sums_do_not_depend_on_who_holds_the_rows(traffic):
+    found = []
+    for changes in ({"sites": 1}, SKEWED):
+        federation, survey, settings = surveyed(sites_of(traffic, **changes))
+        network = new_network(survey, settings, survey.features[:5])
+        found.append((survey, explain(federation, survey, network, 0, "explain")))
+    (pooled, pooled_importance), (skewed, skewed_importance) = found
+    assert skewed.distribution.fingerprint() == pooled.distribution.fingerprint()
+    assert skewed.dropped == pooled.dropped
+    assert skewed_importance.overall == pytest.approx(pooled_importance.overall, rel=1e-4)
+
+
+def test_constant_and_duplicate_columns_are_dropped_with_their_reason(traffic):
+    dropped = surveyed(sites_of(traffic))[1].dropped
+    assert dropped["Tot size"] == "equal to AVG in every training row"
+    assert dropped["SMTP"].startswith("constant")
+
+
+def test_standard_scaling_equals_the_pooled_moments_at_any_magnitude():
+    values = np.random.default_rng(0).normal([0, 8.3e7, 1e27], [1, 1e3, 1e26], (1000, 3))
+    values[::10, 0] = np.nan
+    sites = [site_of(str(label), values[label::2], [label] * 500) for label in range(2)]
+    encoding = surveyed(sites, encoding="standard")[1].encoding
+    pooled = np.concatenate([site.rows.train.values for site in sites]).astype(np.float64)
+    np.testing.assert_allclose(encoding.mean, np.nanmean(pooled, axis=0), rtol=1e-6)
+    np.testing.assert_allclose(encoding.deviation, np.nanstd(pooled, axis=0), rtol=1e-6)
+
+
+def test_one_class_alone_is_refused():
+    with pytest.raises(InputError, match="two classes"):
+        surveyed([site_of("a", planted([0] * 400, 3), [0] * 400)])
+
+
+def test_a_feature_that_one_small_site_needs_is_not_outvoted():
+    common, rare = np.arange(500) % 2, np.arange(100) % 2 * 2
+    sites = [site_of(f"large {seed}", planted(common, 8, seed), common) for seed in range(4)]
+    voted, vote = select_features(*surveyed([*sites, site_of("small", planted(rare, 8, 9), rare)], features=2))
+    assert voted == ("x1", "x2")
+    assert vote.voters == {"Benign": 5, "B": 4, "C": 1}
+
+
+def test_when_every_site_holds_one_class_the_planted_features_are_still_found():
+    sites = [site_of(str(label), planted([label] * 300, 8, label), [label] * 300) for label in range(3)]
+    voted, vote = select_features(*surveyed(sites, features=2))
+    assert set(voted) == {"x1", "x2"}
+    assert vote.abstained == 3
+
+
+def test_shap_puts_the_planted_signal_first_and_gives_a_constant_column_zero():
+    labels = np.arange(900) % 2
+    site = site_of("a", planted(labels, 4), labels)
+    federation, survey, settings = surveyed([site])
+    network, _ = train_network(federation, survey, settings, survey.features, "train")
+    deaf = network.encoding.ranks.copy()
+    deaf[3] = 0.5
+    network = network.replace(encoding=network.encoding.replace(ranks=deaf))
+    importance = explain(federation, survey, network, 0, "explain")
+    assert top_features(network, importance, 1) == ("x1",)
+    assert importance.overall[3] == pytest.approx(0, abs=1e-7)
+    assert importance.signed["B"][1] > 0.2
+
+
+def test_a_class_of_too_few_rows_is_not_explained():
+    labels = np.r_[np.arange(400) % 2, [2] * 12]
+    federation, survey, settings = surveyed([site_of("a", planted(labels, 3), labels)])
+    importance = explain(federation, survey, new_network(survey, settings, survey.features), 0, "explain")
+    assert list(importance.absolute) == list(importance.signed) == ["Benign", "B"]
+
+
+@pytest.mark.parametrize(
+    ("scores", "delivered"), [([0.7], 0), ([0.7, 0.691], 1), ([0.7, 0.689], 0), ([0.7, 0.692, 0.684], 1)]
+)
+def test_the_smallest_model_within_a_point_of_the_first_is_delivered(scores, delivered):
+    assert choose_delivered(scores) == delivered

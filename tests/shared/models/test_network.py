@@ -1,0 +1,86 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from fedsharc.shared.hardware import Hardware, choose_hardware
+from fedsharc.shared.models.descent import Examples, descend, focal_loss, shuffled_batches
+from fedsharc.shared.models.layers import FeatureTables
+from fedsharc.shared.models.oversampling import oversample, smote_factors, too_few_for_smote
+from fedsharc.shared.models.runtime import load_module, predict
+from fedsharc.shared.models.work import Descent
+from tests.federations import planted
+from tests.networks import random_network
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+def test_the_paper_size_is_within_a_percent_of_the_published_count():
+    assert random_network(30, 8, "paper").parameters == pytest.approx(531_272, rel=0.01)
+
+
+def test_the_fast_layout_equals_plain_one_dimensional_layers():
+    module, inputs = load_module(random_network(7, 3, gain=2), Hardware()), torch.linspace(-2, 2, 35).view(5, 7)
+    sequence = inputs[:, None]
+    for layer in module.convolutions:
+        convolved = functional.conv1d(sequence, layer.weight[:, :, 0], layer.bias, padding=1)
+        sequence = functional.max_pool1d(convolved.relu(), 2, ceil_mode=True)
+    sequence = sequence.transpose(1, 2)
+    states, _ = module.gru(sequence * torch.sigmoid(module.gate(sequence)))
+    torch.testing.assert_close(module(inputs), module.output(module.dense(states[:, -1]).relu()))
+
+
+def test_a_table_is_the_centred_running_sum_of_its_steps():
+    tables = FeatureTables(features=2, levels=2, width=1)
+    tables.steps.data = torch.tensor([[[1.0], [2]], [[5], [-6]]])
+    assert tables(torch.tensor([[0.1, 0.4], [0.6, 1.0]]))[:, :, 0].tolist() == [[-1, 3], [1, -3]]
+
+
+def test_focal_loss_by_hand_and_as_cross_entropy():
+    logits, labels = torch.tensor([[0.0, math.log(3)]] * 2), torch.tensor([0, 1])
+    expected = [2 * 0.75**2 * math.log(4), 0.25**2 * math.log(4 / 3)]
+    assert focal_loss(logits, labels, torch.tensor([2.0, 1]), 2).tolist() == pytest.approx(expected)
+    assert focal_loss(logits, labels, torch.ones(2), 0).mean() == functional.cross_entropy(logits, labels)
+
+
+def test_the_module_is_built_once():
+    network = random_network(5, 2)
+    assert load_module(network, Hardware()) is load_module(network.with_vector(network.vector() * 2), Hardware())
+
+
+def test_each_pass_visits_every_row_once_in_even_batches():
+    examples = Examples(torch.zeros(9, 1), torch.arange(9))
+    batches = [batch.labels.tolist() for batch in shuffled_batches(examples, 4, 6, np.random.default_rng(0))]
+    assert np.sort(np.reshape(batches, (2, 9))).tolist() == [list(range(9))] * 2
+    assert batches[:3] != batches[3:]
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_training_learns_in_every_precision(device, precision):
+    hardware, labels = Hardware(device=device, precision=precision), np.arange(128) % 3
+    inputs = planted(labels, 4).astype(np.float32)
+    module = load_module(random_network(4, 3), hardware)
+    descent = Descent(optimiser="adam", learning_rate=0.01, focal_alpha=(1, 1, 1), focal_gamma=2, clip_norm=5)
+    batches = shuffled_batches(Examples.on(hardware, inputs, labels), 32, 25, np.random.default_rng(0))
+    descend(module, batches, descent, hardware)
+    assert (predict(module, inputs).argmax(axis=1) == labels).mean() > 0.9
+
+
+def test_auto_takes_cuda_only_where_there_is_one():
+    assert choose_hardware("auto", "auto", 1).device == ("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def test_smote_lifts_the_two_smallest_classes_to_the_third():
+    assert smote_factors(np.array([1000, 10, 50, 25])) == (1, 5, 1, 2)
+    assert smote_factors(np.array([30, 10])) == (1, 3)
+
+
+def test_smote_goes_on_with_0_1_and_5_rows_and_says_what_it_skipped():
+    inputs, labels = np.array([[9], [1], [2], [3], [4], [5]], np.float32), np.array([1, 2, 2, 2, 2, 2])
+    made, made_labels = oversample(inputs, labels, (4, 4, 4), seed=0)
+    assert np.bincount(made_labels).tolist() == [0, 1, 20]
+    assert 1 <= made[6:].min() <= made[6:].max() <= 5
+    assert too_few_for_smote(labels, (4, 4, 4)).tolist() == [False, True, False]

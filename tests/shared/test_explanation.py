@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import shap
+
+from fedsharc.server.explaining import draw_background
+from fedsharc.server.network_training import train_network
+from fedsharc.shared.explanation import permutation_shap
+from fedsharc.shared.hardware import Hardware
+from tests.federations import sites_of, surveyed
+from tests.networks import random_network
+
+
+def test_an_interaction_is_split_evenly_by_hand():
+    def predict(rows):
+        return (3 * rows[:, 0] + rows[:, 1] * rows[:, 2])[:, None]
+
+    values = permutation_shap(predict, np.array([[1.0, 2, 5]]), np.zeros((1, 3)), seeds=[0])
+    assert values[0, :, 0].tolist() == [3, 5, 5]
+
+
+@pytest.mark.parametrize(("features", "classes"), [(1, 2), (3, 3), (8, 8), (30, 8)])
+def test_there_is_one_value_per_feature_and_class_and_they_add_up_to_the_output(features, classes):
+    network, rng = random_network(features, classes), np.random.default_rng(0)
+    rows, background = rng.normal(size=(11, features)), rng.normal(size=(16, features))
+    values = network.shap_values(rows, background, range(11), Hardware())
+    expected = network.probabilities(rows, Hardware()) - network.probabilities(background, Hardware()).mean(axis=0)
+    assert values.shape == (11, features, classes)
+    np.testing.assert_allclose(values.sum(axis=1), expected, atol=1e-5)
+
+
+def test_a_trained_network_agrees_with_kernel_explainer(traffic):
+    (site,) = sites_of(traffic, sites=1)
+    federation, survey, settings = surveyed([site])
+    features = ["Rate", "AVG", "Header_Length", "HTTP", "SSH", "DNS", "syn_flag_number", "Time_To_Live"]
+    network, _ = train_network(federation, survey, settings, features, "train")
+    rows = site.values("train", features)[::200][:6]
+    background = draw_background(survey.distribution.select(survey.places(features)), seed=0)
+    # With 8 features it visits all 254 coalitions, so its values are exact.
+    explainer = shap.KernelExplainer(lambda values: network.probabilities(values, Hardware()), background)
+    exact = explainer.shap_values(rows, nsamples=254, l1_reg=False, silent=True)
+
+    def relative_error(starts):
+        return np.abs(network.shap_values(rows, starts, range(6), Hardware()) - exact).sum() / np.abs(exact).sum()
+
+    print(relative_error(background),relative_error(np.tile(background, (64, 1))))
+    assert relative_error(background) < 0.2
+    assert relative_error(np.tile(background, (64, 1))) < 0.03
