@@ -78,4 +78,5 @@ def descend(module: nn.Module, batches: Iterable[Examples], descent: Descent, ha
 
 def _mixed_precision(hardware: Hardware) -> torch.autocast:
     half = torch.float16 if hardware.precision == "float16" else torch.bfloat16
-    return torch.autocast(hardware.device, half, enabled=hardware.precision != "float32")
+    # All threads share the cache of cast weights, and one clearing it would change another's rounding.
+    return torch.autocast(hardware.device, half, enabled=hardware.precision != "float32", cache_enabled=False)
