@@ -36,7 +36,10 @@ class PlainNetwork(nn.Module):
 
 
 def training(device: str = "auto", threads: int = 1, rows: int = 8192) -> None:
-    """Training speed on random rows: the median of three passes after one to warm up."""
+    """Training speed on random rows: the median of three passes after one to warm up.
+
+    Both loops run the published layers alone, without the default recipe's tables and direct path.
+    """
     hardware, rng = choose_hardware(device, "auto", threads), np.random.default_rng(0)
     inputs, labels = rng.standard_normal((rows, _FEATURES), np.float32), rng.integers(_CLASSES, size=rows)
     print(f"{hardware}\n\n| Size | Batch | Plain loop, rows/s | fedsharc, rows/s | Ratio |\n|---|---|---|---|---|")

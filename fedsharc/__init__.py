@@ -9,9 +9,10 @@ from fedsharc.shared.version import __version__
 
 if TYPE_CHECKING:
     from fedsharc.client.detection.detector import load_model
+    from fedsharc.server.strategies import Strategy
     from fedsharc.simulations.simulation import Run, simulate
 
-__all__ = ["InputError", "Run", "RunError", "__version__", "load_model", "simulate"]
+__all__ = ["InputError", "Run", "RunError", "Strategy", "__version__", "load_model", "simulate"]
 
 # Flower reports usage unless this is set before it is imported.
 os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
@@ -19,6 +20,7 @@ os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
 _HOMES = {
     "load_model": "fedsharc.client.detection.detector",
     "Run": "fedsharc.simulations.simulation",
+    "Strategy": "fedsharc.server.strategies",
     "simulate": "fedsharc.simulations.simulation",
 }
 

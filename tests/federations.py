@@ -15,10 +15,13 @@ from fedsharc.shared.data.split import Split, assign_parts
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import resolve_settings
+from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import LocalGrid
 from fedsharc.simulations.population import populate
 
-QUICK = {"sites": 2, "rounds": 4, "batch_size": 64, "top_k": 8, "device": "cpu"}
+QUICK = {"sites": 2, "rounds": 4, "warm_start_steps": 40, "batch_size": 64, "top_k": 8, "device": "cpu"}
+BOOSTING = {"sites": 2, "rounds": 6, "model": "boosting", "top_k": 8, "device": "cpu"}
+PLAIN = QUICK | {"strategy": "fedavg", "warm_start_steps": 0}
 CLASSES = ("Benign", "B", "C", "D", "E", "F", "G", "H")
 
 _pool = ThreadPoolExecutor(2)
@@ -37,15 +40,15 @@ def federate(sites, tamper=None):
     return Federation(GridLink(LocalGrid(deliver, len(sites), _pool), len(sites), Event()), Progress())
 
 
-def surveyed(sites, tamper=None, **changes):
+def surveyed(sites, tamper=None, base=QUICK, **changes):
     """A federation, its survey and its settings."""
-    settings, federation = resolve_settings(QUICK | changes), federate(sites, tamper)
+    settings, federation = resolve_settings(base | changes), federate(sites, tamper)
     return federation, take_survey(federation, settings), settings
 
 
 def sites_of(frame, **changes):
     settings = resolve_settings(QUICK | {"data": "frame", "precision": "float32"} | changes)
-    return populate(settings, frame).open_sites(settings)
+    return populate(assign(settings, frame), settings).open_sites(settings)
 
 
 def rows_of(values, labels):

@@ -1,9 +1,10 @@
 """Progress and errors, on standard error."""
 
+import os
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import typer
 from rich import progress as bars
@@ -20,8 +21,10 @@ output = Console(markup=False, highlight=False, emoji=False)
 @contextmanager
 def exit_status() -> Iterator[None]:
     """One message and no traceback: status 2 for wrong input, 1 for a failed run."""
-    # A polite kill then cleans up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A polite kill, or a closed terminal, then cleans up as Ctrl-C does. Under nohup, hang-ups stay ignored.
+    for name in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
+        if signal.getsignal(signal.Signals[name]) != signal.SIG_IGN:
+            signal.signal(signal.Signals[name], _stop)
     try:
         yield
     except (InputError, RunError) as error:
@@ -30,6 +33,12 @@ def exit_status() -> Iterator[None]:
     except KeyboardInterrupt:
         errors.print("Stopped.")
         raise typer.Exit(130) from None
+
+
+def _stop(*_: object) -> None:
+    with suppress(OSError):
+        os.write(2, b"\nStopping when the sites have finished their step...\n")
+    raise KeyboardInterrupt
 
 
 class ProgressBars(Progress):

@@ -27,5 +27,9 @@ def detect(
     errors.print(f"{len(found.frame):,} rows" + f": {counts}" * bool(counts))
     for reason, lines in found.left_out.items():
         errors.print(f"Left out: {reason} ({lines:,})")
+    if found.incomplete:
+        errors.print(f"Note: {found.incomplete:,} rows were scored with some of the model's features missing.")
+    if found.empty:
+        errors.print(f"Note: {found.empty:,} rows have none of the model's features, and so no prediction.")
     if detector.bundle.synthetic:
         errors.print("Note: this model was trained on synthetic traffic, and knows nothing of a real network.")

@@ -6,12 +6,14 @@ import typer
 
 from fedsharc.cli.detect import detect
 from fedsharc.cli.simulate import simulate
+from fedsharc.cli.split import split
+from fedsharc.cli.study import study
 from fedsharc.shared.version import __version__
 
 # Locals in a traceback could show rows.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(simulate)
-app.command()(detect)
+for command in (simulate, detect, split, study):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -13,6 +13,10 @@ def _option(panel: str, text: str, *flags: str, default: str = "", metavar: str 
     return typer.Option(*flags, help=text, show_default=default or False, metavar=metavar, rich_help_panel=panel)
 
 
+Data = Annotated[
+    list[Path] | None,
+    typer.Argument(help="CSV, gzip or Parquet files, or folders. With none, the traffic is synthetic."),
+]
 Test = Annotated[
     list[Path] | None, _option("Rows", "Test rows, scored as given. May be repeated.", default="20% of DATA")
 ]
@@ -21,7 +25,9 @@ KeepArtefacts = Annotated[
     bool | None, _option("Rows", "Keep the columns that give the label away.", "--keep-artefacts")
 ]
 Sites = Annotated[int | None, _option("Sites", "How many sites to simulate.", default="10")]
-Partition = Annotated[str | None, _option("Sites", "iid or dirichlet.", default="iid", metavar="NAME")]
+Partition = Annotated[
+    str | None, _option("Sites", "iid, dirichlet, classes, quantity, files or column.", default="iid", metavar="NAME")
+]
 Alpha = Annotated[
     float | None, _option("Sites", "Dirichlet alpha: the smaller, the more skewed.", "--alpha", default="0.5")
 ]
@@ -29,6 +35,17 @@ Features = Annotated[int | None, _option("Method", "The most features that the v
 TopK = Annotated[
     list[int] | None,
     _option("Method", "Retrain on this many features; 0 for no retraining. May be repeated.", default="20"),
+]
+Model = Annotated[str | None, _option("Method", "network or boosting.", default="network", metavar="NAME")]
+Strategy = Annotated[
+    str | None,
+    _option(
+        "Method",
+        "fedavg, fedprox, fedavgm, fedadam, fedyogi, scaffold, logit-adjustment, median, trimmed-mean, krum, "
+        "or a .py file.",
+        default="the recipe's",
+        metavar="NAME",
+    ),
 ]
 Recipe = Annotated[str | None, _option("Method", "default or paper.", default="default", metavar="NAME")]
 Size = Annotated[str | None, _option("Method", "compact or paper.", default="the recipe's", metavar="NAME")]
@@ -43,7 +60,7 @@ Assignments = Annotated[
     list[str] | None, _option("Options", "Any other setting. May be repeated.", "--set", metavar="NAME=VALUE")
 ]
 
-_NOT_SETTINGS = ("out", "config", "assignments")
+_NOT_SETTINGS = ("out", "config", "assignments", "file", "ray")
 
 
 def given_settings(context: typer.Context) -> dict[str, Any]:

@@ -16,10 +16,7 @@ if TYPE_CHECKING:
 
 def simulate(
     context: typer.Context,
-    data: Annotated[
-        list[Path] | None,
-        typer.Argument(help="CSV, gzip or Parquet files, or folders. With none, the traffic is synthetic."),
-    ] = None,
+    data: options.Data = None,
     out: Annotated[Path | None, typer.Option(help="A new run folder.", show_default="runs/DATE-TIME")] = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -32,6 +29,8 @@ def simulate(
     dirichlet_alpha: options.Alpha = None,
     features: options.Features = None,
     top_k: options.TopK = None,
+    model: options.Model = None,
+    strategy: options.Strategy = None,
     recipe: options.Recipe = None,
     size: options.Size = None,
     rounds: options.Rounds = None,
@@ -63,7 +62,7 @@ def _print_closing_table(run: "Run") -> None:
     output.print(table)
     lines = [""]
     if worst := summary.worst_site:
-        lines.append(f"Worst site: {worst.name}, macro-F1 {worst.macro_f1:.4f} on its {worst.test_rows:,} test rows")
+        lines.append(f"Worst site: {worst.name}, macro-F1 {worst.macro_f1:.4f} over the classes it holds")
     lines += [f"Note: {notice}" for notice in summary.notices]
     lines.append(f"{summary.exchanges} exchanges in {summary.seconds['total']:.0f} s. Report: {run.report}")
     output.print("\n".join(lines), soft_wrap=True)

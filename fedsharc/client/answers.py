@@ -7,18 +7,22 @@ import numpy as np
 import torch
 
 from fedsharc.client.network_training import train_network
+from fedsharc.client.refitting import last_layer_sums
 from fedsharc.client.site import Site
+from fedsharc.client.tree_growing import grow_level
 from fedsharc.shared import messages, sums
-from fedsharc.shared.data.rows import uniform_from_hash
 from fedsharc.shared.data.split import PARTS, Part
 from fedsharc.shared.histograms import count_cells
+from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.metrics import count_confusion, tally
+from fedsharc.shared.mixtures import expect
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.records import Arrays
 from fedsharc.shared.selection.ballot import cast_ballot
 from fedsharc.shared.version import __version__
 
-_EXPLAIN_SALT = 1
+_EXPLAIN_SALT, _MIXTURE_SALT = 2, 3  # 0 and 1 make the split
+_STAND_INS_TO_JUDGE = 300  # of each class
 
 
 def greet(site: Site) -> messages.Greeting:
@@ -36,7 +40,7 @@ def answer(site: Site, question: messages.Question) -> Arrays:
     """The reply, checked and in fixed point."""
     # OpenMP counts threads for each calling thread, and an engine may call from a new one.
     torch.set_num_threads(site.hardware.threads)
-    return sums.encode(question.reply, _ANSWERS[type(question)](site, question))
+    return sums.encode(question.reply, site.outgoing(_ANSWERS[type(question)](site, question)))
 
 
 def _census(site: Site, question: messages.Census) -> Arrays:
@@ -49,12 +53,12 @@ def _census(site: Site, question: messages.Census) -> Arrays:
 
 
 def _histograms(site: Site, question: messages.Histograms) -> Arrays:
-    rows = site.rows.train
-    return {"counts": count_cells(rows.values, rows.labels, question.classes, question.grid)}
+    rows = site.rows.train.take(question.asked[site.rows.train.labels])
+    return {"counts": count_cells(rows.values, rows.labels, len(question.asked), question.grid)}
 
 
 def _moments(site: Site, question: messages.Moments) -> Arrays:
-    scaled = (site.rows.train.values - question.centre) / question.radius
+    scaled = (site.rows.train.values[question.asked[site.rows.train.labels]] - question.centre) / question.radius
     return {
         "rows": np.isfinite(scaled).sum(axis=0),
         "sum": np.nansum(scaled, axis=0),
@@ -62,25 +66,45 @@ def _moments(site: Site, question: messages.Moments) -> Arrays:
     }
 
 
+def _mixture_step(site: Site, question: messages.MixtureStep) -> Arrays:
+    sample = site.sample(question.classes, question.sample_rates, _MIXTURE_SALT)
+    ranks = question.encoding.apply(site.values("train", question.features)[sample])
+    labels, reply = site.labels("train", question.classes)[sample], sums.zeros(question.reply)
+    for label, mixture in enumerate(question.by_class):
+        if mixture:
+            reply |= {f"{name} {label}": total for name, total in expect(mixture, ranks[labels == label]).items()}
+    return reply
+
+
 def _vote(site: Site, question: messages.Vote) -> Arrays:
-    codes = question.bins.codes(site.values("train", question.features))
-    labels, classes = site.labels("train", question.classes), len(question.classes)
-    ballot = cast_ballot(codes, labels, classes, question.boruta_alpha, site.rng(question.seed))
+    values, labels = site.values("train", question.features), site.labels("train", question.classes)
+    own_rows, rng = np.bincount(labels, minlength=len(question.classes)), site.rng(question.seed)
+    held = own_rows >= FEWEST_ROWS
+    if question.mixtures and held.any():
+        # A site judges its own classes, against stand-ins of those that it lacks.
+        made_values, made_labels = question.mixtures.draw((_STAND_INS_TO_JUDGE * ~held).tolist(), rng)
+        values, labels = np.vstack([values, made_values]), np.r_[labels, made_labels]
+    ballot = cast_ballot(question.bins.codes(values), labels, len(held), question.boruta_alpha, rng)
+    voted = ballot.voted & held
     return {
-        "weighted_shares": ballot.shares * np.bincount(labels, minlength=classes)[:, None],
-        "voters": ballot.voted,
-        "confirmations": ballot.confirmed,
-        "abstained": np.array([not ballot.voted.any()]),
+        "weighted_shares": ballot.shares * (own_rows * voted)[:, None],
+        "voters": voted,
+        "confirmations": ballot.confirmed & voted.any(),
+        "abstained": np.array([not voted.any()]),
     }
+
+
+def _train(site: Site, question: messages.TrainNetwork) -> Arrays:
+    return train_network([site], question)[0]
 
 
 def _explain(site: Site, question: messages.Explain) -> Arrays:
     model, totals = question.model, sums.zeros(question.reply)
-    labels, hashes = site.labels("train", model.classes), site.rows.train.hashes
-    # Sampled and seeded by hash, so that the totals do not depend on which site holds a row.
-    sample = uniform_from_hash(hashes, _EXPLAIN_SALT, question.seed) < np.array(question.sample_rates)[labels]
-    labels, values = labels[sample], site.values("train", model.features)[sample]
-    shap_values = model.shap_values(values, question.background, hashes[sample].tolist(), site.hardware)
+    sample = site.sample(model.classes, question.sample_rates, _EXPLAIN_SALT, question.seed)
+    labels, values = site.labels("train", model.classes)[sample], site.values("train", model.features)[sample]
+    # Seeded by hash too, so that the totals do not depend on which site holds a row.
+    seeds = site.rows.train.hashes[sample].tolist()
+    shap_values = model.shap_values(values, question.background, seeds, site.hardware)
     own = shap_values[np.arange(len(labels)), :, labels]
     np.add.at(totals["rows"], labels, 1)
     np.add.at(totals["absolute_all_outputs"], labels, np.abs(shap_values).mean(axis=2))
@@ -91,6 +115,13 @@ def _explain(site: Site, question: messages.Explain) -> Arrays:
 
 def _evaluate(site: Site, question: messages.Evaluate) -> Arrays:
     return tally(site.rows[question.part].labels, _probabilities(site, question.model, question.part))
+
+
+def _shifted_scores(site: Site, question: messages.ShiftedScores) -> Arrays:
+    model, labels = question.model, site.rows.validation.labels
+    probabilities = model.probabilities(site.values("validation", model.features), site.hardware)
+    predicted = site.class_indices(model.classes)[(probabilities * np.exp(question.offsets)[:, None]).argmax(axis=2)]
+    return {"confusions": np.stack([count_confusion(labels, shifted, question.classes) for shifted in predicted])}
 
 
 def _site_scores(site: Site, question: messages.SiteScores) -> Arrays:
@@ -114,7 +145,12 @@ _ANSWERS: dict[type[messages.Question], Callable[[Site, Any], Arrays]] = {
     messages.Histograms: _histograms,
     messages.Moments: _moments,
     messages.Vote: _vote,
-    messages.TrainNetwork: lambda site, question: train_network([site], question)[0],
+    messages.MixtureStep: _mixture_step,
+    messages.TrainNetwork: _train,
+    messages.SingleUpdate: _train,
+    messages.LastLayer: last_layer_sums,
+    messages.GrowLevel: grow_level,
+    messages.ShiftedScores: _shifted_scores,
     messages.Explain: _explain,
     messages.Evaluate: _evaluate,
     messages.SiteScores: _site_scores,

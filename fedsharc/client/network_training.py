@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from fedsharc.client.corrections import ControlVariates, proximal_pull
 from fedsharc.client.site import Site
 from fedsharc.shared import sums
 from fedsharc.shared.data.split import Part
@@ -15,8 +16,11 @@ from fedsharc.shared.metrics import count_confusion
 from fedsharc.shared.models.descent import Examples, descend, focal_loss, shuffled_batches
 from fedsharc.shared.models.layers import CnnAttentionGru
 from fedsharc.shared.models.oversampling import oversample, too_few_for_smote
+from fedsharc.shared.models.rehearsal import rehearsal_mix
 from fedsharc.shared.models.runtime import load_module, logits, read_weights
 from fedsharc.shared.records import Arrays
+
+_LEAST_SHARE = 1e-4  # stands in for a share of zero under a logarithm
 
 
 def train_network(sites: Sequence[Site], question: TrainNetwork) -> list[Arrays]:
@@ -28,28 +32,65 @@ def _train_site(site: Site, question: TrainNetwork) -> Arrays:
     network, work = question.network, question.work
     module = load_module(network, site.hardware)
     reply = sums.zeros(question.reply) | _validate(site, module, question)
-    if not (rows := len(site.rows.train)):
+    if not len(site.rows.train):
         return reply
-    examples = _examples(site, question, "train")
-    steps = math.ceil(work.epochs * math.ceil(len(examples) / work.batch_size))
-    batches = shuffled_batches(examples, work.batch_size, steps, site.rng(question.seed, question.round))
-    loss = descend(module, batches, work.descent, site.hardware)
+    rng, labels = site.rng(question.seed, question.round), site.labels("train", network.classes)
+    weight = np.array(work.class_weights)[labels].sum()
+    steps = math.ceil(work.epochs * math.ceil(len(_examples(site, question, "train")) / work.batch_size)) or work.steps
+    examples, offsets = _round_examples(site, question, steps * work.batch_size, rng)
+
+    corrections = [proximal_pull(module, work.proximal_mu)] if work.proximal_mu else []
+    if question.control is not None:
+        corrections.insert(0, variates := ControlVariates(site, question))
+    batches = shuffled_batches(examples, work.batch_size, steps, rng)
+    loss = descend(module, batches, work.descent, site.hardware, offsets, corrections)
     if not math.isfinite(loss):
         raise RunError("training diverged; lower learning_rate")
+    if question.control is not None:
+        reply["control_change"] = weight * variates.commit()
+
     update = network.replace(weights=read_weights(module)).vector().astype(np.float64) - network.vector()
     return reply | {
-        "update": rows * update,
-        "rows": np.array([rows]),
-        "training_loss": np.array([rows * loss]),
-        "smote_skipped": too_few_for_smote(site.labels("train", network.classes), work.smote_factors),
+        "update": weight * update,
+        "weight": np.array([weight]),
+        "training_loss": np.array([weight * loss]),
+        "smote_skipped": too_few_for_smote(labels, work.smote_factors),
     }
 
 
+def _round_examples(
+    site: Site, question: TrainNetwork, rows: int, rng: np.random.Generator
+) -> tuple[Examples, np.ndarray]:
+    """The rows to train on in this round, and what to add to each class's logit while doing so."""
+    work, real = question.work, _examples(site, question, "train")
+    labels, shared = real.labels.cpu().numpy(), np.array(work.class_mix)
+    class_rows = np.bincount(labels, minlength=len(shared))
+    own = class_rows * work.class_weights / (class_rows @ work.class_weights)
+    offsets = work.logit_adjustment * np.log(np.maximum(own, _LEAST_SHARE))
+    if not question.mixtures and len(set(work.class_weights)) == 1:
+        return real, offsets
+
+    real_mix, made_mix = (
+        rehearsal_mix(own, shared, question.mixtures.described) if question.mixtures else (own, 0 * own)
+    )
+    chances = (real_mix / np.maximum(class_rows, 1))[labels]
+    # Evenly spaced draws over a shuffle: no row is taken twice before its like have been taken once.
+    order, count = rng.permutation(len(labels)), max(round(rows * real_mix.sum()), 1)
+    drawn = np.searchsorted(np.cumsum(chances[order]), (np.arange(count) + rng.random()) / count * chances.sum())
+    examples = real[torch.as_tensor(order[np.minimum(drawn, len(order) - 1)], device=real.labels.device)]
+    if not question.mixtures:
+        return examples, offsets
+    values, made_labels = question.mixtures.draw(np.round(rows * made_mix).astype(int).tolist(), rng)
+    examples += Examples.on(site.hardware, question.network.encoding.apply(values), made_labels)
+    # Where the batch departs from the shared mix, the offsets explain that, so that the weights need not.
+    return examples, offsets + np.log(np.maximum(real_mix + made_mix, _LEAST_SHARE) / np.maximum(shared, _LEAST_SHARE))
+
+
 def _validate(site: Site, module: CnnAttentionGru, question: TrainNetwork) -> Arrays:
-    examples, descent = _examples(site, question, "validation"), question.work.descent
+    examples, work = _examples(site, question, "validation"), question.work
     scores, known = logits(module, examples.inputs), examples.labels >= 0
-    focal_alpha = torch.tensor(descent.focal_alpha, device=scores.device)
-    loss = focal_loss(scores[known], examples.labels[known], focal_alpha, descent.focal_gamma).sum()
+    weights = torch.tensor(np.multiply(work.descent.focal_alpha, work.class_weights), dtype=scores.dtype)
+    loss = focal_loss(scores[known], examples.labels[known], weights.to(scores.device), work.descent.focal_gamma).sum()
     predicted = site.class_indices(question.network.classes)[scores.argmax(dim=1).cpu().numpy()]
     return {
         "validation_loss": np.array([loss.item()]),

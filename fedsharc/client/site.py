@@ -1,14 +1,16 @@
 """A site: its name, its rows and its hardware."""
 
 import zlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fedsharc.shared.data.rows import uniform_from_hash
 from fedsharc.shared.data.split import Part, Split
 from fedsharc.shared.hardware import Hardware
+from fedsharc.shared.records import Arrays
 
 Kept = TypeVar("Kept")
 
@@ -21,6 +23,7 @@ class Site:
     classes: tuple[str, ...]  # all those of the task
     rows: Split
     hardware: Hardware
+    memory: MutableMapping[str, Arrays] = field(default_factory=dict)  # committed state, unlike `keep`
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
     def values(self, part: Part, features: Sequence[str]) -> np.ndarray:
@@ -35,6 +38,14 @@ class Site:
         """Where a model's `classes` stand among the task's."""
         return np.array([self.classes.index(name) for name in classes])
 
+    def sample(self, classes: Sequence[str], rates: Sequence[float], *salts: int) -> np.ndarray:
+        """A mask of the training rows, at each class's rate. It goes by hash, so not by who holds a row."""
+        return uniform_from_hash(self.rows.train.hashes, *salts) < np.array(rates)[self.labels("train", classes)]
+
+    def outgoing(self, reply: Arrays) -> Arrays:
+        """The reply as it leaves. Simulated attackers override this."""
+        return reply
+
     def rng(self, *seeds: int) -> np.random.Generator:
         """Depends on the question and the site's name alone, so a repeated question gets the same answer."""
         return np.random.default_rng([zlib.crc32(self.name.encode()), *seeds])
@@ -44,3 +55,6 @@ class Site:
         if slot not in self._kept or self._kept[slot][0] != key:
             self._kept[slot] = key, make()
         return self._kept[slot][1]
+
+    def forget(self, slot: str) -> None:
+        del self._kept[slot]

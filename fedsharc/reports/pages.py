@@ -1,5 +1,6 @@
 """Self-contained pages. Every value is escaped, so a user's text stays text."""
 
+import math
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -17,7 +18,7 @@ def render_page(template: str, **values: Any) -> str:
     )
     environment.filters |= {
         "score": lambda value: _ABSENT if value is None else f"{value:.3f}",
-        "percent": lambda value: _ABSENT if value is None else f"{value:.1%}",
+        "percent": lambda value: _ABSENT if value is None or math.isnan(value) else f"{value:.1%}",
         "whole": lambda value: f"{value:,.0f}",
         "megabytes": lambda value: f"{value / 1e6:,.1f} MB",
     }

@@ -8,11 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedsharc.reports.figures import ACCENT, INK, MUTED, embedded, heatmap, line_style, panels
+from fedsharc.shared.metrics import held_class_f1
 from fedsharc.shared.results import Curves, Features, ModelResults, Scores, SiteResults, Vote
 
 
 @embedded
-def sites(results: Sequence[SiteResults], pooled_macro_f1: float) -> Figure:
+def sites(results: Sequence[SiteResults], pooled: Scores) -> Figure:
     classes = list(results[0].training_rows)
     rows = np.array([list(site.training_rows.values()) for site in results])
     height = 1.3 + min(0.26 * len(results), 9) + 0.8 * (len(classes) > 12)
@@ -20,7 +21,7 @@ def sites(results: Sequence[SiteResults], pooled_macro_f1: float) -> Figure:
     heatmap(held, rows, [site.name for site in results], classes, PowerNorm(0.5, 0), _count)
     held.set_title("Training rows")
     scored.barh(np.arange(len(results)) + 0.5, [site.macro_f1 or 0 for site in results], 0.65, color=ACCENT)
-    scored.axvline(pooled_macro_f1, color=INK, linestyle="--", linewidth=1)
+    scored.axvline(held_class_f1(np.array(pooled.confusion)), color=INK, linestyle="--", linewidth=1)
     scored.set(title="Macro-F1 (dashed: pooled)", xlim=(0, 1))
     scored.tick_params(axis="y", length=0)
     return figure
@@ -55,8 +56,9 @@ def learning(models: Sequence[ModelResults]) -> Figure:
         loss.plot(rounds, losses[:, 1], color=style["color"], linestyle=":")
         label = f"{len(model.features)} features"
         macro_f1.plot(rounds, [scores.validation_macro_f1 for scores in model.rounds], label=label, **style)
+        macro_f1.plot(model.rounds_kept, model.validation_macro_f1, "o", color=style["color"])
         accuracy.plot(rounds, [scores.validation_accuracy for scores in model.rounds], **style)
-    titles = ("Validation loss (dotted: training)", "Validation macro-F1", "Validation accuracy")
+    titles = ("Validation loss (dotted: training)", "Validation macro-F1 (dot: final)", "Validation accuracy")
     for axes, title in zip((loss, macro_f1, accuracy), titles, strict=True):
         axes.set(title=title, xlabel="Rounds done")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

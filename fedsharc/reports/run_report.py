@@ -1,5 +1,7 @@
 """A run's `report.html`."""
 
+from pathlib import Path
+
 from fedsharc.reports import run_plots
 from fedsharc.reports.pages import render_page
 from fedsharc.shared.limits import FEWEST_ROWS
@@ -10,4 +12,5 @@ from fedsharc.shared.settings import Settings
 def render_run_report(summary: Summary, settings: Settings) -> str:
     # A report gets passed around, so it names the files but not the folders they were in.
     shown = settings.replace(data=tuple(summary.data.origin.files), test=tuple(summary.data.origin.test_files))
+    shown = shown.replace(strategy=Path(settings.strategy).name)
     return render_page("run.html", summary=summary, settings=shown, plots=run_plots, fewest_rows=FEWEST_ROWS)

@@ -11,6 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedsharc.server.federation import Federation, Parcel
 from fedsharc.server.pipeline import run_pipeline
+from fedsharc.server.reuse import TotalsCache
 from fedsharc.server.run_folder import claim_run_folder, write_run
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.hardware import limit_threads
@@ -27,6 +28,8 @@ class Job:
     origin: Origin
     out: Path
     progress: Progress = field(default_factory=Progress)
+    add_files: Callable[[Path], None] = lambda out: None  # for what only a simulation knows
+    cache: TotalsCache | None = None
     cancelled: Event = field(default_factory=Event)  # for engines that run the ServerApp in a thread
 
 
@@ -37,8 +40,12 @@ def build_server_app(open_job: Callable[[Context], Job]) -> ServerApp:
     def main(grid: Grid, context: Context) -> None:
         job = open_job(context)
         with claim_run_folder(job.out, job.settings), limit_threads(job.settings.threads):
-            federation = Federation(GridLink(grid, job.settings.sites, job.cancelled), job.progress)
-            write_run(job.out, job.settings, *run_pipeline(federation, job.settings, job.origin))
+            federation = Federation(GridLink(grid, job.settings.sites, job.cancelled), job.progress, job.cache)
+            summary, bundle = run_pipeline(federation, job.settings, job.origin)
+            job.progress.begin("report", 0)
+            job.add_files(job.out)
+            write_run(job.out, job.settings, summary, bundle)
+            job.progress.end()
 
     return app
 

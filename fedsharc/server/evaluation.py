@@ -9,22 +9,26 @@ import numpy as np
 from fedsharc.server.explaining import draw_background
 from fedsharc.server.federation import Federation
 from fedsharc.server.survey import Survey
+from fedsharc.server.training import Trained
 from fedsharc.shared import metrics
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.messages import Evaluate, SiteScores
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.records import Arrays
-from fedsharc.shared.results import Cost, Importance, ModelResults, RoundScores, SiteResults
+from fedsharc.shared.results import Cost, Importance, ModelResults, SiteResults
 
 TOLERATED_LOSS = 0.01  # of validation macro-F1, for the sake of fewer features
 
 
 @dataclass(frozen=True)
 class Candidate:
-    model: Model
-    rounds: list[RoundScores]
+    trained: Trained
     importance: Importance
+
+    @property
+    def model(self) -> Model:
+        return self.trained.model
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,8 @@ def evaluate(federation: Federation, survey: Survey, candidates: Sequence[Candid
                     features=list(candidate.model.features),
                     delivered=candidate is delivered,
                     validation_macro_f1=metrics.macro_f1(confusion),
-                    rounds=[*candidate.rounds, _last_round(len(candidate.rounds), confusion)],
+                    rounds=candidate.trained.rounds,
+                    rounds_kept=candidate.trained.rounds_kept,
                     importance=candidate.importance,
                     scores=metrics.finalise_scores(totals, classes, survey.layout.benign),
                     curves=metrics.finalise_curves(totals, classes),
@@ -65,16 +70,6 @@ def choose_delivered(validation_macro_f1: Sequence[float]) -> int:
     """The last, so smallest, model that is within the tolerated loss of the first."""
     floor = validation_macro_f1[0] - TOLERATED_LOSS
     return max(index for index, score in enumerate(validation_macro_f1) if score >= floor)
-
-
-def _last_round(rounds: int, confusion: np.ndarray) -> RoundScores:
-    return RoundScores(
-        round=rounds,
-        training_loss=None,
-        validation_loss=None,
-        validation_macro_f1=metrics.macro_f1(confusion),
-        validation_accuracy=np.trace(confusion) / confusion.sum(),
-    )
 
 
 def _site_results(name: str, reply: Arrays, survey: Survey) -> SiteResults:

@@ -2,13 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
+from fedsharc.server.reuse import TotalsCache
 from fedsharc.shared import sums
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.messages import Disclosure, Greeting, Question
@@ -40,13 +41,17 @@ class Link(Protocol):
 
 
 class Federation:
-    def __init__(self, link: Link, progress: Progress) -> None:
-        self._link, self._progress = link, progress
+    def __init__(self, link: Link, progress: Progress, cache: TotalsCache | None = None) -> None:
+        self._link, self._progress, self._cache = link, progress, cache
         self._names: dict[int, str] = {}
         self.exchanges = 0
         self.seconds: dict[str, float] = {}
         self.bytes_sent, self.bytes_received = Counter[int](), Counter[int]()  # by each node
         self.notices: list[str] = []
+
+    @property
+    def sites(self) -> list[str]:
+        return sorted(self._names.values())
 
     @contextmanager
     def stage(self, name: str, exchanges: int) -> Iterator[None]:
@@ -74,21 +79,37 @@ class Federation:
         _check_agreement(greetings)
         return greetings
 
-    def total(self, question: Question, quorum: float = 1.0) -> Arrays:
-        """The sum of the replies. Faulty ones are left out while the sound ones reach `quorum`, a share."""
-        reply = question.reply
+    def total(self, question: Question, quorum: float = 1.0, sites: Collection[str] | None = None) -> Arrays:
+        """The sum of the replies of `sites`, or of all. Faulty ones are left out while `quorum`, a share, are sound."""
+        reply, cache = question.reply, self._cache if question.reusable else None
+        if cache and (totals := cache.load(question)):
+            self._count_as_asked(question, totals)
+            return sums.decode(reply, totals)
         totals = sums.zeros(reply, np.int64)
-        for _, encoded in self._sound_replies(question, quorum):
+        for _, encoded in self._sound_replies(question, quorum, sites):
             sums.add(reply, totals, encoded)
+        if cache:
+            cache.store(question, totals)
         return sums.decode(reply, totals)
 
-    def each(self, question: Disclosure) -> dict[str, Arrays]:
+    def each(
+        self, question: Disclosure, quorum: float = 1.0, sites: Collection[str] | None = None
+    ) -> dict[str, Arrays]:
         """Each site's own reply, in name order."""
-        replies = dict(self._sound_replies(question, quorum=1.0))
+        replies = dict(self._sound_replies(question, quorum, sites))
         return {name: sums.decode(question.reply, replies[name]) for name in sorted(replies)}
 
-    def _sound_replies(self, question: Question, quorum: float) -> Iterator[tuple[str, Arrays]]:
-        nodes, faults = sorted(self._names, key=self._names.__getitem__), {}
+    def _count_as_asked(self, question: Question, totals: Arrays) -> None:
+        """A reused total still counts, so that a run's cost does not depend on the runs before it."""
+        self.exchanges += 1
+        self.bytes_received.update(dict.fromkeys(self._names, Parcel(*question.pack()).bytes))
+        self.bytes_sent.update(dict.fromkeys(self._names, Parcel(arrays=totals).bytes))
+        self._progress.advance(1)
+
+    def _sound_replies(
+        self, question: Question, quorum: float, sites: Collection[str] | None
+    ) -> Iterator[tuple[str, Arrays]]:
+        nodes, faults = [node for node, name in self._names.items() if sites is None or name in sites], {}
         for node, parcel in self._exchange(question.message_type, Parcel(*question.pack()), nodes):
             try:
                 if parcel.error:

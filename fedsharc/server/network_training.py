@@ -1,4 +1,4 @@
-"""Stages 3 and 5 for the network: rounds of local training, and a step along the mean update."""
+"""Stages 3 and 5 for the network: a warm start, rounds of local training, then the last layer."""
 
 import math
 from collections.abc import Sequence
@@ -6,13 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedsharc.server.federation import Federation
+from fedsharc.server.local_work import local_work
+from fedsharc.server.refitting import refit_last_layer
+from fedsharc.server.strategies import Strategy, load_strategy
 from fedsharc.server.survey import Survey
-from fedsharc.shared.messages import TrainNetwork
-from fedsharc.shared.metrics import macro_f1
+from fedsharc.server.training import Trained, best_round, has_stalled, round_scores, shift_logits
+from fedsharc.server.warm_start import warm_start
+from fedsharc.shared.errors import RunError
+from fedsharc.shared.messages import SingleUpdate, TrainNetwork
+from fedsharc.shared.mixtures import Mixtures
 from fedsharc.shared.models.layers import initial_weights
+from fedsharc.shared.models.model import Model
 from fedsharc.shared.models.network import Architecture, Network
-from fedsharc.shared.models.oversampling import smote_factors
-from fedsharc.shared.models.work import Descent, LocalWork
 from fedsharc.shared.records import Arrays
 from fedsharc.shared.results import RoundScores
 from fedsharc.shared.settings import Settings
@@ -21,33 +26,31 @@ _QUORUM = 0.5
 
 
 def train_network(
-    federation: Federation, survey: Survey, settings: Settings, features: Sequence[str], stage: str
-) -> tuple[Network, list[RoundScores]]:
-    network = new_network(survey, settings, features)
-    velocity, history = np.zeros(network.parameters), []
-    with federation.stage(stage, settings.rounds):
-        for index in range(settings.rounds):
-            question = TrainNetwork(
-                classes=len(survey.task_classes),
-                network=network,
-                work=local_work(survey.class_rows, settings, index),
-                seed=settings.training_seed,
-                round=index,
-            )
-            totals = federation.total(question, _QUORUM)
-            velocity = settings.server_momentum * velocity + totals["update"] / max(totals["rows"][0], 1)
-            network = network.with_vector(network.vector() + velocity)
-            history.append(_round_scores(index, totals))
-    for name, sites in zip(survey.classes, totals["smote_skipped"], strict=True):
-        if sites:
-            federation.notice(f"SMOTE skipped {name} at {sites} site(s) that hold only one row of it.")
-    return network, history
+    federation: Federation,
+    survey: Survey,
+    settings: Settings,
+    features: Sequence[str],
+    stage: str,
+    mixtures: Mixtures | None = None,
+    previous: Model | None = None,
+) -> Trained:
+    """`previous` is the larger network that a retraining follows."""
+    teacher = previous if isinstance(previous, Network) and settings.warm_retrain else None
+    network = teacher.restricted(features) if teacher else new_network(survey, settings, features)
+    if teacher:
+        settings = settings.replace(rounds=math.ceil(settings.rounds / 2))
+    with federation.stage(stage, settings.rounds + settings.refit_steps + settings.shift_logits):
+        if mixtures and settings.warm_start_steps:
+            network = warm_start(network, mixtures, settings, teacher)
+        rehearsed = mixtures.select(features) if mixtures and settings.rehearsal else None
+        network, history, kept = _run_rounds(federation, survey, settings, network, rehearsed, stage)
+        network = refit_last_layer(federation, survey, settings, network)
+        return Trained(shift_logits(federation, survey, network) if settings.shift_logits else network, history, kept)
 
 
 def new_network(survey: Survey, settings: Settings, features: Sequence[str]) -> Network:
-    shape = Architecture.of_size(
-        settings.size, len(features), len(survey.classes), settings.tables, settings.direct_path
-    )
+    classes = len(survey.classes)
+    shape = Architecture.of_size(settings.size, len(features), classes, settings.tables, settings.direct_path)
     return Network(
         features=tuple(features),
         classes=survey.classes,
@@ -57,43 +60,56 @@ def new_network(survey: Survey, settings: Settings, features: Sequence[str]) -> 
     )
 
 
-def local_work(class_rows: np.ndarray, settings: Settings, round_index: int) -> LocalWork:
-    factors = smote_factors(class_rows) if settings.smote else (1.0,) * len(class_rows)
-    decay = (1 + math.cos(math.pi * round_index / settings.rounds)) / 2 if settings.schedule == "cosine" else 1
-    descent = Descent(
-        optimiser=settings.optimiser,
-        learning_rate=settings.learning_rate * decay,
-        focal_alpha=_focal_alpha(class_rows * factors, settings.balance),
-        focal_gamma=settings.focal_gamma,
-        clip_norm=settings.clip_norm,
-    )
-    if round_index >= settings.rounds - math.ceil(settings.fine_tune_share * settings.rounds):
-        # The paper's last epochs: Adam, and larger alphas for the small classes. It gives no values.
-        raised = _focal_alpha(class_rows * factors, settings.balance + 0.5)
-        descent = descent.replace(optimiser="adam", learning_rate=descent.learning_rate / 2, focal_alpha=raised)
-    # Grows with the root of the pooled rows, to the paper's 2,048 at half a million.
-    automatic = 2 ** int(np.clip(round(math.log2(2 * math.sqrt(class_rows.sum()))), 5, 11))
-    return LocalWork(
-        descent=descent,
-        batch_size=settings.batch_size or automatic,
-        epochs=settings.local_epochs,
-        smote_factors=factors,
-    )
+def _run_rounds(
+    federation: Federation, survey: Survey, settings: Settings, network: Network, mixtures: Mixtures | None, stage: str
+) -> tuple[Network, list[RoundScores], int]:
+    strategy, state = load_strategy(settings.strategy), Arrays()
+    control = np.zeros(network.parameters, np.float32) if settings.control_variates else None
+    # Scores from changing sets of sites cannot be compared, so they stop nothing.
+    patience = settings.patience if settings.participation == 1 else 0
+    best, history = network, list[RoundScores]()
+    for index in range(settings.rounds):
+        question = (SingleUpdate if strategy.combine else TrainNetwork)(
+            training=stage,
+            classes=len(survey.task_classes),
+            network=network,
+            work=local_work(survey.class_rows, settings, index),
+            mixtures=mixtures,
+            control=control,
+            seed=settings.training_seed,
+            round=index,
+        )
+        update, totals = _collect(federation, question, strategy, settings)
+        training_loss = totals["training_loss"][0] / max(totals["weight"][0], 1e-9)
+        history.append(round_scores(index, training_loss, totals["validation_loss"][0], totals["validation_confusion"]))
+        if best_round(history, index + 1) > index:
+            best = network
+        if has_stalled(history, patience):
+            break
+        change, state = strategy.step(update, state, settings)
+        if np.shape(change) != update.shape or not np.isfinite(change).all():
+            raise RunError(f"The strategy {settings.strategy} gave a change that is not one finite number per weight.")
+        network = network.with_vector(network.vector() + change)
+        if control is not None:
+            control = (control + totals["control_change"] / survey.class_rows.sum()).astype(np.float32)
+    for name, sites in zip(survey.classes, totals["smote_skipped"], strict=True):
+        if sites:
+            federation.notice(f"SMOTE skipped {name} at {sites} site(s) that hold only one row of it.")
+    kept = best_round(history, len(history)) if patience else len(history)
+    return (network if kept == len(history) else best), history, kept
 
 
-def _focal_alpha(class_rows: np.ndarray, power: float) -> tuple[float, ...]:
-    """Each class's rows to the minus `power`, scaled so that the mean over rows is 1."""
-    alpha = class_rows**-power
-    return tuple((alpha / np.average(alpha, weights=class_rows)).tolist())
-
-
-def _round_scores(round_index: int, totals: Arrays) -> RoundScores:
-    confusion = totals["validation_confusion"]
-    rows = max(confusion.sum(), 1)
-    return RoundScores(
-        round=round_index,
-        training_loss=totals["training_loss"][0] / max(totals["rows"][0], 1),
-        validation_loss=totals["validation_loss"][0] / rows,
-        validation_macro_f1=macro_f1(confusion),
-        validation_accuracy=np.trace(confusion) / rows,
-    )
+def _collect(
+    federation: Federation, question: TrainNetwork, strategy: Strategy, settings: Settings
+) -> tuple[np.ndarray, Arrays]:
+    """The round's combined update, and the totals of the sites that took part."""
+    rng = np.random.default_rng([settings.training_seed, question.round])
+    count = max(round(settings.participation * len(federation.sites)), 1)
+    sites = set(rng.choice(federation.sites, count, replace=False).tolist())
+    if not (strategy.combine and isinstance(question, SingleUpdate)):
+        totals = federation.total(question, _QUORUM, sites)
+        return totals["update"] / max(totals["weight"][0], 1e-9), totals
+    replies = list(federation.each(question, _QUORUM, sites).values())
+    updates = np.array([reply["update"] / reply["weight"] for reply in replies if reply["weight"][0] > 0])
+    totals = {name: np.sum([reply[name] for reply in replies], axis=0) for name in question.reply}
+    return strategy.combine(updates, settings) if len(updates) else totals["update"], totals

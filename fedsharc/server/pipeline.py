@@ -2,9 +2,11 @@
 
 import time
 
+from fedsharc.server.boosting import train_boosting
 from fedsharc.server.evaluation import Candidate, evaluate
 from fedsharc.server.explaining import explain, top_features
 from fedsharc.server.federation import Federation
+from fedsharc.server.mixture_fitting import fit_mixtures
 from fedsharc.server.network_training import train_network
 from fedsharc.server.summary import summarise
 from fedsharc.server.survey import take_survey
@@ -14,22 +16,27 @@ from fedsharc.shared.results import Origin, Summary
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.version import __version__
 
+_TRAINERS = {"network": train_network, "boosting": train_boosting}
+
 
 def run_pipeline(federation: Federation, settings: Settings, origin: Origin) -> tuple[Summary, Bundle]:
     started, seed = time.perf_counter(), settings.training_seed
+    train = _TRAINERS[settings.model]
 
     survey = take_survey(federation, settings)
-    voted, vote = select_features(federation, survey, settings)
-    model, rounds = train_network(federation, survey, settings, voted, "train")
-    importance = explain(federation, survey, model, seed, "explain")
+    mixtures = fit_mixtures(federation, survey, settings) if settings.needs_mixtures else None
+    voted, vote = select_features(federation, survey, settings, mixtures)
+    trained = train(federation, survey, settings, voted, "train", mixtures)
+    importance = explain(federation, survey, trained.model, seed, "explain")
 
-    candidates = [Candidate(model, rounds, importance)]
+    candidates = [Candidate(trained, importance)]
     for k in settings.top_k:
+        model = trained.model
         if 0 < k < len(model.features):
             features = top_features(model, importance, k)
-            model, rounds = train_network(federation, survey, settings, features, f"retrain on {k}")
-            importance = explain(federation, survey, model, seed, f"explain {k}")
-            candidates.append(Candidate(model, rounds, importance))
+            trained = train(federation, survey, settings, features, f"retrain on {k}", mixtures, model)
+            importance = explain(federation, survey, trained.model, seed, f"explain {k}")
+            candidates.append(Candidate(trained, importance))
         elif k:
             federation.notice(f"No retraining on the top {k}: the model has only {len(model.features)} features.")
 

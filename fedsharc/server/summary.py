@@ -65,6 +65,10 @@ def _on_rows(data: Data, survey: Survey) -> Iterator[str]:
     if overlap := data.origin.test_rows_in_training:
         share = overlap / sum(data.rows["test"].values())
         yield f"{overlap:,} test rows ({share:.1%}) equal a training or validation row, which flatters the scores."
+    if data.origin.flipping_sites:
+        yield f"Simulated attackers flipped their training labels: {', '.join(data.origin.flipping_sites)}."
+    if data.origin.scaling_sites:
+        yield f"Simulated attackers scaled their updates: {', '.join(data.origin.scaling_sites)}."
     if data.missing_values:
         yield f"{data.missing_values:,} empty or infinite cells in the training rows were treated as missing."
 
@@ -74,8 +78,12 @@ def _on_classes(data: Data, scores: Scores) -> Iterator[str]:
     findings = {
         "No training rows, so never predicted": [name for name in test if not train[name]],
         "Never predicted": [name for name, found in scores.per_class.items() if train[name] and not found.predicted],
-        f"Too small to score, with under {FEWEST_ROWS} test rows": [
-            f"{name} ({rows})" for name, rows in test.items() if rows < FEWEST_ROWS
-        ],
     }
-    return (f"{finding}: {', '.join(names)}." for finding, names in findings.items() if names)
+    yield from (f"{finding}: {', '.join(names)}." for finding, names in findings.items() if names)
+    if small := [f"{name} ({found.rows})" for name, found in scores.per_class.items() if found.rows < FEWEST_ROWS]:
+        rest = [found.f1 for found in scores.per_class.values() if found.rows >= FEWEST_ROWS]
+        without = f" Without them it is {sum(rest) / len(rest):.4f}." if rest else ""
+        yield (
+            f"Too small to score, with under {FEWEST_ROWS} test rows: {', '.join(small)}. "
+            f"They still count in macro-F1, as in scikit-learn.{without}"
+        )

@@ -46,14 +46,14 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
         layout, columns, classes = (load_layout(greetings[0].layout), greetings[0].columns, greetings[0].classes)
         census = federation.total(Census(classes=len(classes), columns=len(columns)))
         _check_rows(census["rows"], classes)
-        trained = np.flatnonzero(census["rows"][0])
+        trained, asked = np.flatnonzero(census["rows"][0]), census["rows"][0] >= FEWEST_ROWS
 
         grid = histograms.first_grid(len(columns))
-        counts = federation.total(Histograms(classes=len(classes), grid=grid))["counts"]
+        counts = federation.total(Histograms(asked=asked, grid=grid))["counts"]
         for _ in range(_REFINEMENTS):
             grid = histograms.refine(grid, counts)
-            counts = federation.total(Histograms(classes=len(classes), grid=grid))["counts"]
-        distribution = histograms.merge_cells(grid, counts[trained])
+            counts = federation.total(Histograms(asked=asked, grid=grid))["counts"]
+        distribution = histograms.merge_cells(grid, counts[trained], census["rows"][0, trained])
 
         useless = _useless_columns(columns, distribution, census["differences"])
         kept = [index for index, name in enumerate(columns) if name not in useless]
@@ -62,7 +62,7 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
         encoding: Encoding = (
             RankEncoding.fit(distribution.select(kept))
             if settings.encoding == "rank"
-            else _standardise(federation, *histograms.span(grid, counts)).select(kept)
+            else _standardise(federation, asked, *histograms.span(grid, counts)).select(kept)
         )
     return Survey(
         greetings=greetings,
@@ -102,10 +102,10 @@ def _useless_columns(columns: Sequence[str], distribution: Distribution, differe
     return useless
 
 
-def _standardise(federation: Federation, low: np.ndarray, high: np.ndarray) -> StandardEncoding:
+def _standardise(federation: Federation, asked: np.ndarray, low: np.ndarray, high: np.ndarray) -> StandardEncoding:
     """Columns reach 1e27, so the moments are taken inside the span that the histograms showed."""
     centre, radius = (low + high) / 2, (high - low) / 2
-    totals = federation.total(Moments(centre=centre, radius=radius))
+    totals = federation.total(Moments(asked=asked, centre=centre, radius=radius))
     rows = np.maximum(totals["rows"], 1)
     mean = totals["sum"] / rows
     variance = np.maximum(totals["squares"] / rows - mean**2, 1e-18)

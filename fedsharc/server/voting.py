@@ -6,12 +6,13 @@ from fedsharc.server.federation import Federation
 from fedsharc.server.survey import Survey
 from fedsharc.shared import messages, results
 from fedsharc.shared.errors import InputError
+from fedsharc.shared.mixtures import Mixtures
 from fedsharc.shared.selection.election import elect, shares_from_histograms
 from fedsharc.shared.settings import Settings
 
 
 def select_features(
-    federation: Federation, survey: Survey, settings: Settings
+    federation: Federation, survey: Survey, settings: Settings, mixtures: Mixtures | None = None
 ) -> tuple[tuple[str, ...], results.Vote | None]:
     """The elected features, best first, and the vote behind them."""
     if settings.fixed_features:
@@ -20,6 +21,7 @@ def select_features(
         classes=survey.classes,
         features=survey.features,
         bins=survey.distribution.bins,
+        mixtures=mixtures if settings.stand_in_vote else None,
         boruta_alpha=settings.boruta_alpha,
         seed=settings.training_seed,
     )

@@ -20,7 +20,7 @@ _NEW_EDGES = 384  # per column and refinement
 class Bins(Record):
     """Each column's bins. Bin b holds the values from cuts[b - 1] up to, but not including, cuts[b]."""
 
-    cuts: np.ndarray  # float32 [columns, MOST_BINS - 1], padded with infinity
+    cuts: np.ndarray  # float32 [columns, most bins - 1], padded with infinity
 
     @property
     def sizes(self) -> np.ndarray:
@@ -44,14 +44,21 @@ class Distribution(Record):
     bins: Bins
     counts: np.ndarray  # int64 [classes, columns, 256], indexed by code
     typical: np.ndarray  # float32 [columns, 256]: a value near each bin's median; NaN for unused codes
-
-    @property
-    def class_rows(self) -> np.ndarray:
-        return self.counts[:, 0].sum(axis=1)
+    class_rows: np.ndarray  # int64 [classes]; a class of under FEWEST_ROWS has no counts
 
     def select(self, columns: Sequence[int]) -> "Distribution":
         chosen = list(columns)
-        return Distribution(bins=self.bins.select(chosen), counts=self.counts[:, chosen], typical=self.typical[chosen])
+        return self.replace(bins=self.bins.select(chosen), counts=self.counts[:, chosen], typical=self.typical[chosen])
+
+    def coarse_bins(self, most: int) -> Bins:
+        """At most `most` bins for each column, each a run of neighbouring bins."""
+        cuts = [
+            edges[group_neighbours(rows[:size], mass[:size], most)[1:] - 1]
+            for edges, size, rows, mass in zip(
+                self.bins.cuts, self.bins.sizes, self.counts.sum(axis=0), balanced_mass(self.counts), strict=True
+            )
+        ]
+        return Bins(cuts=_pad(cuts, most - 1))
 
     def draw(self, label: int, rows: int, rng: np.random.Generator) -> np.ndarray:
         """Made-up rows of one class, each column drawn on its own at evenly spaced quantiles."""
@@ -116,7 +123,7 @@ def span(grid: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return grid[columns, first].astype(np.float64), grid[columns, past_last].astype(np.float64)
 
 
-def merge_cells(grid: np.ndarray, counts: np.ndarray) -> Distribution:
+def merge_cells(grid: np.ndarray, counts: np.ndarray, class_rows: np.ndarray) -> Distribution:
     """Merge the grid's cells into bins of similar mass, each of at least FEWEST_ROWS rows."""
     binned = np.zeros((*counts.shape[:2], MISSING + 1), np.int64)
     binned[:, :, MISSING] = counts[:, :, -1]
@@ -132,7 +139,9 @@ def merge_cells(grid: np.ndarray, counts: np.ndarray) -> Distribution:
             binned[:, column, code] = counts[:, column, cells[members]].sum(axis=1)
             running = np.cumsum(rows[cells[members]])
             typical[column, code] = low[members[np.searchsorted(running, running[-1] / 2)]]
-    return Distribution(bins=Bins(cuts=_pad(all_cuts, MOST_BINS - 1)), counts=binned, typical=typical)
+    return Distribution(
+        bins=Bins(cuts=_pad(all_cuts, MOST_BINS - 1)), counts=binned, typical=typical, class_rows=class_rows
+    )
 
 
 def group_neighbours(rows: np.ndarray, mass: np.ndarray, most_groups: int) -> np.ndarray:

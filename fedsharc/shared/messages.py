@@ -13,14 +13,17 @@ from typing import ClassVar
 import numpy as np
 
 from fedsharc.shared.data.split import PARTS, Part
+from fedsharc.shared.encoding import RankEncoding
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.histograms import Bins
 from fedsharc.shared.metrics import tally_reply
+from fedsharc.shared.mixtures import Mixture, Mixtures
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.models.network import Network
 from fedsharc.shared.models.work import LocalWork
 from fedsharc.shared.records import Record
 from fedsharc.shared.sums import Reply, Sum
+from fedsharc.shared.trees.nodes import UNIT, Trees, bin_starts
 
 _LARGEST_STEP = 2**10  # of one weight in one round; anything larger has diverged
 _LARGEST_LOSS = 2**14
@@ -28,6 +31,7 @@ _LARGEST_LOSS = 2**14
 
 class Question(Record):
     message_type: ClassVar[str]  # Flower's "category.action"
+    reusable: ClassVar[bool] = False  # whether a study may reuse the totals for a run on the same sites
 
     @property
     @abstractmethod
@@ -38,6 +42,7 @@ class Census(Question):
     """Rows in each part and class, and the training rows in which each pair of columns differs."""
 
     message_type = "query.census"
+    reusable = True
     classes: int
     columns: int
 
@@ -50,21 +55,24 @@ class Census(Question):
 
 
 class Histograms(Question):
-    """Training rows of each class in each cell of the grid."""
+    """Training rows of each class in each cell of the grid. Zeros for a class that is not asked for."""
 
     message_type = "query.histograms"
-    classes: int
+    reusable = True
+    asked: np.ndarray  # bool [classes]: those with enough pooled rows that a histogram is not the rows
     grid: np.ndarray  # [columns, edges]
 
     @property
     def reply(self) -> Reply:
-        return {"counts": Sum.of_counts(self.classes, *self.grid.shape)}
+        return {"counts": Sum.of_counts(len(self.asked), *self.grid.shape)}
 
 
 class Moments(Question):
     """Sums of the training values and of their squares, after scaling each column into [-1, 1]."""
 
     message_type = "query.moments"
+    reusable = True
+    asked: np.ndarray  # the classes whose histograms gave the span
     centre: np.ndarray  # [columns]
     radius: np.ndarray
 
@@ -74,13 +82,35 @@ class Moments(Question):
         return {"rows": Sum.of_counts(columns), "sum": Sum.of_reals(columns), "squares": Sum.of_reals(columns)}
 
 
+class MixtureStep(Question):
+    """For each component of each class's mixture: its share of the rows, their sum and their outer products."""
+
+    message_type = "query.mixtures"
+    reusable = True
+    classes: tuple[str, ...]  # the model's
+    features: tuple[str, ...]
+    encoding: RankEncoding
+    by_class: tuple[Mixture | None, ...]
+    sample_rates: tuple[float, ...]
+
+    @property
+    def reply(self) -> Reply:
+        reply, features = {}, len(self.features)
+        for label, mixture in enumerate(self.by_class):
+            for name, shape in (("rows", ()), ("first", (features,)), ("second", (features, features))):
+                reply[f"{name} {label}"] = Sum.of_reals(len(mixture.weights) if mixture else 0, *shape)
+        return reply
+
+
 class Vote(Question):
     """Each feature's share of each class's importance, weighted by the site's rows of that class."""
 
     message_type = "query.vote"
+    reusable = True
     classes: tuple[str, ...]  # the model's
     features: tuple[str, ...]
     bins: Bins
+    mixtures: Mixtures | None  # for stand-ins of the classes that a site lacks
     boruta_alpha: float
     seed: int
 
@@ -95,28 +125,103 @@ class Vote(Question):
 
 
 class TrainNetwork(Question):
-    """The change that local training makes to the weights, times the site's training rows.
+    """The change that local training makes to the weights, times the site's weighted training rows.
 
     The network is scored on the validation rows as it arrived, which saves an exchange each round.
     """
 
     message_type = "train.network"
+    training: str  # tells a training from the retraining after it
     classes: int
     network: Network
     work: LocalWork
+    mixtures: Mixtures | None  # for rehearsal
+    control: np.ndarray | None  # SCAFFOLD's shared control variate
     seed: int
     round: int
 
     @property
     def reply(self) -> Reply:
+        weights = self.network.parameters
         return {
-            "update": Sum.of_reals(self.network.parameters, per_row=_LARGEST_STEP),
-            "rows": Sum.of_counts(1),
+            "update": Sum.of_reals(weights, per_row=_LARGEST_STEP),
+            "control_change": Sum.of_reals(0 if self.control is None else weights, per_row=_LARGEST_STEP),
+            "weight": Sum.of_reals(1),
             "training_loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
             "validation_loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
             "validation_confusion": Sum.of_counts(self.classes, self.classes),
             "smote_skipped": Sum.of_counts(len(self.network.classes)),
         }
+
+
+class LastLayer(Question):
+    """The log loss and its gradient in the last layer, and its Hessian from a sample of the rows."""
+
+    message_type = "train.last_layer"
+    network: Network
+    class_weights: np.ndarray
+    sample_rates: tuple[float, ...]
+
+    @property
+    def reply(self) -> Reply:
+        layer = self.network.last_layer
+        return {
+            "loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
+            "gradient": Sum.of_reals(*layer.shape, per_row=_LARGEST_STEP),
+            "hessian": Sum.of_reals(layer.size * (layer.size + 1) // 2, per_row=_LARGEST_STEP),
+        }
+
+
+class GrowLevel(Question):
+    """For some leaves of the growing trees: rows, Hessians and gradients in each bin of each column.
+
+    The question that opens a round brings the last round's trees, and also asks for the losses and the
+    validation confusion matrix.
+    """
+
+    message_type = "train.trees"
+    training: str
+    classes: int
+    model_classes: tuple[str, ...]
+    features: tuple[str, ...]
+    bins: Bins
+    intercepts: np.ndarray
+    class_weights: np.ndarray
+    round: int
+    finished: Trees | None
+    growing: Trees
+    asked: np.ndarray  # nodes of `growing`
+    columns: np.ndarray  # indices into `features`
+
+    @property
+    def opens_round(self) -> bool:
+        return len(self.growing.feature) == len(self.growing.roots)
+
+    @property
+    def starts(self) -> np.ndarray:
+        return bin_starts(self.bins.sizes[self.columns])
+
+    @property
+    def reply(self) -> Reply:
+        # Sites round each row to integers themselves, so these need no further scale.
+        return {
+            "histograms": Sum((len(self.asked), int(self.starts[-1]), 3), per_row=UNIT),
+            "losses": Sum((2,), per_row=UNIT * _LARGEST_STEP),
+            "validation_confusion": Sum.of_counts(self.classes, self.classes),
+        }
+
+
+class ShiftedScores(Question):
+    """The validation confusion matrix for each of several shifts of the logits."""
+
+    message_type = "evaluate.shifts"
+    classes: int
+    model: Model
+    offsets: np.ndarray  # [shifts, the model's classes]
+
+    @property
+    def reply(self) -> Reply:
+        return {"confusions": Sum.of_counts(len(self.offsets), self.classes, self.classes)}
 
 
 class Explain(Question):
@@ -168,6 +273,12 @@ class SiteScores(Disclosure):
         return {"training_rows": Sum.of_counts(self.classes), "confusion": Sum.of_counts(self.classes, self.classes)}
 
 
+class SingleUpdate(TrainNetwork, Disclosure):
+    """A round of training under a robust strategy, which must compare the sites' updates."""
+
+    message_type = "train.single_update"
+
+
 class Greeting(Record):
     """A site's first message. Its classes are those of the task, not those that it holds."""
 
@@ -180,4 +291,18 @@ class Greeting(Record):
     hardware: Hardware
 
 
-QUESTIONS: tuple[type[Question], ...] = (Census, Histograms, Moments, Vote, TrainNetwork, Explain, Evaluate, SiteScores)
+QUESTIONS: tuple[type[Question], ...] = (
+    Census,
+    Histograms,
+    Moments,
+    MixtureStep,
+    Vote,
+    TrainNetwork,
+    LastLayer,
+    GrowLevel,
+    ShiftedScores,
+    Explain,
+    Evaluate,
+    SiteScores,
+    SingleUpdate,
+)

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from fedsharc.shared.records import Record
 
 
@@ -67,8 +69,8 @@ class RoundScores(Record):
     """The shared model after `round` rounds."""
 
     round: int
-    training_loss: float | None
-    validation_loss: float | None
+    training_loss: float
+    validation_loss: float
     validation_macro_f1: float
     validation_accuracy: float
 
@@ -85,6 +87,7 @@ class ModelResults(Record):
     delivered: bool
     validation_macro_f1: float
     rounds: list[RoundScores]
+    rounds_kept: int
     importance: Importance
     scores: Scores
     curves: Curves
@@ -115,6 +118,8 @@ class Origin(Record):
     test_files: list[str]
     left_out: dict[str, int]  # reason -> lines
     test_rows_in_training: int | None  # None when the split rules that out
+    flipping_sites: list[str] = Field(default_factory=list)
+    scaling_sites: list[str] = Field(default_factory=list)
 
 
 class Data(Record):

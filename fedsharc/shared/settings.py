@@ -14,33 +14,28 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.hardware import Device, Precision
 from fedsharc.shared.models.network import Size
 from fedsharc.shared.models.work import Optimiser
+from fedsharc.shared.recipes import IMPLIED_SETTINGS, STRATEGIES, implied_by
 from fedsharc.shared.records import Record
 
 Recipe = Literal["default", "paper"]
-Partition = Literal["iid", "dirichlet"]
+Partition = Literal["iid", "dirichlet", "classes", "quantity", "files", "column"]
 Engine = Literal["local", "ray", "flwr"]
 
-# How each recipe departs from the defaults in Settings.
-RECIPES: dict[str, dict[str, Any]] = {
-    "default": {},
-    "paper": {
-        "encoding": "standard",
-        "size": "paper",
-        "tables": False,
-        "direct_path": False,
-        "smote": True,
-        "rounds": 50,
-        "local_epochs": 1.0,
-        "optimiser": "rmsprop",
-        "learning_rate": 0.001,
-        "schedule": "constant",
-        "fine_tune_share": 0.08,
-        "balance": 0.0,
-        "clip_norm": 0.0,
-        "server_momentum": 0.0,
-    },
+MOST_SITES = 10_000
+
+# Settings that would silently do nothing under another partition, or for the other model.
+_PARTITION_SETTINGS = {
+    "dirichlet_alpha": ("dirichlet", "quantity"),
+    "classes_per_site": ("classes",),
+    "skew_by": ("dirichlet", "classes"),
 }
-_SEEDS = ("split_seed", "partition_seed", "training_seed")
+_BOOSTING_ONLY = ("depth", "tree_bins", "feature_share")
+_NETWORK_ONLY = (
+    *("recipe", "strategy", "encoding", "size", "tables", "direct_path", "smote", "local_steps", "local_epochs"),
+    *("batch_size", "optimiser", "schedule", "fine_tune_share", "focal_gamma", "clip_norm", "participation"),
+    *("warm_start_steps", "rehearsal", "warm_retrain", "refit_steps", "server_momentum", "server_learning_rate"),
+    *("proximal_mu", "control_variates", "logit_adjustment", "distrusted_share", "scaling_sites"),
+)
 
 
 def _listed(value: Any) -> Any:
@@ -59,12 +54,19 @@ class Settings(Record):
     test: Names = ()
     task: Task = "category"
     keep_artefacts: bool = False
+    leave_out: Names = ()
 
     # Sites
-    sites: int = Field(10, ge=1, le=10_000)
+    sites: int = Field(10, ge=1, le=MOST_SITES)
     partition: Partition = "iid"
     dirichlet_alpha: float = Field(0.5, gt=0)
+    classes_per_site: int = Field(2, ge=1)
+    skew_by: Literal["category", "fine"] = "category"
+    site_column: str = ""
     smallest_site: int = Field(20, ge=1)
+    flipping_sites: int = Field(0, ge=0)
+    scaling_sites: int = Field(0, ge=0)
+    update_scale: float = Field(-10.0, ge=-1000, le=1000)
 
     # Features
     features: int = Field(30, ge=1)
@@ -73,23 +75,51 @@ class Settings(Record):
     top_k: Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(_listed)] = (20,)
 
     # Training
+    model: Literal["network", "boosting"] = "network"
     recipe: Recipe = "default"
+    rounds: int = Field(40, ge=1)
+    learning_rate: float = Field(0.002, gt=0)
+
+    # The network and its local work
     encoding: Literal["rank", "standard"] = "rank"
     size: Size = "compact"
     tables: bool = True
     direct_path: bool = True
     smote: bool = False
-    rounds: int = Field(20, ge=1)
-    local_epochs: float = Field(2.0, gt=0)
+    local_steps: int = Field(12, ge=1)
+    local_epochs: float = Field(0.0, ge=0)
     batch_size: int = Field(0, ge=0)
     optimiser: Optimiser = "adam"
-    learning_rate: float = Field(0.003, gt=0)
     schedule: Literal["cosine", "constant"] = "cosine"
     fine_tune_share: float = Field(0.0, ge=0, le=1)
     focal_gamma: float = Field(2.0, ge=0)
-    balance: float = Field(0.25, ge=0, le=1)
     clip_norm: float = Field(5.0, ge=0)
+
+    # The parts of the default recipe
+    mixture_components: int = Field(16, ge=1, le=64)
+    stand_in_vote: bool = True
+    warm_start_steps: int = Field(500, ge=0)
+    rehearsal: bool = True
+    warm_retrain: bool = True
+    balance: float = Field(0.5, ge=0, le=1)
     server_momentum: float = Field(0.5, ge=0, lt=1)
+    patience: int = Field(10, ge=0)
+    refit_steps: int = Field(5, ge=0)
+    shift_logits: bool = True
+
+    # Strategies
+    strategy: str = "default"
+    participation: float = Field(1.0, gt=0, le=1)
+    server_learning_rate: float = Field(1.0, gt=0)
+    proximal_mu: float = Field(0.0, ge=0)
+    control_variates: bool = False
+    logit_adjustment: float = Field(0.0, ge=0)
+    distrusted_share: float = Field(0.2, ge=0, lt=0.5)
+
+    # Boosting
+    depth: int = Field(6, ge=1, le=12)
+    tree_bins: int = Field(64, ge=2, le=255)
+    feature_share: float = Field(0.5, gt=0, le=1)
 
     # Seeds
     seed: Seed = 0
@@ -105,6 +135,9 @@ class Settings(Record):
     ray_address: str = ""
     gpus_per_site: float = Field(0.25, gt=0, le=1)
 
+    # The settings that nobody chose, and that may therefore follow a new recipe, strategy or seed.
+    implied: Names = ()
+
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         if self.tables and self.encoding != "rank":
@@ -115,7 +148,39 @@ class Settings(Record):
             raise ValueError("test: there are no training rows to go with it. Give DATA too")
         if self.ray_address and self.engine != "ray":
             raise ValueError("ray_address: only the ray engine uses it. Add --engine ray")
+        if self.strategy not in STRATEGIES and not self.strategy.endswith(".py"):
+            raise ValueError(
+                f"strategy: should be one of {', '.join(STRATEGIES)}, or a .py file, not {self.strategy!r}"
+            )
+        if (self.partition == "column") != bool(self.site_column):
+            raise ValueError("site_column: it goes with the column partition. Give both, or neither")
+        for name, partitions in _PARTITION_SETTINGS.items():
+            if self.partition not in partitions and getattr(self, name) != Settings.model_fields[name].default:
+                raise ValueError(
+                    f"{name}: does nothing under the {self.partition} partition. Add --partition {partitions[0]}"
+                )
+        for name in _NETWORK_ONLY if self.model == "boosting" else _BOOSTING_ONLY:
+            if getattr(self, name) != Settings.model_fields[name].default:
+                raise ValueError(f"{name}: does not apply to the {self.model} model. Remove it")
         return self
+
+    @property
+    def needs_mixtures(self) -> bool:
+        for_network = self.model == "network" and (self.rehearsal or self.warm_start_steps > 0)
+        return for_network or (self.stand_in_vote and not self.fixed_features)
+
+    @property
+    def skew(self) -> str:
+        """The partition in words."""
+        by_label = ", by fine label" * (self.skew_by == "fine")
+        return {
+            "iid": "IID",
+            "dirichlet": f"Dirichlet {self.dirichlet_alpha:g}{by_label}",
+            "classes": f"{self.classes_per_site} class{'es' * (self.classes_per_site > 1)} per site{by_label}",
+            "quantity": f"quantity skew {self.dirichlet_alpha:g}",
+            "files": "one site per file",
+            "column": f"one site per {self.site_column}",
+        }[self.partition]
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump())
@@ -123,15 +188,10 @@ class Settings(Record):
 
 def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = None) -> Settings:
     """The recipe's defaults, then the file `config`, then `changes`."""
-    from_file = read_toml(Path(config)) if config else {}
-    # A saved settings.toml spells out what its recipe and seed implied. Those follow a new recipe or seed.
-    implied = _implied_by(from_file)
-    chosen = {name: value for name, value in from_file.items() if name not in implied or implied[name] != value}
-    if config:
-        chosen |= paths_beside(Path(config), chosen)
+    chosen = chosen_in(Path(config), read_toml(Path(config))) if config else {}
     chosen |= changes
     try:
-        return Settings(**_implied_by(chosen) | chosen)
+        return Settings(**implied_by(chosen) | chosen | {"implied": sorted(IMPLIED_SETTINGS - chosen.keys())})
     except ValidationError as error:
         faults = [
             _describe(fault, config if fault["loc"] and fault["loc"][0] not in changes else None)
@@ -148,23 +208,16 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read as TOML ({error}). Check the path and that line.") from error
 
 
-def paths_beside(file: Path, chosen: Mapping[str, Any]) -> dict[str, list[str]]:
-    """The paths among the settings, taken as relative to the file that names them."""
-    return {
-        name: [str(file.parent / str(path)) for path in _listed(chosen[name])]
-        for name in ("data", "test")
-        if name in chosen
-    }
-
-
-def _implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
-    defaults = {name: Settings.model_fields[name].default for recipe in RECIPES.values() for name in recipe}
-    implied = defaults | RECIPES.get(str(chosen.get("recipe")), {})
-    if chosen.get("size") == "paper":
-        implied |= {"tables": False, "direct_path": False}
-    if chosen.get("encoding") == "standard":
-        implied |= {"tables": False}
-    return implied | dict.fromkeys(_SEEDS, chosen.get("seed", 0))
+def chosen_in(file: Path, written: Mapping[str, Any]) -> dict[str, Any]:
+    """A file's settings, less the implied ones that are unedited, and with paths taken as relative to the file."""
+    implied = {name: Settings.model_fields[name].default for name in IMPLIED_SETTINGS} | implied_by(written)
+    unchosen = [name for name in _listed(written.get("implied", ())) if (name, written.get(name)) in implied.items()]
+    chosen = {name: value for name, value in written.items() if name not in (*unchosen, "implied")}
+    for name in chosen.keys() & {"data", "test"}:
+        chosen[name] = [str(file.parent / str(path)) for path in _listed(chosen[name])]
+    if str(chosen.get("strategy")).endswith(".py"):
+        chosen["strategy"] = str(file.parent / chosen["strategy"])
+    return chosen
 
 
 def _describe(fault: Mapping[str, Any], config: str | Path | None) -> str:
@@ -172,6 +225,7 @@ def _describe(fault: Mapping[str, Any], config: str | Path | None) -> str:
         return f"{fault['ctx']['error']}."
     place = f"{config}: {fault['loc'][0]}" if config else fault["loc"][0]
     if fault["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(fault["loc"][0], Settings.model_fields, n=1, cutoff=0.45)
+        name = "dirichlet_alpha" if fault["loc"][0] == "alpha" else fault["loc"][0]
+        close = difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0.45)
         return f"{place}: no such setting. " + (f"Did you mean {close[0]}?" if close else "Remove it.")
     return f"{place}: {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}."

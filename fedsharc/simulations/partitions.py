@@ -1,65 +1,88 @@
-"""Dealing rows to simulated sites. A partition is each class's shares over the sites."""
+"""Dealing rows to simulated sites. A partition is each stratum's shares over the sites."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from fedsharc.shared.data.split import PARTS, Split
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.settings import Settings
 
-_DIRICHLET_TRIES = 1000
+_DRAWS = 1000
 
+# Training rows in each stratum -> shares [strata, sites].
 Shares = Callable[[np.ndarray, Settings, np.random.Generator], np.ndarray]
 
 
-def deal(split: Split, classes: int, settings: Settings) -> list[Split]:
-    """Give every row to one site. A site's three parts have the same class proportions."""
+def deal(strata: np.ndarray, parts: np.ndarray, settings: Settings) -> np.ndarray:
+    """Each row's site. A site's three parts have the same proportions of the strata, such as the classes."""
     rng = np.random.default_rng(settings.partition_seed)
-    class_rows = np.bincount(split.train.labels, minlength=classes)
-    if class_rows.sum() < settings.sites * settings.smallest_site:
+    stratum_rows = np.bincount(strata[parts == 0], minlength=strata.max() + 1)
+    if stratum_rows.sum() < settings.sites * settings.smallest_site:
         raise InputError(
-            f"sites: {class_rows.sum():,} training rows cannot give {settings.sites} sites "
+            f"sites: {stratum_rows.sum():,} training rows cannot give {settings.sites} sites "
             f"{settings.smallest_site} each. Use fewer sites or more rows, or lower smallest_site."
         )
-    shares = _SHARES[settings.partition](class_rows, settings, rng)
-    owners = {part: _owners(split[part].labels, shares, rng) for part in PARTS}
-    return [Split(*(split[part].take(owners[part] == site) for part in PARTS)) for site in range(settings.sites)]
-
-
-def _iid(class_rows: np.ndarray, settings: Settings, rng: np.random.Generator) -> np.ndarray:
-    return np.full((len(class_rows), settings.sites), 1 / settings.sites)
-
-
-def _dirichlet(class_rows: np.ndarray, settings: Settings, rng: np.random.Generator) -> np.ndarray:
-    for _ in range(_DIRICHLET_TRIES):
-        shares = rng.dirichlet(np.full(settings.sites, settings.dirichlet_alpha), len(class_rows))
-        if _apportion(class_rows, shares).sum(axis=0).min() >= settings.smallest_site:
-            return shares
+    # A stratum that only the test rows have is shared evenly, and must not change the others' draws.
+    held, shares = stratum_rows > 0, _iid(stratum_rows, settings, rng)
+    for _ in range(_DRAWS):
+        shares[held] = _SHARES[settings.partition](stratum_rows[held], settings, rng)
+        if _apportion(stratum_rows, shares).sum(axis=0).min() >= settings.smallest_site:
+            return deal_by_shares(strata, parts, shares, rng)
     raise InputError(
-        f"dirichlet_alpha: none of {_DIRICHLET_TRIES:,} draws at {settings.dirichlet_alpha} gave all "
-        f"{settings.sites} sites {settings.smallest_site} training rows. Raise --alpha, use fewer sites, "
+        f"partition: none of {_DRAWS:,} {settings.partition} draws gave all {settings.sites} sites "
+        f"{settings.smallest_site} training rows. Raise --alpha or classes_per_site, use fewer sites, "
         "or lower smallest_site."
     )
 
 
-def _apportion(class_rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Whole rows [classes, sites]. A class's odd rows go to the sites that earlier classes left short."""
+def deal_by_shares(strata: np.ndarray, parts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    sites = np.empty(len(strata), int)
+    for part in np.unique(parts):
+        rows = np.flatnonzero(parts == part)
+        for stratum, counts in enumerate(_apportion(np.bincount(strata[rows], minlength=len(shares)), shares)):
+            sites[rows[strata[rows] == stratum]] = rng.permutation(np.repeat(np.arange(len(counts)), counts))
+    return sites
+
+
+def _iid(stratum_rows: np.ndarray, settings: Settings, rng: np.random.Generator) -> np.ndarray:
+    return np.full((len(stratum_rows), settings.sites), 1 / settings.sites)
+
+
+def _dirichlet(stratum_rows: np.ndarray, settings: Settings, rng: np.random.Generator) -> np.ndarray:
+    return rng.dirichlet(np.full(settings.sites, settings.dirichlet_alpha), len(stratum_rows))
+
+
+def _quantity(stratum_rows: np.ndarray, settings: Settings, rng: np.random.Generator) -> np.ndarray:
+    """The same mix everywhere. Each site gets the smallest size and a Dirichlet share of the rest."""
+    least = min((settings.smallest_site + 1) / stratum_rows.sum(), 1 / settings.sites)
+    sizes = least + (1 - least * settings.sites) * rng.dirichlet(np.full(settings.sites, settings.dirichlet_alpha))
+    return np.tile(sizes, (len(stratum_rows), 1))
+
+
+def _classes(stratum_rows: np.ndarray, settings: Settings, rng: np.random.Generator) -> np.ndarray:
+    """Each site takes the classes that have the fewest holders so far, which share them evenly."""
+    classes, each = len(stratum_rows), settings.classes_per_site
+    if not classes / settings.sites <= each <= classes:
+        raise InputError(
+            f"classes_per_site: {settings.sites} sites with {each} each cannot hold the {classes} classes in the "
+            f"rows. Choose from {-(-classes // settings.sites)} to {classes}, or change sites."
+        )
+    holds = np.zeros((classes, settings.sites))
+    for site in range(settings.sites):
+        holds[np.argsort(holds.sum(axis=1) + rng.random(classes))[:each], site] = 1
+    return holds / holds.sum(axis=1, keepdims=True)
+
+
+def _apportion(stratum_rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Whole rows [strata, sites]. A stratum's odd rows go to the sites that earlier ones left short."""
     counts, owed = np.zeros(shares.shape, int), np.zeros(shares.shape[1])
-    for label, exact in enumerate(class_rows[:, None] * shares):
-        counts[label] = np.floor(exact)
-        remainder = exact - counts[label]
-        claims = np.where(remainder > 0, remainder + owed * np.minimum(shares[label] * len(owed), 1), -np.inf)
-        counts[label, np.argsort(-claims, kind="stable")[: class_rows[label] - counts[label].sum()]] += 1
-        owed += exact - counts[label]
+    for stratum, exact in enumerate(stratum_rows[:, None] * shares):
+        counts[stratum] = np.floor(exact)
+        remainder = exact - counts[stratum]
+        claims = np.where(remainder > 0, remainder + owed * np.minimum(shares[stratum] * len(owed), 1), -np.inf)
+        counts[stratum, np.argsort(-claims, kind="stable")[: stratum_rows[stratum] - counts[stratum].sum()]] += 1
+        owed += exact - counts[stratum]
     return counts
 
 
-def _owners(labels: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    owners = np.empty(len(labels), int)
-    for label, counts in enumerate(_apportion(np.bincount(labels, minlength=len(shares)), shares)):
-        owners[labels == label] = rng.permutation(np.repeat(np.arange(len(counts)), counts))
-    return owners
-
-
-_SHARES: dict[str, Shares] = {"iid": _iid, "dirichlet": _dirichlet}
+_SHARES: dict[str, Shares] = {"iid": _iid, "dirichlet": _dirichlet, "quantity": _quantity, "classes": _classes}

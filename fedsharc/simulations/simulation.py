@@ -1,6 +1,6 @@
 """`fedsharc.simulate`: a whole federation on one machine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from os import PathLike
@@ -15,8 +15,8 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.results import Scores, Summary
 from fedsharc.shared.settings import resolve_settings
+from fedsharc.simulations.assignment import DATAFRAME, assign
 from fedsharc.simulations.engines import run_engine
-from fedsharc.simulations.population import DATAFRAME, populate
 
 Data: TypeAlias = str | PathLike[str] | Sequence[str | PathLike[str]] | pd.DataFrame
 
@@ -67,22 +67,29 @@ def simulate(
     folder = Path(out or f"runs/{datetime.now():%Y-%m-%d-%H%M%S}")
     run_folder.check_unused(folder)
     frames = {name: source for name, source in sources.items() if isinstance(source, pd.DataFrame)}
-    population = populate(resolved, **frames)
+    progress = progress or Progress()
+    progress.begin("read", 0)
+    assignment = assign(resolved, **frames)
     # Absolute, so that the saved settings work from any folder.
-    resolved = resolved.replace(
-        **{
-            name: tuple(str(Path(path).resolve()) for path in getattr(resolved, name))
-            for name in sources.keys() - frames.keys()
-        }
-    )
-    run_engine(population, resolved, folder, progress or Progress())
+    absolute: dict[str, Any] = {
+        name: tuple(str(Path(path).resolve()) for path in getattr(resolved, name))
+        for name in sources.keys() - frames.keys()
+    }
+    if resolved.strategy.endswith(".py"):
+        absolute["strategy"] = str(Path(resolved.strategy).resolve())
+    # Imported here, under the bar, because PyTorch and Flower take seconds to load.
+    from fedsharc.simulations.jobs import plan_job
+
+    population, job = plan_job(assignment, resolved.replace(**absolute), folder, progress)
+    progress.end()
+    run_engine(population, job)
     return Run(folder, run_folder.read_summary(folder))
 
 
 def _paths(name: str, source: Data) -> list[str]:
     if isinstance(source, pd.DataFrame):
         return [DATAFRAME]
-    paths = [source] if isinstance(source, str | PathLike) else list(source)
+    paths = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
     # An empty glob must not pass for "no data", which would mean synthetic traffic.
     if not paths or not all(isinstance(path, str | PathLike) and str(path) for path in paths):
         raise InputError(f"{name}: names no file. Give a path, a list of paths or a pandas DataFrame.")

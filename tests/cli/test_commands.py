@@ -1,4 +1,7 @@
 import io
+import signal
+import subprocess
+import sys
 import tomllib
 
 import pandas as pd
@@ -13,8 +16,21 @@ def fedsharc(*arguments):
 
 
 def test_with_no_data_the_screen_and_the_report_say_synthetic(tmp_path):
-    options = ["--sites", 2, "--rounds", 1, "--top-k", 1, "--alpha", 3, "--set", 'fixed_features=["Rate", "AVG"]']
-    result = fedsharc("simulate", "--out", tmp_path, *options, "--set", "optimiser=rmsprop")
+    options = [
+        "--sites",
+        2,
+        "--rounds",
+        1,
+        "--top-k",
+        1,
+        "--partition",
+        "dirichlet",
+        "--alpha",
+        3,
+        "--set",
+        'fixed_features=["Rate", "AVG"]',
+    ]
+    result = fedsharc("simulate", "--out", tmp_path, *options, "--set", "optimiser=rmsprop", "--strategy", "fedavg")
     assert result.exit_code == 0
     assert "synthetic test rows" in result.stdout
     assert "train: " in result.stderr
@@ -43,7 +59,7 @@ def test_detect_writes_to_standard_output_by_default(run, traffic_files):
         (["simulate", "--task", "coarse"], "'binary', 'category' or 'fine'"),
         (["simulate", "--config", "absent.toml"], "absent.toml: cannot be read"),
         (["simulate", "--set", "rounds"], "NAME=VALUE"),
-        (["simulate", "--set", "fixed_features=Number"], "Number was dropped"),
+        (["simulate", "--strategy", "fedavg", "--set", "fixed_features=Number"], "Number was dropped"),
         (["detect", "absent", "absent.csv"], "is not a model folder"),
     ],
 )
@@ -56,5 +72,18 @@ def test_wrong_input_gives_one_message_and_status_2(arguments, message, tmp_path
 
 
 def test_a_failed_run_gives_status_1(traffic_files, tmp_path):
-    diverging = ["--set", "learning_rate=1e9", "--set", "fixed_features=Rate"]
+    diverging = ["--strategy", "fedavg", "--set", "learning_rate=1e9", "--set", "fixed_features=Rate"]
     assert fedsharc("simulate", traffic_files[0], "--out", tmp_path, *diverging).exit_code == 1
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_run_says_so_and_leaves_no_folder(traffic_files, tmp_path, stop):
+    command = [sys.executable, "-m", "fedsharc", "simulate", traffic_files[0], "--out", tmp_path / "run"]
+    # A test run in the background would otherwise pass on its ignored SIGINT.
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL)
+    ) as process:
+        next(line for line in process.stderr if line.startswith("survey"))
+        process.send_signal(stop)
+        assert process.stderr.read().splitlines()[-1] == "Stopped."
+    assert (process.returncode, list(tmp_path.iterdir())) == (130, [])

@@ -51,3 +51,33 @@ def test_text_stays_text_in_a_spreadsheet(run, traffic, tmp_path):
 def test_the_input_is_never_overwritten(run, traffic_files):
     with pytest.raises(InputError, match="would be overwritten"):
         detect(run.model, traffic_files[1], traffic_files[1])
+
+
+def test_the_users_own_cells_pass_through_unchanged(run, traffic, tmp_path):
+    cells = ["007", "1e5", "12345678901234567", "", "NA"]
+    traffic.head(5).assign(flow=cells).to_csv(tmp_path / "in.csv", index=False)
+    detect(run.model, tmp_path / "in.csv", tmp_path / "out.csv")
+    assert pd.read_csv(tmp_path / "out.csv", dtype=str, keep_default_na=False).flow.tolist() == cells
+
+    indexed = traffic.head(2).assign(flow=pd.array([12345678901234567, None])).rename_axis("place")
+    indexed.to_parquet(tmp_path / "in.parquet")
+    written = detect(run.model, tmp_path / "in.parquet", tmp_path / "out.parquet").frame
+    assert (written.place.tolist(), written.flow[0]) == ([0, 1], 12345678901234567)
+
+
+def test_a_row_without_values_keeps_its_place_and_gets_no_prediction(run, traffic, tmp_path):
+    rows = traffic[run.model.feature_names_in_].head(3).astype(float)
+    rows.iloc[0, 0] = rows.iloc[1] = np.nan
+    rows.to_csv(tmp_path / "in.csv", index=False)
+    found = detect(run.model, tmp_path / "in.csv", tmp_path / "out.csv")
+    assert pd.read_csv(tmp_path / "out.csv").predicted.isna().tolist() == [False, True, False]
+    assert (found.incomplete, found.empty) == (1, 1)
+
+
+def test_a_folders_files_share_their_columns_and_are_named(run, traffic, tmp_path):
+    (tmp_path / "in").mkdir()
+    traffic.head(1).to_csv(tmp_path / "in" / "a.csv", index=False)
+    traffic.head(1).rename(columns=str.upper).to_csv(tmp_path / "in" / "b.csv", index=False)
+    written = detect(run.model, tmp_path / "in", tmp_path / "out.parquet").frame
+    assert written.columns.tolist() == [*traffic.columns, "source_file", "predicted", "confidence"]
+    assert written.source_file.tolist() == ["a.csv", "b.csv"]

@@ -5,26 +5,28 @@ import pytest
 from flwr.app import Array
 
 from fedsharc.client.answers import answer
-from fedsharc.server.network_training import local_work, new_network, train_network
+from fedsharc.server.local_work import local_work
+from fedsharc.server.mixture_fitting import fit_mixtures
+from fedsharc.server.network_training import new_network, train_network
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.messages import TrainNetwork
 from fedsharc.shared.models.descent import Examples, descend, shuffled_batches
 from fedsharc.shared.models.runtime import load_module, read_weights
 from fedsharc.shared.settings import resolve_settings
-from tests.federations import sites_of, surveyed
+from tests.federations import PLAIN, sites_of, surveyed
 
-PLAIN = {"server_momentum": 0, "rounds": 2, "local_epochs": 1}
+TWO_PASSES = PLAIN | {"rounds": 2, "local_epochs": 1}
 
 
 def trained(sites, tamper=None, **changes):
-    federation, survey, settings = surveyed(sites, tamper, **PLAIN | changes)
-    return train_network(federation, survey, settings, survey.features[:6], "train")[0].vector(), federation
+    federation, survey, settings = surveyed(sites, tamper, TWO_PASSES, **changes)
+    return train_network(federation, survey, settings, survey.features[:6], "train").model.vector(), federation
 
 
 def test_one_site_equals_pooled_training(traffic):
     (site,) = sites_of(traffic, sites=1)
-    _, survey, settings = surveyed([site], **PLAIN, optimiser="sgd", learning_rate=0.1)
+    _, survey, settings = surveyed([site], base=TWO_PASSES, optimiser="sgd", learning_rate=0.1)
     network = new_network(survey, settings, survey.features[:6])
     inputs = network.encoding.apply(site.values("train", network.features))
     examples, module = (
@@ -50,15 +52,25 @@ def test_the_order_of_the_replies_does_not_change_the_weights(traffic):
     assert (trained(sites)[0] == late_first).all()
 
 
-def test_a_repeated_question_gets_the_same_answer(traffic):
+def test_a_repeated_question_gets_the_same_answer_even_from_a_site_with_state(traffic):
     sites = sites_of(traffic)
-    _, survey, settings = surveyed(sites)
-    network, work = new_network(survey, settings, survey.features), local_work(survey.class_rows, settings, 0)
-    question = TrainNetwork(classes=8, network=network, work=work, seed=0, round=0)
-    first = answer(sites[0], question)["update"]
-    answer(sites[1], question)
-    assert first.any()
-    assert (answer(sites[0], question)["update"] == first).all()
+    federation, survey, settings = surveyed(sites)
+    network = new_network(survey, settings, survey.features)
+    question = TrainNetwork(
+        training="train",
+        classes=8,
+        network=network,
+        work=local_work(survey.class_rows, settings, 0),
+        mixtures=fit_mixtures(federation, survey, settings),
+        control=np.zeros(network.parameters, np.float32),
+        seed=0,
+        round=0,
+    )
+    for asked in (question, question.replace(round=1)):
+        first = answer(sites[0], asked)
+        answer(sites[1], asked)
+        np.testing.assert_equal(answer(sites[0], asked), first)
+        assert first["update"].any() and first["control_change"].any()
 
 
 def spoil_update(sites, spoil):
@@ -103,3 +115,63 @@ def test_the_paper_recipe_ends_with_adam_and_raised_alphas():
     assert (main.descent.optimiser, main.descent.focal_alpha, main.smote_factors) == ("rmsprop", (1,) * 4, (1, 1, 2, 4))
     assert last.descent.optimiser == "adam"
     assert np.divide(last.descent.focal_alpha, last.descent.focal_alpha[0]) == pytest.approx([1, 4, 4, 4])
+
+
+def test_fedprox_at_zero_is_fedavg_and_at_ten_moves_less(traffic):
+    sites = sites_of(traffic)
+    _, survey, settings = surveyed(sites)
+    start = new_network(survey, settings, survey.features[:6]).vector()
+    fedavg, zero, ten = (
+        trained(sites, **changes)[0] - start
+        for changes in ({}, *({"strategy": "fedprox", "proximal_mu": mu} for mu in (0, 10)))
+    )
+    assert (zero == fedavg).all()
+    assert np.linalg.norm(ten) < np.linalg.norm(fedavg) / 2
+
+
+def test_scaffold_follows_pooled_descent_more_closely_than_fedavg(traffic):
+    work = {"optimiser": "sgd", "learning_rate": 0.02, "batch_size": 10_000, "clip_norm": 0, "schedule": "constant"}
+    work |= {"rounds": 8, "local_epochs": 4}
+    pooled = trained(sites_of(traffic, sites=1), **work)[0]
+    skewed = sites_of(traffic, sites=4, partition="classes")
+    fedavg, scaffold = (
+        np.linalg.norm(trained(skewed, strategy=name, **work)[0] - pooled) for name in ("fedavg", "scaffold")
+    )
+    assert scaffold < 0.7 * fedavg
+
+
+def test_logit_adjustment_keeps_a_site_from_pushing_down_the_classes_it_lacks(traffic):
+    sites = sites_of(traffic, sites=4, partition="classes")
+    _, survey, settings = surveyed(sites)
+    network, lacking = (
+        new_network(survey, settings, survey.features),
+        np.setdiff1d(range(8), sites[0].rows.train.labels),
+    )
+
+    def push(strategy):
+        work = local_work(survey.class_rows, resolve_settings(PLAIN | {"strategy": strategy, "optimiser": "sgd"}), 0)
+        question = TrainNetwork(
+            training="", classes=8, network=network, work=work, mixtures=None, control=None, seed=0, round=0
+        )
+        return -network.with_vector(answer(sites[0], question)["update"]).weights["output.bias"][lacking].sum()
+
+    assert push("fedavg") > 100 * push("logit-adjustment") > 0
+
+
+def test_partial_participation_asks_only_some_sites_and_other_ones_each_round(traffic):
+    asked = []
+
+    def note(index, reply):
+        asked.extend([index] * ("update" in reply.content["arrays"]))
+
+    trained(sites_of(traffic, sites=5), note, participation=0.4, rounds=4)
+    assert len(asked) == 8
+    assert len(set(asked)) > 2
+
+
+@pytest.mark.parametrize("strategy", ["fedavgm", "fedadam", "fedyogi", "median", "trimmed-mean", "krum"])
+def test_each_strategy_gives_finite_weights_of_its_own_on_sites_of_very_different_size(traffic, strategy):
+    sites = sites_of(traffic, sites=3, partition="quantity", dirichlet_alpha=0.05)
+    weights = trained(sites, strategy=strategy)[0]
+    assert np.isfinite(weights).all()
+    assert (weights != trained(sites)[0]).any()

@@ -3,6 +3,7 @@ import pytest
 
 from fedsharc.server.evaluation import choose_delivered
 from fedsharc.server.explaining import explain, top_features
+from fedsharc.server.mixture_fitting import fit_mixtures
 from fedsharc.server.network_training import new_network, train_network
 from fedsharc.server.voting import select_features
 from fedsharc.shared.errors import InputError
@@ -59,11 +60,31 @@ def test_when_every_site_holds_one_class_the_planted_features_are_still_found():
     assert vote.abstained == 3
 
 
+def test_with_stand_ins_a_site_of_one_class_votes_and_sees_what_histograms_cannot():
+    # Each column alone is distributed alike in both classes; only x5 and x6 together differ.
+    rng, sites = np.random.default_rng(0), []
+    for label, sign in enumerate((1, -1)):
+        values = rng.normal(size=(900, 8))
+        values[:, 5] = sign * values[:, 6] + 0.2 * values[:, 5]
+        sites.append(site_of(str(label), values, [label] * 900, classes=2))
+    federation, survey, settings = surveyed(sites, features=2)
+    voted, vote = select_features(federation, survey, settings, fit_mixtures(federation, survey, settings))
+    assert set(voted) == {"x5", "x6"}
+    assert (vote.abstained, vote.voters) == (0, {"Benign": 1, "B": 1})
+
+
+def test_a_class_of_too_few_rows_is_in_no_histogram_and_has_no_mixture():
+    labels = np.r_[np.arange(400) % 2, [2] * 12]
+    federation, survey, settings = surveyed([site_of("a", planted(labels, 3), labels)])
+    assert survey.class_rows[2] > 0 == survey.distribution.counts[2].sum()
+    assert fit_mixtures(federation, survey, settings).described.tolist() == [True, True, False]
+
+
 def test_shap_puts_the_planted_signal_first_and_gives_a_constant_column_zero():
     labels = np.arange(900) % 2
     site = site_of("a", planted(labels, 4), labels)
     federation, survey, settings = surveyed([site])
-    network, _ = train_network(federation, survey, settings, survey.features, "train")
+    network = train_network(federation, survey, settings, survey.features, "train").model
     deaf = network.encoding.ranks.copy()
     deaf[3] = 0.5
     network = network.replace(encoding=network.encoding.replace(ranks=deaf))

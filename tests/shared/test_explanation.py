@@ -32,7 +32,7 @@ def test_a_trained_network_agrees_with_kernel_explainer(traffic):
     (site,) = sites_of(traffic, sites=1)
     federation, survey, settings = surveyed([site])
     features = ["Rate", "AVG", "Header_Length", "HTTP", "SSH", "DNS", "syn_flag_number", "Time_To_Live"]
-    network, _ = train_network(federation, survey, settings, features, "train")
+    network = train_network(federation, survey, settings, features, "train").model
     rows = site.values("train", features)[::50][:24]
     background = draw_background(survey.distribution.select(survey.places(features)), seed=0)
     # With 8 features it visits all 254 coalitions, so its values are exact.

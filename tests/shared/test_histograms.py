@@ -14,7 +14,9 @@ def distribution_of(column):
     grid = histograms.first_grid(1)
     for _ in range(3):
         grid = histograms.refine(grid, histograms.count_cells(values, labels, 1, grid))
-    return histograms.merge_cells(grid, histograms.count_cells(values, labels, 1, grid)), values
+    return histograms.merge_cells(
+        grid, histograms.count_cells(values, labels, 1, grid), np.array([len(labels)])
+    ), values
 
 
 @given(arrays(np.float32, st.integers(1, 12), elements=st.floats(width=32, allow_infinity=False)), st.integers(1, 30))

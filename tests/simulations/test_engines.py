@@ -14,6 +14,7 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.supercore import telemetry
 
+import fedsharc
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.settings import resolve_settings
 from fedsharc.simulations.engines import flower_internals
@@ -21,6 +22,7 @@ from fedsharc.simulations.engines.flwr_engine import write_app
 from fedsharc.simulations.engines.local_engine import LocalGrid
 from fedsharc.simulations.engines.offline import environment, offline_environment
 from fedsharc.simulations.engines.ray_engine import site_resources
+from tests.federations import BOOSTING
 
 needs_ray = pytest.mark.skipif(find_spec("ray") is None, reason="Ray is not installed")
 
@@ -45,6 +47,15 @@ def test_the_other_engines_give_the_local_model_and_leave_nothing_running(run, t
     assert {path.name for path in (tmp_path / "run").iterdir()} == {path.name for path in run.path.iterdir()}
     assert (summary["scores"]["confusion"], summary["exchanges"]) == (run.scores.confusion, run.summary.exchanges)
     assert psutil.wait_procs(map(psutil.Process, processes_marked(mark)), timeout=10)[1] == []
+
+
+@needs_ray
+def test_a_sites_memory_follows_it_between_ray_workers(traffic_files, tmp_path):
+    settings = BOOSTING | {"sites": 3, "rounds": 4, "top_k": 0, "fixed_features": ["Rate", "AVG"]}
+    local = fedsharc.simulate(traffic_files[0], out=tmp_path / "local", **settings)
+    command = ["simulate", "--config", local.path / "settings.toml", "--engine", "ray", "--out", tmp_path / "ray"]
+    subprocess.run([sys.executable, "-m", "fedsharc", *command], check=True)
+    assert fedsharc.load_model(tmp_path / "ray" / "model").bundle.fingerprint() == local.model.bundle.fingerprint()
 
 
 def test_the_flower_app_folder_holds_nothing_but_its_description(tmp_path):

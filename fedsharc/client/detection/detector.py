@@ -28,11 +28,14 @@ class Detector:
         """[rows, classes], in the order of `classes_`."""
         if not isinstance(frame, pd.DataFrame):
             raise InputError(f"The rows are a {type(frame).__name__}. Pass a pandas DataFrame with column names.")
-        return self.score_table(Table(frame, "the DataFrame"))
+        return self.score(self.feature_values(Table(frame, "the DataFrame")))
 
-    def score_table(self, table: Table) -> np.ndarray:
+    def feature_values(self, table: Table) -> np.ndarray:
         self._check_columns(table)
-        return self.bundle.model.probabilities(table.numbers(self.bundle.model.features), Hardware())
+        return table.numbers(self.bundle.model.features)
+
+    def score(self, values: np.ndarray) -> np.ndarray:
+        return self.bundle.model.probabilities(values, Hardware())
 
     def _check_columns(self, table: Table) -> None:
         own, other = self.bundle.layout, closest_layout(table.frame.columns)

@@ -64,6 +64,12 @@ def load_layout(name: str) -> Layout:
     return Layout(**_read_toml(fields.pop("labels")), **fields)
 
 
+@cache
+def numeric_columns() -> frozenset[str]:
+    """The plain names of every layout's feature columns."""
+    return frozenset(plain(column) for name in _LAYOUTS for column in load_layout(name).columns)
+
+
 def closest_layout(columns: Iterable[object]) -> Layout:
     present = {plain(column) for column in columns}
     return min(map(load_layout, _LAYOUTS), key=lambda layout: len(present ^ set(map(plain, layout.columns))))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +36,28 @@ class Dataset:
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     rows: Rows
+    tags: pd.DataFrame  # for each row, what no model sees: file, row, label, site and the dropped artefacts
     left_out: Counter[str]  # reason -> lines
 
+    def keeping(self, kept: np.ndarray, reason: str) -> "Dataset":
+        """Only the rows of a mask. The rest are counted under `reason`."""
+        left_out = self.left_out + Counter({reason: int((~kept).sum())})
+        return replace(self, rows=self.rows.take(kept), tags=self.tags[kept].reset_index(drop=True), left_out=left_out)
 
-def read_dataset(tables: Iterable[Table], task: Task, keep_artefacts: bool, layout: Layout | None = None) -> Dataset:
+    def followed_by(self, *others: "Dataset") -> "Dataset":
+        return replace(
+            self,
+            rows=Rows.join([dataset.rows for dataset in (self, *others)]),
+            tags=pd.concat([dataset.tags for dataset in (self, *others)], ignore_index=True),
+            left_out=sum((dataset.left_out for dataset in others), self.left_out),
+        )
+
+
+def read_dataset(
+    tables: Iterable[Table], task: Task, keep_artefacts: bool, layout: Layout | None = None, site_column: str = ""
+) -> Dataset:
     """Join tables of one layout. A row without a known label is left out and counted."""
-    parts, sources, left_out = [], [], Counter[str]()
+    parts, sources = [], []
     for table in tables:
         found = recognise(table.frame.columns, table.source)
         layout = layout or found
@@ -50,16 +66,28 @@ def read_dataset(tables: Iterable[Table], task: Task, keep_artefacts: bool, layo
                 f"{table.source}: is {found.name}, but the other rows are {layout.name}. Columns of one name "
                 "mean different things in the two editions, so use files of one edition."
             )
-        columns = layout.kept_columns(keep_artefacts)
-        values = table.numbers(columns)
-        labels, unknown = _class_indices(table, layout, task)
-        parts.append(Rows(values, labels, hash_rows(values, columns)).take(labels >= 0))
+        parts.append(_read_rows(table, layout, task, layout.kept_columns(keep_artefacts), site_column))
         sources.append(table.source)
-        left_out += table.left_out + unknown
-    if layout is None or not sum(map(len, parts)):
-        reasons = "".join(f"; {lines:,} with {reason}" for reason, lines in left_out.most_common(3))
+    dataset = parts[0].followed_by(*parts[1:])
+    if not len(dataset.rows):
+        reasons = "".join(f"; {lines:,} with {reason}" for reason, lines in dataset.left_out.most_common(3))
         raise InputError(f"{', '.join(sources)}: no usable rows{reasons}. Give rows with CICIoT2023 labels.")
-    return Dataset(layout, columns, layout.classes(task), Rows.join(parts), left_out)
+    return dataset
+
+
+def _read_rows(table: Table, layout: Layout, task: Task, columns: tuple[str, ...], site_column: str) -> Dataset:
+    values, classes = table.numbers(columns), layout.classes(task)
+    labels, unknown = _labels(table, layout, task)
+    indices = pd.Index(classes).get_indexer(labels.map(layout.class_of_label(task)))
+    dropped = [name for name in layout.columns if name not in columns]
+    tags = pd.DataFrame(table.numbers(dropped), columns=dropped)
+    tags = tags.assign(file=table.source, row=np.arange(len(values)), label=labels)
+    if site_column:
+        if (cells := table.column(site_column)) is None:
+            raise InputError(f"{table.source}: has no column '{site_column}'. Correct site_column, or add the column.")
+        tags["site"] = cells.astype("string").str.strip().replace("", pd.NA).to_numpy()
+    rows = Rows(values, indices, hash_rows(values, columns))
+    return Dataset(layout, columns, classes, rows.take(indices >= 0), tags[indices >= 0], table.left_out + unknown)
 
 
 def hash_rows(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
@@ -85,26 +113,22 @@ def _mix(state: np.ndarray) -> np.ndarray:
     return state ^ (state >> np.uint64(31))
 
 
-def _class_indices(table: Table, layout: Layout, task: Task) -> tuple[np.ndarray, Counter[str]]:
-    """Each row's class, or -1, and how many rows got -1 for which reason."""
+def _labels(table: Table, layout: Layout, task: Task) -> tuple[pd.Series, Counter[str]]:
+    """Each row's label in the layout's spelling, or None, and how many rows got None for which reason."""
     cells = table.column(layout.label_column)
     if cells is None:
         cells = pd.Series(_label_from_path(table, layout), index=table.frame.index)
     codes, texts = pd.factorize(cells, use_na_sentinel=False)
-    class_of_label, classes = layout.class_of_label(task), layout.classes(task)
-    indices, unknown = np.full(len(texts), -1), Counter[str]()
-    for code, (text, rows) in enumerate(zip(texts, np.bincount(codes), strict=True)):
-        label = layout.find_label(text)
+    labels, unknown = [layout.find_label(text) for text in texts], Counter[str]()
+    for text, label, rows in zip(texts, labels, np.bincount(codes), strict=True):
         if label is None:
-            unknown["no label" if pd.isna(text) else f"unknown label '{text}'"] += int(rows)
-        elif label not in class_of_label:
+            unknown["no label" if pd.isna(text) or not str(text).strip() else f"unknown label '{text}'"] += int(rows)
+        elif label not in layout.class_of_label(task):
             raise InputError(
                 f"{table.source}: the label '{text}' is a category, but the fine task needs the name of "
                 "the attack. Use --task category, or files that keep the publishers' 34 labels."
             )
-        else:
-            indices[code] = classes.index(class_of_label[label])
-    return indices[codes], unknown
+    return pd.Series(np.array(labels, object)[codes]), unknown
 
 
 def _label_from_path(table: Table, layout: Layout) -> str:

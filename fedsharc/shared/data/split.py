@@ -12,7 +12,8 @@ Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
 
 MOST_COPIES = 10
-_SHARES = np.array([0.7, 0.1, 0.2])
+_TEST_SHARE = 0.2
+_VALIDATION_SHARE = 0.125  # of the rest
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,6 @@ def first_copies(rows: Rows) -> np.ndarray:
 
 def assign_parts(rows: Rows, seed: int, with_test: bool = True) -> np.ndarray:
     """Each row's index into PARTS: 70:10:20, or 70:10 when the test rows come from elsewhere."""
-    shares = _SHARES if with_test else _SHARES[:2]
-    borders = np.cumsum(shares)[:-1] / shares.sum()
-    return np.searchsorted(borders, uniform_from_hash(rows.hashes, seed), side="right")
+    # Two separate draws, so that a site given its training and validation rows in one file parts them as before.
+    parts = (uniform_from_hash(rows.hashes, 0, seed) < _VALIDATION_SHARE).astype(int)
+    return np.where(with_test & (uniform_from_hash(rows.hashes, 1, seed) < _TEST_SHARE), 2, parts)

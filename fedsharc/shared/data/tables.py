@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fedsharc.shared.data.layout import plain
+from fedsharc.shared.data.layout import numeric_columns, plain
 from fedsharc.shared.errors import InputError
 
 SUFFIXES = (".csv", ".csv.gz", ".parquet")
@@ -75,7 +75,9 @@ def read_table(path: Path) -> Table:
         raise InputError(f"{path}: is not a {', '.join(SUFFIXES)} file. Save the table as one of those.")
     try:
         if path.suffix.lower() == ".parquet":
-            frame = pd.read_parquet(path)
+            # Nullable types, because a float cannot hold a long identifier beside an empty cell.
+            frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+            frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
             return Table(frame.set_axis(range(1, len(frame) + 1)), str(path))
         return _read_csv(path)
     except (OSError, EOFError, ValueError, csv.Error, zlib.error, pa.ArrowException) as error:
@@ -105,11 +107,14 @@ def _read_csv(path: Path) -> Table:
     ragged = np.setdiff1d(filled[widths[filled] != len(header)], cut)
     if len(ragged):
         raise ValueError(f"line {ragged[0] + 2} has {widths[ragged[0]]} cells, but the header has {len(header)}")
+    # Only feature columns are parsed. The rest are the user's, in which 007 is not 7 and NA is not empty.
+    places = range(len(header))
+    texts = {place: str for place in places if plain(header[place]) not in numeric_columns()}
     with _open_text(path) as text:
-        frame = pd.read_csv(text, skip_blank_lines=False, low_memory=False, index_col=False)
+        frame = pd.read_csv(text, header=0, names=places, converters=texts, skip_blank_lines=False, low_memory=False)
     frame = frame.set_axis(header, axis=1).set_axis(range(2, len(frame) + 2))
     not_rows = {
-        "blank line": frame.isna().all(axis=1).to_numpy(),
+        "blank line": widths == 0,
         "repeated header": (frame.iloc[:, -1] == header[-1]).to_numpy(),
         "cut last line": np.isin(np.arange(len(frame)), cut),
     }

@@ -1,6 +1,6 @@
 """Gradient descent on the focal loss, over rows that stay on the device."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,11 +17,14 @@ _OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": torch.optim.SGD,
 }
 
+# The gradient, as one vector in the order of `sorted_parameters` -> the gradient to step along.
+Correction = Callable[[Tensor], Tensor]
+
 
 @dataclass(frozen=True)
 class Examples:
     inputs: Tensor  # float32 [rows, features], encoded
-    labels: Tensor  # int64 [rows]: indices into the model's classes
+    labels: Tensor  # int64 [rows]: indices into the model's classes; or a teacher's probabilities
 
     @classmethod
     def on(cls, hardware: Hardware, inputs: np.ndarray, labels: np.ndarray) -> "Examples":
@@ -29,6 +32,9 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __add__(self, other: "Examples") -> "Examples":
+        return Examples(torch.cat([self.inputs, other.inputs]), torch.cat([self.labels, other.labels]))
 
     def __getitem__(self, rows: Tensor | slice) -> "Examples":
         return Examples(self.inputs[rows], self.labels[rows])
@@ -53,27 +59,54 @@ def shuffled_batches(examples: Examples, size: int, steps: int, rng: np.random.G
         yield shuffled[borders[place] : borders[place + 1]]
 
 
-def descend(module: nn.Module, batches: Iterable[Examples], descent: Descent, hardware: Hardware) -> float:
+def sorted_parameters(module: nn.Module) -> list[nn.Parameter]:
+    """In the order of `Network.vector`."""
+    return [parameter for _, parameter in sorted(module.named_parameters())]
+
+
+def descend(
+    module: nn.Module,
+    batches: Iterable[Examples],
+    descent: Descent,
+    hardware: Hardware,
+    logit_offsets: np.ndarray | float = 0.0,
+    corrections: Sequence[Correction] = (),
+) -> float:
     """Take one step for each batch with a fresh optimiser, and return the mean loss."""
-    parameters = list(module.parameters())
+    parameters = sorted_parameters(module)
     optimiser = _OPTIMISERS[descent.optimiser](parameters, lr=descent.learning_rate)
     scaler = torch.amp.GradScaler(hardware.device, enabled=hardware.precision == "float16")
     focal_alpha = torch.tensor(descent.focal_alpha, device=hardware.device)
+    offsets = torch.tensor(logit_offsets, dtype=torch.float32, device=hardware.device)
     losses = []
     for batch in batches:
         with _mixed_precision(hardware):
             logits = module(batch.inputs)
-        loss = focal_loss(logits, batch.labels, focal_alpha, descent.focal_gamma).mean()
+        logits = logits.float() + offsets
+        if batch.labels.ndim == 1:
+            loss = focal_loss(logits, batch.labels, focal_alpha, descent.focal_gamma).mean()
+        else:
+            loss = nn.functional.cross_entropy(logits, batch.labels)
         optimiser.zero_grad()
         scaler.scale(loss).backward()
         scaler.unscale_(optimiser)
         if descent.clip_norm:
             nn.utils.clip_grad_norm_(parameters, descent.clip_norm, foreach=hardware.device != "mps")
+        if corrections:
+            _correct([parameter.grad for parameter in parameters if parameter.grad is not None], corrections)
         scaler.step(optimiser)
         scaler.update()
         # Left on the device: reading it here would stall a GPU at every step.
         losses.append(loss.detach())
     return torch.stack(losses).mean().item()
+
+
+def _correct(gradients: Sequence[Tensor], corrections: Sequence[Correction]) -> None:
+    vector = torch.cat([gradient.flatten() for gradient in gradients])
+    for correction in corrections:
+        vector = correction(vector)
+    for gradient, piece in zip(gradients, vector.split([gradient.numel() for gradient in gradients]), strict=True):
+        gradient.copy_(piece.view(gradient.shape))
 
 
 def _mixed_precision(hardware: Hardware) -> torch.autocast:

@@ -1,5 +1,10 @@
-"""The kinds of model. Each has features, classes, parameters, probabilities and SHAP values."""
+"""The kinds of model. Each has features, classes, parameters, probabilities, SHAP values and `shifted`."""
 
+from typing import Annotated
+
+from pydantic import Field
+
+from fedsharc.shared.models.boosting import BoostedTrees
 from fedsharc.shared.models.network import Network
 
-Model = Network
+Model = Annotated[Network | BoostedTrees, Field(discriminator="kind")]

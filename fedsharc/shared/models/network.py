@@ -67,6 +67,35 @@ class Network(Record):
             weights={name: piece.reshape(self.weights[name].shape) for name, piece in zip(names, pieces, strict=True)}
         )
 
+    @property
+    def last_layer(self) -> np.ndarray:
+        """float64 [classes, units + 1], with the bias last."""
+        return np.column_stack([self.weights["output.weight"], self.weights["output.bias"]]).astype(np.float64)
+
+    def with_last_layer(self, layer: np.ndarray) -> "Network":
+        layer = layer.astype(np.float32)
+        return self.replace(weights=self.weights | {"output.weight": layer[:, :-1], "output.bias": layer[:, -1]})
+
+    def shifted(self, offsets: np.ndarray) -> "Network":
+        """With `offsets` added to the logits."""
+        bias = (self.weights["output.bias"] + offsets).astype(np.float32)
+        return self.replace(weights=self.weights | {"output.bias": bias})
+
+    def restricted(self, features: Sequence[str]) -> "Network":
+        """The network on some of its features, with all that it learned about those."""
+        kept, weights = [self.features.index(name) for name in features], dict(self.weights)
+        if "tables.steps" in weights:
+            weights["tables.steps"] = weights["tables.steps"][kept]
+        if "direct.weight" in weights:
+            by_feature = weights["direct.weight"].reshape(self.architecture.direct, len(self.features), -1)
+            weights["direct.weight"] = by_feature[:, kept].reshape(self.architecture.direct, -1)
+        return self.replace(
+            features=tuple(features),
+            encoding=self.encoding.select(kept),
+            architecture=self.architecture.replace(features=len(kept)),
+            weights=weights,
+        )
+
     def probabilities(self, values: np.ndarray, hardware: Hardware) -> np.ndarray:
         """float32 [rows, classes] for raw feature values [rows, features]."""
         from fedsharc.shared.models.runtime import load_module, predict

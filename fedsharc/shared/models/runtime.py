@@ -29,12 +29,18 @@ def read_weights(module: CnnAttentionGru) -> Arrays:
     return {name: parameter.detach().cpu().numpy().copy() for name, parameter in module.named_parameters()}
 
 
-@torch.inference_mode()
 def logits(module: CnnAttentionGru, inputs: Tensor) -> Tensor:
+    with torch.inference_mode():
+        return module.output(hidden(module, inputs))
+
+
+@torch.inference_mode()
+def hidden(module: CnnAttentionGru, inputs: Tensor) -> Tensor:
+    """What the last layer sees."""
     device = module.output.weight.device
     if not len(inputs):
-        return torch.empty(0, module.output.out_features, device=device)
-    return torch.cat([module(batch.to(device)) for batch in inputs.split(_PREDICTION_BATCH[device.type])])
+        return torch.empty(0, module.output.in_features, device=device)
+    return torch.cat([module.hidden(batch.to(device)) for batch in inputs.split(_PREDICTION_BATCH[device.type])])
 
 
 def predict(module: CnnAttentionGru, inputs: np.ndarray) -> np.ndarray:

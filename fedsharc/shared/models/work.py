@@ -18,5 +18,10 @@ class Descent(Record):
 class LocalWork(Record):
     descent: Descent
     batch_size: int
-    epochs: float
+    steps: int
+    epochs: float  # above 0, passes over the rows take the place of `steps`
     smote_factors: tuple[float, ...]  # how many times larger each class becomes; 1: unchanged
+    class_weights: tuple[float, ...]  # of one row of each class; the mean over the pooled rows is 1
+    class_mix: tuple[float, ...]  # each class's share of the pooled weight
+    proximal_mu: float  # FedProx; 0: off
+    logit_adjustment: float  # multiple of the site's log class shares that is added to its logits; 0: off

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.stats import binom
 from sklearn.tree import DecisionTreeClassifier
 
-_TREES = 24
+_TREES = 20
 _DEPTH = 10
-_MOST_ITERATIONS = 16
+_MOST_ITERATIONS = 14
 # Caps on one tree's work, which make a large site no slower than a small one.
 _MOST_BAGGED = 1000
 _MOST_OUT_OF_BAG = 300
@@ -44,7 +44,8 @@ def out_of_bag_probabilities(codes: np.ndarray, labels: np.ndarray, rng: np.rand
     values = codes.astype(np.float32)
     total, trees = np.zeros((len(labels), labels.max() + 1)), np.zeros((len(labels), 1))
     for _ in range(2 * _TREES):
-        tree, unseen = _grow_tree(values, labels, rng)
+        tree, halves = _grow_tree(values, labels, rng)
+        unseen = np.concatenate(halves)
         total[np.ix_(unseen, tree.classes_)] += tree.predict_proba(values[unseen], check_input=False)
         trees[unseen] += 1
     return total / np.maximum(trees, 1)
@@ -54,8 +55,8 @@ def _permutation_z_scores(values: np.ndarray, labels: np.ndarray, rng: np.random
     """The fall in class-balanced out-of-bag accuracy when a column is shuffled, as a Z-score over trees."""
     falls = np.zeros((_TREES, values.shape[1]))
     for fall in falls:
-        tree, unseen = _grow_tree(values, labels, rng)
-        unseen = _balanced_sample(unseen, labels, _MOST_OUT_OF_BAG, rng)
+        tree, halves = _grow_tree(values, labels, rng)
+        unseen = _balanced_sample(halves, _MOST_OUT_OF_BAG, rng)
         used = np.unique(tree.tree_.feature[tree.tree_.feature >= 0])
         # Copy 0 stays whole; copy i has the i-th used column shuffled.
         copies = np.tile(values[unseen], (len(used) + 1, 1, 1))
@@ -69,14 +70,13 @@ def _permutation_z_scores(values: np.ndarray, labels: np.ndarray, rng: np.random
 
 def _grow_tree(
     values: np.ndarray, labels: np.ndarray, rng: np.random.Generator
-) -> tuple[DecisionTreeClassifier, np.ndarray]:
-    """One tree of a random forest, on half of each class, and the rows it did not see."""
-    half = np.concatenate([rng.permutation(np.flatnonzero(labels == label))[::2] for label in range(labels.max() + 1)])
-    bag = _balanced_sample(half, labels, min(len(labels), _MOST_BAGGED), rng)
+) -> tuple[DecisionTreeClassifier, list[np.ndarray]]:
+    """One tree of a random forest, on half of each class, and the other half of each."""
+    members = [rng.permutation(np.flatnonzero(labels == label)) for label in range(labels.max() + 1)]
+    bag = _balanced_sample([rows[::2] for rows in members], min(len(labels), _MOST_BAGGED), rng)
     tree = DecisionTreeClassifier(max_depth=_DEPTH, max_features="sqrt", random_state=rng.integers(2**31))
-    return tree.fit(values[bag], labels[bag], check_input=False), np.setdiff1d(np.arange(len(labels)), half)
+    return tree.fit(values[bag], labels[bag], check_input=False), [rows[1::2] for rows in members]
 
 
-def _balanced_sample(rows: np.ndarray, labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    weights = 1 / np.bincount(labels[rows])[labels[rows]]
-    return rng.choice(rows, size, p=weights / weights.sum())
+def _balanced_sample(members: list[np.ndarray], size: int, rng: np.random.Generator) -> np.ndarray:
+    return np.concatenate([rows[rng.integers(len(rows), size=-(-size // len(members)))] for rows in members])

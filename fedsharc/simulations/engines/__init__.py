@@ -1,13 +1,13 @@
 """Engines run the same ServerApp and ClientApp. Each loads Flower or Ray only when it is chosen."""
 
 from importlib import import_module
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fedsharc.shared.progress import Progress
-from fedsharc.shared.settings import Settings
 from fedsharc.simulations.population import Population
 
+if TYPE_CHECKING:
+    from fedsharc.server.app import Job
 
-def run_engine(population: Population, settings: Settings, out: Path, progress: Progress) -> None:
-    engine = import_module(f"{__name__}.{settings.engine}_engine")
-    engine.run(population, settings, out, progress)
+
+def run_engine(population: Population, job: "Job") -> None:
+    import_module(f"{__name__}.{job.settings.engine}_engine").run(population, job)

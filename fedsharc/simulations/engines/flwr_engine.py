@@ -1,6 +1,7 @@
 """Flower's own `flwr run`, against a private SuperLink that lives for one run."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -8,29 +9,29 @@ import sysconfig
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
 import tomli_w
 
+from fedsharc.server.app import Job
 from fedsharc.server.run_folder import REPORT
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.hardware import choose_hardware
-from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.version import __version__
-from fedsharc.simulations.engines.offline import offline_environment
-from fedsharc.simulations.population import DATAFRAME, Population
+from fedsharc.simulations.assignment import DATAFRAME
+from fedsharc.simulations.engines.offline import offline_environment, require_ray
+from fedsharc.simulations.population import Population
 
 _COMPONENTS = "fedsharc.simulations.engines.flower_app"
 _START_SECONDS = 60
 
 
-def run(population: Population, settings: Settings, out: Path, progress: Progress) -> None:
-    if find_spec("ray") is None:
-        raise InputError('engine: Ray is not installed. Run pip install ".[ray]" in fedsharc\'s folder.')
+def run(population: Population, job: Job) -> None:
+    settings, out, progress = job.settings, job.out, job.progress
+    require_ray()
     if DATAFRAME in settings.data + settings.test:
         raise InputError("engine: flwr runs in other processes, which cannot see a DataFrame. Give files.")
     on_gpu = choose_hardware(settings.device, settings.precision, settings.threads).device == "cuda"
@@ -52,6 +53,9 @@ def run(population: Population, settings: Settings, out: Path, progress: Progres
         progress.end()
     # `flwr run` exits with 0 even when the ServerApp fails.
     if not (out / REPORT).exists():
+        for kind in (InputError, RunError):
+            if found := re.search(rf"{kind.__name__}: (.+)", log.stdout + log.stderr):
+                raise kind(found[1])
         raise RunError("flwr run failed. Its last lines:\n" + "\n".join((log.stdout + log.stderr).splitlines()[-15:]))
 
 

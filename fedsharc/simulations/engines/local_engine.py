@@ -1,9 +1,10 @@
 """The default engine: an in-process Grid, whose sites take turns on a pool of threads."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from itertools import count
-from pathlib import Path
+from threading import Event
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -11,7 +12,9 @@ from flwr.serverapp import Grid
 from joblib import cpu_count
 
 from fedsharc.client.app import build_client_app
-from fedsharc.server.app import Job, build_server_app
+from fedsharc.server.app import GridLink, Job, build_server_app
+from fedsharc.server.federation import Federation
+from fedsharc.shared.hardware import limit_threads
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines.flower_internals import Run, assume_identity, set_message_id
@@ -23,14 +26,26 @@ _FIRST_NODE = 2  # 1 is the coordinator
 _MOST_WORKERS = 4
 
 
-def run(population: Population, settings: Settings, out: Path, progress: Progress) -> None:
+def run(population: Population, job: Job) -> None:
+    with _grid(population, job.settings) as grid:
+        build_server_app(lambda _: job)(grid, _context(1, {}))
+
+
+@contextmanager
+def local_federation(population: Population, settings: Settings) -> Iterator[Federation]:
+    """The sites with no run folder, for a study's many small controls and for benchmarks of one stage."""
+    with _grid(population, settings) as grid, limit_threads(settings.threads):
+        yield Federation(GridLink(grid, len(population.sites), Event()), Progress())
+
+
+@contextmanager
+def _grid(population: Population, settings: Settings) -> Iterator[Grid]:
     sites = population.open_sites(settings)
     client_app = build_client_app(lambda context: sites[int(context.node_config["partition-id"])])
-    job = Job(settings, population.origin, out, progress)
     workers = cpu_count() // settings.threads if sites[0].hardware.device == "cpu" else 1
     pool = ThreadPoolExecutor(min(max(workers, 1), _MOST_WORKERS))
     try:
-        build_server_app(lambda _: job)(LocalGrid(client_app, len(sites), pool), _context(1, {}))
+        yield LocalGrid(client_app, len(sites), pool)
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -3,7 +3,16 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
+
+from fedsharc.shared.errors import InputError
+
+
+def require_ray() -> None:
+    """Checked without importing it, since Ray reads the switches on import."""
+    if find_spec("ray") is None:
+        raise InputError('Ray is not installed. Run pip install ".[ray]" in fedsharc\'s folder.')
 
 
 def offline_environment(home: Path, single_machine: bool = True) -> dict[str, str]:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,21 +16,18 @@ from fedsharc.client.app import build_client_app
 from fedsharc.client.site import Site
 from fedsharc.server.app import Job, build_server_app
 from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines.flower_internals import silence_telemetry
-from fedsharc.simulations.engines.offline import environment, offline_environment
+from fedsharc.simulations.engines.offline import environment, offline_environment, require_ray
 from fedsharc.simulations.population import Population
 
 # Filled in each Ray worker, which serves many sites in turn and lives for one run.
 _open_sites: dict[int, Site] = {}
 
 
-def run(population: Population, settings: Settings, out: Path, progress: Progress) -> None:
-    if find_spec("ray") is None:
-        raise InputError('engine: Ray is not installed. Run pip install ".[ray]" in fedsharc\'s folder.')
-    job = Job(settings, population.origin, out, progress)
-    with _connect(settings.ray_address) as ray, _quiet_flower():
+def run(population: Population, job: Job) -> None:
+    settings = job.settings
+    with connect(settings.ray_address) as ray, _quiet_flower():
         resources = site_resources(settings, ray.cluster_resources())
         # The rows go through Ray's object store, so that a cluster needs no shared disk.
         rows = [ray.put(population.only(index)) for index in range(settings.sites)]
@@ -67,7 +63,9 @@ def _open_site(rows: list[Any], settings: Settings, context: Context) -> Site:
 
 
 @contextmanager
-def _connect(address: str) -> Iterator[Any]:
+def connect(address: str) -> Iterator[Any]:
+    """The `ray` module, connected to a cluster, or to a private Ray if the address is "local"."""
+    require_ray()
     address = address or os.environ.get("RAY_ADDRESS", "local")
     single_machine = address == "local" or address.startswith(("127.", "localhost"))
     silence_telemetry()

@@ -1,0 +1,40 @@
+"""`fedsharc split`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from fedsharc.cli import options
+from fedsharc.cli.console import errors, exit_status, output
+
+
+def split(
+    context: typer.Context,
+    out: Annotated[Path, typer.Option(help="A new folder.")],
+    data: options.Data = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    seed: options.Seed = None,
+    test: options.Test = None,
+    task: options.Task = None,
+    keep_artefacts: options.KeepArtefacts = None,
+    sites: options.Sites = None,
+    partition: options.Partition = None,
+    dirichlet_alpha: options.Alpha = None,
+) -> None:
+    """Write each simulated site's training and test rows to files."""
+    from fedsharc.simulations.site_files import split_into_files
+
+    with exit_status():
+        counts, origin = split_into_files(options.given_settings(context), config, out)
+    table = Table("Site", *map(str.capitalize, counts.columns), box=None)
+    for name, rows in counts.iterrows():
+        table.add_row(name, *(f"{count:,}" for count in rows))
+    for column in table.columns[1:]:
+        column.justify = "right"
+    output.print(table)
+    for reason, lines in origin.left_out.items():
+        errors.print(f"Left out: {reason} ({lines:,})")
+    errors.print(f"Wrote {'synthetic ' * origin.synthetic}rows to {out / 'train'} and {out / 'test'}.")

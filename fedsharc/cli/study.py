@@ -1,0 +1,40 @@
+"""`fedsharc study`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from fedsharc.cli import options
+from fedsharc.cli.console import errors, exit_status, output, progress_bars
+
+
+def study(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="STUDY", help="A TOML file with a grid of settings.")],
+    out: Annotated[Path, typer.Option(help="A new folder, or a study's folder to continue in.")],
+    data: options.Data = None,
+    test: options.Test = None,
+    assignments: options.Assignments = None,
+    ray: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Spread the runs over a Ray cluster; 'local' starts one.")
+    ] = "",
+) -> None:
+    """Run a grid of simulations and their controls, and write results.csv and a report."""
+    from fedsharc.reports.study_means import format_interval, means_over_seeds
+    from fedsharc.simulations.studies.study import run_study
+
+    with exit_status(), progress_bars() as progress:
+        found = run_study(file, options.given_settings(context), out, progress, ray)
+    synthetic = " on synthetic traffic" * bool(found.results["synthetic"].any())
+    table = Table("Method", "Skew", f"Macro-F1{synthetic}", "Seeds", box=None)
+    for (method, skew), row in means_over_seeds(found.results, "macro_f1").iterrows():
+        table.add_row(method, skew, format_interval(row), f"{row['seeds']:.0f}")
+    output.print(table)
+    skipped = f"{found.skipped} runs were already done. " * bool(found.skipped)
+    output.print(f"\n{skipped}Report: {out / 'report.html'}", soft_wrap=True)
+    for failure in found.failures:
+        errors.print(f"Failed: {failure}", style="red")
+    if found.failures:
+        raise typer.Exit(1)

@@ -1,0 +1,62 @@
+"""The plots of a study's report."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from fedsharc.reports.figures import ACCENT, MUTED, embedded, heatmap, line_style, panels
+from fedsharc.reports.study_means import means_over_seeds
+
+
+@embedded
+def macro_f1_against_skew(results: pd.DataFrame) -> Figure:
+    """A line for each method; a pooled one is level."""
+    means, skews = means_over_seeds(results, "macro_f1"), [skew for skew in results["skew"].unique() if skew]
+    methods = list(results["method"].unique())
+    figure, (axes,) = panels(1, max(4, 0.22 * len(methods)))
+    for index, method in enumerate(methods):
+        rows, style = means.loc[method], line_style(index)
+        if "" in rows.index:
+            axes.axhline(rows.loc["", "mean"], label=method, linewidth=1.2, color=style["color"], linestyle="--")
+            continue
+        rows = rows.reindex(skews)
+        places = np.arange(len(skews)) + 0.2 * (index / len(methods) - 0.5)
+        axes.errorbar(
+            places, rows["mean"], rows["margin"], marker="o", markersize=4, elinewidth=0.7, label=method, **style
+        )
+    axes.set_xticks(range(len(skews)), skews)
+    axes.set(ylabel="Test macro-F1", ylim=(max(axes.get_ylim()[0], 0), min(axes.get_ylim()[1], 1)))
+    axes.grid(axis="y")
+    figure.legend(loc="outside right upper")
+    return figure
+
+
+@embedded
+def macro_f1_by_method(results: pd.DataFrame) -> Figure:
+    """For a study of one skew."""
+    means = means_over_seeds(results, "macro_f1")
+    figure, (axes,) = panels(1, 0.9 + 0.26 * len(means))
+    federated = set(results.loc[results["kind"] == "federated", "method"])
+    methods = means.index.get_level_values("method")
+    colours = [ACCENT if method in federated else MUTED for method in methods]
+    axes.barh(range(len(means)), means["mean"], 0.65, xerr=means["margin"], color=colours, error_kw={"elinewidth": 0.8})
+    axes.set_yticks(range(len(means)), methods)
+    axes.set(xlabel="Test macro-F1 (grey: controls)", xlim=(0, 1), ylim=(len(means) - 0.5, -0.5))
+    axes.grid(axis="x")
+    return figure
+
+
+@embedded
+def per_class(results: pd.DataFrame, prefix: str) -> Figure:
+    """The mean of each column with that prefix, for each method and skew."""
+    columns = [name for name in results.columns if name.startswith(prefix)]
+    means = pd.DataFrame({name.removeprefix(prefix): means_over_seeds(results, name)["mean"] for name in columns})
+    figure, (axes,) = panels(1, 1.1 + 0.24 * min(len(means), 60) + 0.8 * (len(columns) > 12))
+    names = [" \N{MIDDLE DOT} ".join(filter(None, key)) for key in means.index]
+    heatmap(axes, 100 * means.to_numpy(), names, list(means.columns), Normalize(0, 100), _percent)
+    return figure
+
+
+def _percent(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:.0f}"

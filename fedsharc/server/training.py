@@ -1,0 +1,60 @@
+"""What the training of every kind of model shares."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsharc.server.federation import Federation
+from fedsharc.server.survey import Survey
+from fedsharc.shared.messages import ShiftedScores
+from fedsharc.shared.metrics import macro_f1
+from fedsharc.shared.models.model import Model
+from fedsharc.shared.results import RoundScores
+
+# Multiples of the log class shares, the mildest first so that it wins a tie.
+_SHIFTS = sorted(np.linspace(-0.5, 0.5, 9), key=abs)
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    rounds: list[RoundScores]
+    rounds_kept: int
+
+
+def class_weights(class_rows: np.ndarray, power: float) -> np.ndarray:
+    """Each class's rows to the minus `power`, scaled so that the mean over rows is 1."""
+    weights = class_rows.astype(np.float64) ** -power
+    return weights / np.average(weights, weights=class_rows)
+
+
+def round_scores(index: int, training_loss: float, validation_loss_sum: float, confusion: np.ndarray) -> RoundScores:
+    rows = max(confusion.sum(), 1)
+    return RoundScores(
+        round=index,
+        training_loss=training_loss,
+        validation_loss=validation_loss_sum / rows,
+        validation_macro_f1=macro_f1(confusion),
+        validation_accuracy=np.trace(confusion) / rows,
+    )
+
+
+def has_stalled(history: Sequence[RoundScores], patience: int) -> bool:
+    return 0 < patience <= history[-1].round - _lowest_loss(history)
+
+
+def best_round(history: Sequence[RoundScores], rounds_done: int) -> int:
+    """How many rounds to keep. The last one is never scored, and is kept if the loss was still falling."""
+    return rounds_done if _lowest_loss(history) == history[-1].round else _lowest_loss(history)
+
+
+def shift_logits(federation: Federation, survey: Survey, model: Model) -> Model:
+    """Add the multiple of the log class shares that gives the best validation macro-F1."""
+    offsets = np.outer(_SHIFTS, np.log(survey.class_rows / survey.class_rows.sum()))
+    confusions = federation.total(ShiftedScores(classes=len(survey.task_classes), model=model, offsets=offsets))
+    return model.shifted(offsets[np.argmax([macro_f1(confusion) for confusion in confusions["confusions"]])])
+
+
+def _lowest_loss(history: Sequence[RoundScores]) -> int:
+    return min(history, key=lambda scores: scores.validation_loss).round

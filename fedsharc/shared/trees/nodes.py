@@ -1,0 +1,54 @@
+"""Trees as flat arrays of nodes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedsharc.shared.records import Record
+
+UNIT = 2**20  # integer units in a weight or target of 1.0
+LEAF = -1
+
+
+class Trees(Record):
+    """A row goes to `left` if its code is at most `threshold`, and to `left + 1` otherwise."""
+
+    roots: np.ndarray  # int32 [trees]
+    feature: np.ndarray  # int32 [nodes], or LEAF
+    threshold: np.ndarray  # uint8 [nodes]
+    missing_left: np.ndarray  # bool [nodes]
+    left: np.ndarray  # int32 [nodes]
+    rows: np.ndarray  # int64 [nodes]: pooled training rows
+    value: np.ndarray  # float32 [nodes, targets]
+
+    @classmethod
+    def stumps(cls, trees: int, targets: int = 1) -> "Trees":
+        """Trees of one leaf each."""
+        return cls(
+            roots=np.arange(trees, dtype=np.int32),
+            feature=np.full(trees, LEAF, np.int32),
+            threshold=np.zeros(trees, np.uint8),
+            missing_left=np.zeros(trees, bool),
+            left=np.zeros(trees, np.int32),
+            rows=np.zeros(trees, np.int64),
+            value=np.zeros((trees, targets), np.float32),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Trees"]) -> "Trees":
+        starts = np.cumsum([0, *(len(part.feature) for part in parts)]).tolist()
+        moved = [
+            part.replace(roots=part.roots + start, left=part.left + start)
+            for part, start in zip(parts, starts, strict=False)
+        ]
+        return cls(**{name: np.concatenate([getattr(part, name) for part in moved]) for name in cls.model_fields})
+
+    @property
+    def splits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """As the compiled loops take them."""
+        return self.feature, self.threshold, self.missing_left, self.left
+
+
+def bin_starts(sizes: np.ndarray) -> np.ndarray:
+    """Where each column begins in a histogram, and where the last ends. Its missing values follow its bins."""
+    return np.concatenate([[0], np.cumsum(sizes + 1)])

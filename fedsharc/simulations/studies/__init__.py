@@ -1,0 +1,1 @@
+"""Studies: a grid of runs and their controls, compared over seeds."""

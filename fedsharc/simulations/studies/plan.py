@@ -1,0 +1,139 @@
+"""From a study file to its trials: every combination of the grid and the seeds, and the controls for each."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from fedsharc.shared.errors import InputError
+from fedsharc.shared.recipes import PARTS_OFF, STRATEGIES
+from fedsharc.shared.records import Record
+from fedsharc.shared.settings import Settings, chosen_in, read_toml, resolve_settings
+
+Kind = Literal["federated", "pooled", "alone", "lightgbm"]
+
+_MOST_RUNS = 10_000
+_ROWS = {"data", "test", "task", "keep_artefacts", "leave_out", "seed", "split_seed", "training_seed"}
+_SKEW = {"partition", "dirichlet_alpha", "classes_per_site", "skew_by", "site_column"}
+_SITES = _SKEW | {"sites", "smallest_site", "partition_seed"}
+# What only a federation has. A control takes the recipe's own values for these.
+_FEDERATION = {
+    *("strategy", "participation", "distrusted_share", "mixture_components"),
+    *("flipping_sites", "scaling_sites", "update_scale"),
+}.union(*STRATEGIES.values())
+# Stand-ins stand for rows held elsewhere, which a control has none of.
+_NO_STAND_INS = {name: PARTS_OFF[name] for name in ("stand_in_vote", "warm_start_steps", "rehearsal")}
+_CONTROL_NAMES = {"pooled": "pooled", "alone": "each site alone", "lightgbm": "pooled LightGBM"}
+
+
+class _StudyFile(Record):
+    title: str = "Study"
+    seeds: tuple[int, ...] = Field((0, 1, 2), min_length=1)
+    settings: dict[str, Any] = Field(default_factory=dict)
+    grid: dict[str, list[Any]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Trial:
+    kind: Kind
+    method: str  # what sets it apart from the study's other trials, skew and seed aside
+    skew: str  # empty for pooled rows
+    varied: dict[str, Any]  # the settings that the grid changes
+    settings: Settings
+
+    @property
+    def key(self) -> str:
+        """Equal for trials that would give the same result on the same files."""
+        described = self.settings.model_dump_json(exclude={"implied", "engine", "ray_address", "gpus_per_site"})
+        own_strategy = Path(self.settings.strategy).read_bytes() if self.settings.strategy.endswith(".py") else b""
+        return hashlib.sha256(f"{self.kind} {described}".encode() + own_strategy).hexdigest()[:12]
+
+
+@dataclass(frozen=True)
+class Study:
+    title: str
+    trials: list[Trial]
+    alone_of: dict[str, str]  # a federated trial's key -> the key of its sites training alone
+
+
+def plan_study(file: Path, changes: Mapping[str, Any]) -> Study:
+    """`changes` outrank the file's `[settings]`, and its `[grid]` outranks both."""
+    written = _read(file)
+    base = chosen_in(file, written.settings) | dict(changes)
+    axes = [[_point(file, name, value) for value in values] for name, values in written.grid.items()]
+    varied = {name for axis in axes for _, settings in axis for name in settings}
+    if "seed" in base.keys() | varied:
+        raise InputError(f"{file}: seed: a study takes its seeds from the list `seeds` at the top. Move it there.")
+    trials, alone_of = dict[tuple[str, str], Trial](), dict[str, str]()
+    for seed, *points in product(written.seeds, *axes):
+        try:
+            group = list(_trial_and_controls(base | {"seed": seed}, points, sorted(varied)))
+        except InputError as error:
+            where = ", ".join(label or str(settings) for label, settings in points)
+            raise InputError(f"{file}{f', at {where}' * bool(where)}: {error}") from error
+        for trial in group:
+            trials.setdefault((trial.key, trial.method * (trial.kind == "federated")), trial)
+        alone_of[group[0].key] = group[2].key
+        if len(trials) > _MOST_RUNS:
+            raise InputError(f"{file}: the grid makes more than {_MOST_RUNS:,} runs. Split it into several studies.")
+    order = {kind: place for place, kind in enumerate(("federated", *_CONTROL_NAMES))}
+    return Study(written.title, sorted(trials.values(), key=lambda trial: order[trial.kind]), alone_of)
+
+
+def _read(file: Path) -> _StudyFile:
+    try:
+        written = _StudyFile(**read_toml(file))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(
+            f"{file}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}. "
+            "A study has a title, a list of seeds, [settings], and a [grid] of lists."
+        ) from error
+    if empty := [name for name, values in written.grid.items() if not values]:
+        raise InputError(f"{file}: grid.{empty[0]}: the list is empty. Give it values, or remove it.")
+    return written
+
+
+def _point(file: Path, axis: str, value: Any) -> tuple[str, dict[str, Any]]:
+    """One value of an axis, as its label and its settings. A table sets several at once, and may have a name."""
+    settings = dict(value) if isinstance(value, dict) else {axis: value}
+    return str(settings.pop("name", "")), chosen_in(file, settings)
+
+
+def _trial_and_controls(
+    base: dict[str, Any], points: list[tuple[str, dict[str, Any]]], varied: list[str]
+) -> Iterator[Trial]:
+    chosen = base | {name: value for _, settings in points for name, value in settings.items()}
+    if chosen.get("engine", "local") != "local":
+        raise InputError("engine: a study runs each simulation in one process. Use --ray to spread the runs.")
+    without_stand_ins = {"stand_in_vote": False} if chosen.get("model") == "boosting" else _NO_STAND_INS
+    own = {name: value for name, value in chosen.items() if name not in _FEDERATION} | without_stand_ins
+    kinds: dict[Kind, dict[str, Any]] = {
+        "federated": chosen,
+        "pooled": {name: value for name, value in own.items() if name not in _SITES} | {"sites": 1},
+        "alone": own,
+        "lightgbm": {name: value for name, value in chosen.items() if name in _ROWS} | {"sites": 1},
+    }
+    for kind, kept in kinds.items():
+        settings = resolve_settings(kept)
+        is_pooled = kind in ("pooled", "lightgbm")
+        shown = kept.keys() - _SKEW - (set() if kind == "federated" else _FEDERATION) - (_SITES if is_pooled else set())
+        labels = [label for label, changed in points if label and kind == "federated" and not changed.keys() & _SKEW]
+        for label, changed in points:
+            if label not in labels:
+                labels += [_describe(name, value) for name, value in changed.items() if name in shown]
+        method = ", ".join(labels if kind == "federated" else [_CONTROL_NAMES[kind], *labels]) or "federated"
+        values = {name: getattr(settings, name) for name in varied if name in Settings.model_fields}
+        yield Trial(kind, method, "" if is_pooled else settings.skew, values, settings)
+
+
+def _describe(name: str, value: Any) -> str:
+    values = value if isinstance(value, list) else [value]
+    if name in ("data", "test", "strategy"):
+        return "+".join(str(Path(*Path(path).parts[-2 if name != "strategy" else -1 :])) for path in values)
+    text = "+".join(str(item).lower() if isinstance(item, bool) else str(item) for item in values)
+    return text if name == "model" else f"{name} {text or 'none'}"

@@ -1,0 +1,134 @@
+"""`fedsharc study`: runs the trials that are not done yet, then writes the tables and the report."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fedsharc.reports.latex import latex_table
+from fedsharc.reports.study_report import render_study_report
+from fedsharc.server.run_folder import check_unused
+from fedsharc.server.strategies import load_strategy
+from fedsharc.shared.data.tables import find_files
+from fedsharc.shared.errors import InputError, RunError
+from fedsharc.shared.outcomes import Outcome
+from fedsharc.shared.progress import Progress
+from fedsharc.shared.spreadsheets import write_csv
+from fedsharc.shared.version import __version__
+from fedsharc.simulations.assignment import assign
+from fedsharc.simulations.studies.plan import Trial, plan_study
+from fedsharc.simulations.studies.tables import results_table, unseen_table
+from fedsharc.simulations.studies.trials import OUTCOME, run_trial
+
+_MARKER = ".fedsharc-study"
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    results: pd.DataFrame
+    failures: list[str]
+    skipped: int  # trials that an earlier call had finished
+
+
+def run_study(file: Path, changes: Mapping[str, Any], out: Path, progress: Progress, ray: str = "") -> StudyResults:
+    """`ray` is a cluster's address, or "local"; empty runs the trials here, one after another."""
+    study = plan_study(file, changes)
+    trials = {trial.key: trial for trial in study.trials}
+    for strategy in {trial.settings.strategy for trial in study.trials}:
+        load_strategy(strategy)
+    folders = _name_folders(list(trials.values()))
+    _claim(out)
+    to_do = {out / folders[key]: trial for key, trial in trials.items() if not (out / folders[key]).exists()}
+
+    failures = []
+    progress.begin("runs", len(to_do))
+    for folder, error in _run_on_ray(to_do, out, ray) if ray and to_do else _run_here(to_do, out):
+        trial = to_do[folder]
+        if error:
+            failures.append(
+                f"{', '.join(filter(None, (trial.method, trial.skew)))}, seed {trial.settings.seed}: {error}"
+            )
+        else:
+            _partial(folder).rename(folder)
+        progress.advance(1)
+    progress.end()
+
+    outcomes = {
+        key: Outcome.model_validate_json((out / folder / OUTCOME).read_bytes())
+        for key, folder in folders.items()
+        if (out / folder).exists()
+    }
+    if not outcomes:
+        raise InputError(f"{file}: no run could finish. {failures[0]}")
+    results, unseen = results_table(study, outcomes, folders), unseen_table(study, outcomes)
+    write_csv(results, out / "results.csv")
+    write_csv(unseen, out / "unseen.csv")
+    (out / "table.tex").write_text(latex_table(results), encoding="utf-8")
+    (out / "report.html").write_text(render_study_report(study.title, results, unseen, failures), encoding="utf-8")
+    return StudyResults(results, failures, len(trials) - len(to_do))
+
+
+def _claim(out: Path) -> None:
+    """A study continues in a study's folder, and touches no other."""
+    if not (out / _MARKER).exists():
+        check_unused(out)
+    try:
+        (out / "runs").mkdir(parents=True, exist_ok=True)
+        (out / _MARKER).touch()
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from error
+
+
+def _name_folders(trials: Sequence[Trial]) -> dict[str, str]:
+    """A folder's name covers the files' contents and the version, so a stale result is never taken as done."""
+    digests = {}
+    for paths in {trial.settings.data + trial.settings.test for trial in trials}:
+        digest = hashlib.sha256(__version__.encode())
+        for path in find_files(paths):
+            with path.open("rb") as contents:
+                digest.update(hashlib.file_digest(contents, "sha256").digest())
+        digests[paths] = digest.hexdigest()[:6]
+    return {
+        trial.key: f"runs/{trial.kind}-{trial.key}-{digests[trial.settings.data + trial.settings.test]}"
+        for trial in trials
+    }
+
+
+def _partial(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.partial")
+
+
+def _start(folder: Path) -> Path:
+    """An empty folder for an unfinished trial, in place of what an interruption left."""
+    shutil.rmtree(_partial(folder), ignore_errors=True)
+    _partial(folder).mkdir()
+    return _partial(folder)
+
+
+def _run_here(to_do: Mapping[Path, Trial], out: Path) -> Iterator[tuple[Path, str | None]]:
+    for folder, trial in to_do.items():
+        try:
+            run_trial(trial, assign(trial.settings), _start(folder), out / "cache")
+            yield folder, None
+        except (InputError, RunError) as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):
+                raise error.__cause__ from None
+            yield folder, str(error)
+
+
+def _run_on_ray(to_do: Mapping[Path, Trial], out: Path, address: str) -> Iterator[tuple[Path, str | None]]:
+    from fedsharc.simulations.studies.cluster import run_on_cluster
+
+    for folder, result in run_on_cluster(to_do, out.resolve() / "cache", address):
+        if isinstance(result, str):
+            yield folder, result
+            continue
+        partial = _start(folder)
+        for name, contents in result.items():
+            (partial / name).parent.mkdir(exist_ok=True)
+            (partial / name).write_bytes(contents)
+        yield folder, None

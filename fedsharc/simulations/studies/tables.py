@@ -1,0 +1,70 @@
+"""A study's outcomes as tidy tables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedsharc.shared.metrics import macro_f1
+from fedsharc.shared.outcomes import Outcome, Tested
+from fedsharc.simulations.studies.plan import Study, Trial
+
+
+def results_table(study: Study, outcomes: Mapping[str, Outcome], folders: Mapping[str, str]) -> pd.DataFrame:
+    """One row for each model: a run, or one site of a run in which each trained alone."""
+    return pd.DataFrame(
+        _identify(trial)
+        | {"site": tested.site, "trained": tested.trained, "synthetic": outcome.synthetic, "folder": folders[trial.key]}
+        | tested.model_dump(include={"exchanges", "bytes_sent", "bytes_received"})
+        | {"seconds": outcome.seconds / len(outcome.tested)}
+        | _scores(outcome, tested)
+        for trial in study.trials
+        if (outcome := outcomes.get(trial.key))
+        for tested in outcome.tested
+    ).convert_dtypes(convert_floating=False, convert_string=False, convert_boolean=False)
+
+
+def unseen_table(study: Study, outcomes: Mapping[str, Outcome]) -> pd.DataFrame:
+    """One row for each federated run, site and attack of which that site has no training row."""
+    rows = []
+    for trial in study.trials:
+        together, apart = outcomes.get(trial.key), outcomes.get(study.alone_of.get(trial.key, ""))
+        if not together or not apart:
+            continue
+        shared = _scores(together, together.tested[0])
+        for tested in apart.tested:
+            own = _scores(apart, tested)
+            rows += [
+                _identify(trial)
+                | {"site": tested.site, "attack": name, "recall_federated": shared[f"recall_{name}"]}
+                | {"flagged_alone": own[f"flagged_{name}"], "flagged_federated": shared[f"flagged_{name}"]}
+                | {"false_alarms_alone": own["false_alarm_rate"], "false_alarms_federated": shared["false_alarm_rate"]}
+                for name, held in zip(apart.classes, tested.training_rows or (), strict=True)
+                if not held and f"flagged_{name}" in shared
+            ]
+    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["method", "skew", "seed", "site", "attack"])
+
+
+def _identify(trial: Trial) -> dict[str, Any]:
+    varied = {
+        name: "+".join(map(str, value)) if isinstance(value, tuple) else value for name, value in trial.varied.items()
+    }
+    return {"method": trial.method, "kind": trial.kind, "skew": trial.skew, "seed": trial.settings.seed} | varied
+
+
+def _scores(outcome: Outcome, tested: Tested) -> dict[str, float]:
+    """`flagged` is the share of an attack's rows that were called any attack."""
+    confusion, benign = np.array(tested.confusion), outcome.classes.index(outcome.benign)
+    rows = confusion.sum(axis=1)
+    flagged = 1 - confusion[:, benign] / np.where(rows, rows, np.nan)
+    held = np.flatnonzero(rows).tolist()
+    return (
+        {
+            "macro_f1": macro_f1(confusion),
+            "accuracy": np.trace(confusion) / rows.sum(),
+            "false_alarm_rate": flagged[benign],
+        }
+        | {f"recall_{outcome.classes[index]}": confusion[index, index] / rows[index] for index in held}
+        | {f"flagged_{outcome.classes[index]}": flagged[index] for index in held if index != benign}
+    )

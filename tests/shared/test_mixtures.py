@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+from sklearn.mixture import GaussianMixture
+
+from benchmarks.memorisation import membership_auc, memorising, nearest_training_share, training_and_held_out
+from fedsharc.server.mixture_fitting import fit_mixtures
+from fedsharc.shared import mixtures
+from fedsharc.shared.mixtures import Mixture, expect, maximise
+from fedsharc.shared.models.rehearsal import rehearsal_mix
+from fedsharc.simulations.synthetic import synthetic_traffic
+from tests.federations import sites_of, surveyed
+
+START = Mixture(
+    weights=np.array([0.5, 0.5]),
+    means=np.array([[0.3] * 3, [0.7] * 3]),
+    covariances=np.tile(0.1 * np.eye(3), (2, 1, 1)),
+)
+
+
+def fitted(traffic, **changes):
+    return fit_mixtures(*surveyed(sites_of(traffic, **changes)))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_one_em_step_from_two_sites_sums_equals_scikit_learns():
+    ranks = np.random.default_rng(0).random((400, 3))
+    first, second = expect(START, ranks[:50]), expect(START, ranks[50:])
+    ours = maximise(**{name: first[name] + second[name] for name in first})
+    theirs = GaussianMixture(
+        2,
+        max_iter=1,
+        reg_covar=mixtures._LEAST_VARIANCE,
+        weights_init=START.weights,
+        means_init=START.means,
+        precisions_init=np.linalg.inv(START.covariances),
+    ).fit(ranks)
+    np.testing.assert_allclose(ours.covariances, theirs.covariances_)
+    np.testing.assert_allclose(logsumexp(ours.log_joint(ranks), axis=1), theirs.score_samples(ranks))
+
+
+def test_a_small_component_is_diagonal_and_a_tiny_one_is_dropped():
+    rows = np.array([30.0, 29.0, 19.0])
+    mixture = maximise(rows, np.zeros((3, 10)), rows[:, None, None] * np.ones((3, 10, 10)))
+    assert mixture.weights.tolist() == [30 / 59, 29 / 59]
+    assert mixture.covariances[:, 0, 1].tolist() == [1, 0]
+
+
+def test_the_mixtures_do_not_depend_on_who_holds_the_rows(traffic):
+    pooled, skewed = fitted(traffic, sites=1), fitted(traffic, sites=8, partition="classes", classes_per_site=1)
+    for first, second in zip(pooled.by_class, skewed.by_class, strict=True):
+        np.testing.assert_allclose(first.covariances, second.covariances, atol=1e-6)
+
+
+def test_stand_ins_have_their_classs_histograms_and_its_correlations(traffic):
+    found = fitted(traffic).select(["Rate", "IAT"])
+    rows = found.distribution.class_rows[0]
+    values, labels = found.draw([rows] + [0] * 7, np.random.default_rng(0))
+    codes = found.distribution.bins.codes(values)
+    assert set(labels) == {0}
+    assert np.bincount(codes[:, 0], minlength=256).tolist() == found.distribution.counts[0, 0].tolist()
+    assert np.corrcoef(codes.T)[0, 1] < -0.8
+
+
+def test_the_fitted_mixtures_pass_both_privacy_tests_and_a_memorising_one_fails_both():
+    honest = training_and_held_out(synthetic_traffic())
+    assert nearest_training_share(*honest) <= 0.55 < nearest_training_share(*memorising(*honest))
+    assert membership_auc(*honest) <= 0.62 < membership_auc(*memorising(*honest))
+
+
+@pytest.mark.parametrize(
+    ("own", "described", "real", "made"),
+    [
+        ([0.5, 0.25, 0.25], [1, 1, 1], [0.5, 0.25, 0.25], [0, 0, 0]),
+        ([1, 0, 0], [1, 1, 1], [0.5, 0, 0], [0, 0.25, 0.25]),
+        ([0, 1, 0], [1, 1, 1], [0, 0.5, 0], [1 / 3, 0, 1 / 6]),
+        ([0, 1, 0], [1, 1, 0], [0, 0.5, 0], [0.5, 0, 0]),
+    ],
+)
+def test_rehearsal_by_hand(own, described, real, made):
+    found = rehearsal_mix(np.array(own), np.array([0.5, 0.25, 0.25]), np.array(described, bool))
+    np.testing.assert_allclose(found, [real, made])
