@@ -1,9 +1,11 @@
 import typer
 
+from benchmarks.accuracy import accuracy
+from benchmarks.memorisation import memorisation
 from benchmarks.selection import selection
 from benchmarks.training import training
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for benchmark in (training, selection):
+for benchmark in (accuracy, selection, memorisation, training):
     app.command()(benchmark)
 app(prog_name="python -m benchmarks")

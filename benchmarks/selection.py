@@ -1,30 +1,54 @@
-"""The sites' vote, beside a selection on the pooled rows and beside random features."""
+"""The sites' vote under each skew, beside a selection on the pooled rows and beside random features."""
 
+from collections import defaultdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-import fedsharc
-from fedsharc.shared.results import Summary
+from fedsharc.server.mixture_fitting import fit_mixtures
+from fedsharc.server.pipeline import run_pipeline
+from fedsharc.server.survey import take_survey
+from fedsharc.server.voting import select_features
+from fedsharc.shared.settings import resolve_settings
+from fedsharc.simulations.assignment import assign
+from fedsharc.simulations.engines.local_engine import local_federation
+from fedsharc.simulations.population import populate
+
+_ONE_CLASS = {"partition": "classes", "classes_per_site": 1}
+_VOTES: dict[str, dict[str, Any]] = {
+    "pooled": {"sites": 1},
+    "vote, IID": {},
+    "vote, 2 classes per site": {"partition": "classes", "classes_per_site": 2},
+    "vote, 1 class per site": _ONE_CLASS,
+    "the same without stand-ins": _ONE_CLASS | {"stand_in_vote": False},
+}
 
 
-def selection(train: Path, test: Path, features: int = 10, seeds: int = 3) -> None:
-    """Test macro-F1 of the same federated training on each set of features."""
-
-    def run(**settings: Any) -> Summary:
-        with TemporaryDirectory() as out:
-            return fedsharc.simulate(train, test=test, out=out, features=features, top_k=0, **settings).summary
-
-    scores: dict[str, list[float]] = {"vote": [], "pooled": [], "random": []}
+def selection(train: Path, test: Path, features: int = 10, seeds: int = 3, model: str = "network") -> None:
+    """Test macro-F1 of one model, trained on the pooled rows, on each set of features."""
+    scores = defaultdict(list)
     for seed in range(seeds):
-        voted = run(seed=seed)
-        pooled = run(seed=seed, sites=1, rounds=1).features.voted
-        random = np.random.default_rng(seed).choice(voted.features.surveyed, features, replace=False).tolist()
-        scores["vote"].append(voted.scores.macro_f1)
-        scores["pooled"].append(run(seed=seed, fixed_features=pooled).scores.macro_f1)
-        scores["random"].append(run(seed=seed, fixed_features=random).scores.macro_f1)
-    print("| Features | Mean | Each seed |\n|---|---|---|")
+        rows = {"data": str(train), "test": str(test), "seed": seed, "features": features}
+        chosen = {}
+        for name, skew in _VOTES.items():
+            chosen[name], surveyed = _vote(rows | skew)
+        chosen["random"] = tuple(np.random.default_rng(seed).choice(surveyed, features, replace=False).tolist())
+        for name, fixed in chosen.items():
+            settings = resolve_settings(rows | {"model": model, "sites": 1, "fixed_features": fixed, "top_k": 0})
+            population = populate(assign(settings), settings)
+            with local_federation(population, settings) as federation:
+                scores[name].append(run_pipeline(federation, settings, population.origin)[0].scores.macro_f1)
+    print("| Features | Macro-F1 | Each seed |\n|---|---|---|")
     for name, values in scores.items():
         print(f"| {name} | {np.mean(values):.3f} | {', '.join(f'{value:.3f}' for value in values)} |")
+
+
+def _vote(changes: dict[str, Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The elected features, and those that stood."""
+    settings = resolve_settings(changes)
+    with local_federation(populate(assign(settings), settings), settings) as federation:
+        survey = take_survey(federation, settings)
+        return select_features(federation, survey, settings, fit_mixtures(federation, survey, settings))[
+            0
+        ], survey.features

@@ -118,8 +118,8 @@ class Settings(Record):
 
     # Boosting
     depth: int = Field(6, ge=1, le=12)
-    tree_bins: int = Field(64, ge=2, le=255)
-    feature_share: float = Field(0.5, gt=0, le=1)
+    tree_bins: int = Field(48, ge=2, le=255)
+    feature_share: float = Field(0.7, gt=0, le=1)
 
     # Seeds
     seed: Seed = 0
