@@ -44,7 +44,7 @@ _PAPER: dict[str, Any] = {
     "clip_norm": 0.0,
 }
 _PAPER_SIZE = {"tables": False, "direct_path": False}
-_BOOSTING = {"rounds": 80, "learning_rate": 0.25, "balance": 0.0}
+_BOOSTING = {"rounds": 80, "learning_rate": 0.25, "balance": 0.0, "patience": 10}
 _SEEDS = ("split_seed", "partition_seed", "training_seed")
 
 IMPLIED_SETTINGS = {*_PAPER, *_PAPER_SIZE, *_BOOSTING, *_SEEDS}.union(*STRATEGIES.values())

@@ -78,7 +78,7 @@ class Settings(Record):
     model: Literal["network", "boosting"] = "network"
     recipe: Recipe = "default"
     rounds: int = Field(40, ge=1)
-    learning_rate: float = Field(0.002, gt=0)
+    learning_rate: float = Field(0.003, gt=0)
 
     # The network and its local work
     encoding: Literal["rank", "standard"] = "rank"
@@ -96,14 +96,14 @@ class Settings(Record):
     clip_norm: float = Field(5.0, ge=0)
 
     # The parts of the default recipe
-    mixture_components: int = Field(16, ge=1, le=64)
+    mixture_components: int = Field(32, ge=1, le=64)
     stand_in_vote: bool = True
     warm_start_steps: int = Field(500, ge=0)
     rehearsal: bool = True
     warm_retrain: bool = True
-    balance: float = Field(0.5, ge=0, le=1)
+    balance: float = Field(0.25, ge=0, le=1)
     server_momentum: float = Field(0.5, ge=0, lt=1)
-    patience: int = Field(10, ge=0)
+    patience: int = Field(20, ge=0)
     refit_steps: int = Field(5, ge=0)
     shift_logits: bool = True
 

@@ -1,0 +1,60 @@
+"""Test macro-F1 under each skew, beside pooled LightGBM on the same rows."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import fedsharc
+from fedsharc.shared.metrics import macro_f1
+from fedsharc.shared.results import Summary
+from fedsharc.shared.settings import resolve_settings
+from fedsharc.simulations.assignment import assign
+from fedsharc.simulations.studies.trials import lightgbm_confusion
+
+_SKEWED = {"partition": "dirichlet", "dirichlet_alpha": 0.1}
+_CASES: dict[str, dict[str, Any]] = {
+    "network": _SKEWED,
+    "network-iid": {},
+    "network-one-class": {"partition": "classes", "classes_per_site": 1},
+    "network-100-sites": _SKEWED | {"sites": 100, "smallest_site": 1},
+    "boosting": _SKEWED | {"model": "boosting"},
+    "fedavg": _SKEWED | {"strategy": "fedavg"},
+    "paper": _SKEWED | {"recipe": "paper"},
+    "artefacts": _SKEWED | {"model": "boosting", "keep_artefacts": True},
+}
+
+
+def accuracy(
+    train: Path,
+    test: Path,
+    case: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(_CASES)}. Default: all.")] = None,
+    seeds: int = 3,
+) -> None:
+    """The delivered model's scores, with 10 sites at Dirichlet 0.1 unless a case's name says otherwise."""
+    print("| Case | Macro-F1 | Each seed | Lowest class F1 | Exchanges | MB sent + received | Seconds |")
+    print("|---|---|---|---|---|---|---|")
+    files = {"data": str(train), "test": str(test)}
+    peers = [macro_f1(lightgbm_confusion(assign(resolve_settings(files | {"seed": s})), s)) for s in range(seeds)]
+    print(f"| pooled LightGBM | {_scores(peers)} | | | | |", flush=True)
+    for name in case or _CASES:
+        runs = [_run(files | _CASES[name] | {"seed": seed}) for seed in range(seeds)]
+        cells = (
+            _scores([run.scores.macro_f1 for run in runs]),
+            f"{min(found.f1 for run in runs for found in run.scores.per_class.values()):.2f}",
+            str(max(run.exchanges for run in runs)),
+            f"{max(sum(run.bytes_per_site.values()) for run in runs) / 1e6:.0f}",
+            f"{np.mean([run.seconds['total'] for run in runs]):.0f}",
+        )
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def _run(settings: dict[str, Any]) -> Summary:
+    with TemporaryDirectory() as out:
+        return fedsharc.simulate(out=out, **settings).summary
+
+
+def _scores(values: list[float]) -> str:
+    return f"{np.mean(values):.3f} | {', '.join(f'{value:.3f}' for value in values)}"
