@@ -2,10 +2,11 @@ import typer
 
 from benchmarks.accuracy import accuracy
 from benchmarks.memorisation import memorisation
+from benchmarks.reading import reading
 from benchmarks.selection import selection
 from benchmarks.training import training
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for benchmark in (accuracy, selection, memorisation, training):
+for benchmark in (accuracy, selection, memorisation, training, reading):
     app.command()(benchmark)
 app(prog_name="python -m benchmarks")

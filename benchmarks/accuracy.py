@@ -12,6 +12,7 @@ from fedsharc.shared.metrics import macro_f1
 from fedsharc.shared.results import Summary
 from fedsharc.shared.settings import resolve_settings
 from fedsharc.simulations.assignment import assign
+from fedsharc.simulations.population import populate
 from fedsharc.simulations.studies.trials import lightgbm_confusion
 
 _SKEWED = {"partition": "dirichlet", "dirichlet_alpha": 0.1}
@@ -37,7 +38,8 @@ def accuracy(
     print("| Case | Macro-F1 | Each seed | Lowest class F1 | Exchanges | MB sent + received | Seconds |")
     print("|---|---|---|---|---|---|---|")
     files = {"data": str(train), "test": str(test)}
-    peers = [macro_f1(lightgbm_confusion(assign(resolve_settings(files | {"seed": s})), s)) for s in range(seeds)]
+    pooled = [resolve_settings(files | {"seed": seed, "sites": 1}) for seed in range(seeds)]
+    peers = [macro_f1(lightgbm_confusion(populate(assign(each), each), each.seed)) for each in pooled]
     print(f"| pooled LightGBM | {_scores(peers)} | | | | |", flush=True)
     for name in case or _CASES:
         runs = [_run(files | _CASES[name] | {"seed": seed}) for seed in range(seeds)]

@@ -1,5 +1,6 @@
 """Whether the mixtures give training rows away, beside a mixture that does."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,13 @@ from sklearn.neighbors import NearestNeighbors
 from fedsharc.server.mixture_fitting import fit_mixtures
 from fedsharc.server.survey import take_survey
 from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.data.split import Split
+from fedsharc.shared.data.split import PARTS, Split
 from fedsharc.shared.encoding import RankEncoding
 from fedsharc.shared.mixtures import Mixture, Mixtures
 from fedsharc.shared.settings import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
-from fedsharc.simulations.population import Population
+from fedsharc.simulations.population import populate
 
 Ranks = list[np.ndarray]  # for each class, [rows, features]
 
@@ -36,17 +37,19 @@ def memorisation(train: Path, seeds: int = 3) -> None:
 def training_and_held_out(frame: pd.DataFrame, seed: int = 0) -> tuple[Mixtures, Ranks, Ranks]:
     """Mixtures fitted on half of each class, with that half and the other half as ranks."""
     settings, rng = resolve_settings({"data": "frame", "sites": 1, "seed": seed}), np.random.default_rng(seed)
-    assignment = assign(settings, frame)
-    dataset = assignment.dataset
-    rows = dataset.rows.take(np.unique(dataset.rows.hashes, return_index=True)[1])
+    population = populate(assign(settings, frame), settings)
+    rows = Rows.join([split[part] for split in population.sites.values() for part in PARTS])
+    rows = rows.take(np.unique(rows.hashes, return_index=True)[1])
     members = [rng.permutation(np.flatnonzero(rows.labels == label)) for label in np.unique(rows.labels)]
     halves = [[rows.take(chosen[: len(chosen) // 2 * 2][side::2]) for chosen in members] for side in (0, 1)]
     inside, outside = map(Rows.join, halves)
-    sites = {"all": Split(inside, outside, outside)}
-    population = Population(dataset.layout.name, dataset.columns, dataset.classes, sites, assignment.origin)
+    population = replace(population, sites={"all": Split(inside, outside, outside)})
     with local_federation(population, settings) as federation:
         mixtures = fit_mixtures(federation, take_survey(federation, settings), settings)
-    encoding, columns = RankEncoding.fit(mixtures.distribution), [dataset.columns.index(n) for n in mixtures.features]
+    encoding, columns = (
+        RankEncoding.fit(mixtures.distribution),
+        [population.columns.index(n) for n in mixtures.features],
+    )
     training, held_out = ([encoding.apply(part.values[:, columns]) for part in half] for half in halves)
     return mixtures, training, held_out
 

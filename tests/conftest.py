@@ -12,6 +12,14 @@ settings.register_profile("quick", max_examples=30, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """No test touches the user's cache."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("FEDSHARC_CACHE", str(folder))
+    return folder / "parsed-tables"
+
+
 @pytest.fixture(scope="session")
 def traffic():
     return synthetic_traffic(scale=0.25)

@@ -10,7 +10,9 @@ from fedsharc.client.site import Site
 from fedsharc.server.app import GridLink
 from fedsharc.server.federation import Federation
 from fedsharc.server.survey import take_survey
-from fedsharc.shared.data.rows import Rows, hash_rows
+from fedsharc.shared.data.hashing import hash_rows
+from fedsharc.shared.data.layout import Layout
+from fedsharc.shared.data.rows import Rows
 from fedsharc.shared.data.split import Split, assign_parts
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.progress import Progress
@@ -53,14 +55,15 @@ def sites_of(frame, **changes):
 
 def rows_of(values, labels):
     values = np.asarray(values, np.float32)
-    return Rows(values, np.asarray(labels), hash_rows(values, column_names(values.shape[1])))
+    return Rows(values, np.asarray(labels), hash_rows(dict(zip(column_names(values.shape[1]), values.T, strict=True))))
 
 
 def site_of(name, values, labels, classes=3):
     rows = rows_of(values, labels)
-    parts = assign_parts(rows, seed=0)
+    parts = assign_parts(rows.hashes, seed=0)
     split = Split(*(rows.take(parts == part) for part in range(3)))
-    return Site(name, "ciciot2023-39", column_names(rows.values.shape[1]), CLASSES[:classes], split, Hardware())
+    layout = Layout(label_column="label", benign="Benign")
+    return Site(name, layout, column_names(rows.values.shape[1]), CLASSES[:classes], split, Hardware())
 
 
 def column_names(count):

@@ -1,6 +1,5 @@
-"""The promises that only real CICIoT2023 rows can test."""
+"""The promises that only real rows can test."""
 
-import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
@@ -9,9 +8,8 @@ import fedsharc
 from benchmarks.memorisation import membership_auc, nearest_training_share, training_and_held_out
 from fedsharc.client.detection.predictions import detect
 from fedsharc.shared.data.layout import load_layout
-from fedsharc.shared.data.rows import read_dataset
-from fedsharc.shared.data.tables import find_files, read_table
-from tests.federations import QUICK
+from tests.federations import BOOSTING, QUICK
+from tests.tables import inspected
 
 
 def test_the_default_run_reaches_its_score_and_detect_reproduces_it(real_data, tmp_path):
@@ -38,16 +36,58 @@ def test_the_publishers_class_mix_runs_to_the_end_and_names_its_tiny_class(real_
     assert {"IAT", "Number", "Weight", "Drate", "Srate"} <= run.summary.features.dropped.keys()
 
 
-def test_per_attack_folders_take_their_labels_from_their_names(real_data):
-    dataset = read_dataset(map(read_table, find_files([real_data / "ciciot2023-39-per-attack"])), "fine", False)
-    counts = pd.Series(np.array(dataset.classes)[dataset.rows.labels]).value_counts()
-    assert counts.to_dict() == {"Backdoor_Malware": 3218, "Recon-PingSweep": 2262, "Uploading_Attack": 1252}
+@pytest.mark.parametrize(
+    ("path", "layout", "rows", "classes", "some"),
+    [
+        ("ciciot2023-39/train.parquet", "ciciot2023-39", 17_102, 8, {}),
+        ("ciciot2023-46/test.parquet", "ciciot2023-46", 36_958, 7, {}),
+        ("ciciot2023-46-csv", "ciciot2023-46", 5_000, 7, {"Web": 5}),
+        ("ciciot2023-39-per-attack", "ciciot2023-39", 6_732, 2, {"Web": 3218 + 1252, "Recon": 2262}),
+        ("nsl-kdd/KDDTrain+.txt.gz", "nsl-kdd", 125_973, 5, {"DoS": 45_927, "Probe": 11_656, "R2L": 995, "U2R": 52}),
+        ("nsl-kdd/KDDTest+.txt.gz", "nsl-kdd", 22_544, 5, {"DoS": 7_458, "Probe": 2_421, "R2L": 2_754, "U2R": 200}),
+        ("unsw-nb15", "unsw-nb15", 82_332, 10, {"Normal": 37_000, "Worms": 44}),
+        ("cicids2017/sample-12k.csv.gz", "cicids2017", 12_001, 7, {"BENIGN": 9_637, "Web": 7}),
+        ("cicids2017/thursday-excerpt.csv", "cicids2017", 1_006, 2, {"Web": 7}),
+        ("cicddos2019", "cicddos2019", 8_006, 12, {"LDAP": 1_000, "Portmap": 506}),
+        ("iotid20", "iotid20", 24, 4, {"Mirai": 17}),
+        ("nf-bot-iot-v2", "nf-bot-iot-v2", 278_781, 5, {"Theft": 33}),
+        ("nf-ton-iot-v2", "nf-ton-iot-v2", 4, 3, {"xss": 1}),
+    ],
+)
+def test_each_public_table_is_recognised_and_read_whole(real_data, path, layout, rows, classes, some):
+    found = inspected(real_data / path)
+    assert (found.layout, found.rows, len(found.classes), found.left_out) == (layout, rows, classes, {})
+    assert some.items() <= found.classes.items()
+    assert not [reason for reason in found.dropped.values() if reason.startswith("not a column")]
+
+
+def test_nsl_kdd_runs_on_its_official_split_with_the_attacks_that_only_its_test_file_has(real_data, tmp_path):
+    method = BOOSTING | {"rounds": 2, "top_k": 0, "fixed_features": ["service", "flag", "src_bytes"]}
+    run = fedsharc.simulate(real_data / "nsl-kdd", out=tmp_path, task="fine", **method)
+    rows = run.summary.data.rows
+    assert (run.scores.rows, sum(not count for count in rows["train"].values())) == (22_544, 17)
+    assert run.scores.per_class["neptune"].f1 > 0.9
+
+
+@pytest.mark.parametrize(
+    ("path", "label", "dropped"),
+    [
+        ("unsw-nb15", "attack_cat", {"id", "label"}),
+        ("unsw-nb15", "label", {"id", "attack_cat"}),
+        ("ciciot2023-46-csv", "label", {"IAT"}),
+        ("cicddos2019/sample-8k.csv.gz", "Label", {"Timestamp", "Source Port", "Destination Port"}),
+    ],
+)
+def test_without_its_layout_a_public_table_loses_its_leaks_and_no_feature(real_data, tmp_path, path, label, dropped):
+    (tmp_path / "bare.toml").write_text(f'label_column = "{label}"')
+    found = inspected(real_data / path, layout=str(tmp_path / "bare.toml"))
+    assert {name for name, reason in found.dropped.items() if reason.startswith("looks like")} == dropped
 
 
 def test_all_34_labels_have_their_class_in_both_spellings(real_data):
     layout, labels = load_layout("ciciot2023-46"), pd.read_csv(real_data / "ciciot2023-labels.tsv", sep="\t")
     for spelling in ("label46", "label39"):
-        found = [layout.class_of_label("category")[layout.find_label(text)] for text in labels[spelling]]
+        found = [layout.class_of_label("category")[label] for label in layout.find_labels(labels[spelling])]
         assert found == labels["class"].tolist()
 
 

@@ -44,8 +44,8 @@ def _stop(*_: object) -> None:
 class ProgressBars(Progress):
     """A bar with the time left for each stage; in a log file, a line when each stage ends."""
 
-    def __init__(self, display: bars.Progress) -> None:
-        self._display = display
+    def __init__(self, display: bars.Progress, quiet: bool) -> None:
+        self._display, self._quiet = display, quiet
 
     def begin(self, stage: str, exchanges: int) -> None:
         self._stage, self._started = stage, time.perf_counter()
@@ -56,17 +56,23 @@ class ProgressBars(Progress):
 
     def end(self) -> None:
         self._display.update(self._task, total=1, completed=1)
-        if not errors.is_terminal:
+        if not errors.is_terminal and not self._quiet:
             errors.print(f"{self._stage}: {time.perf_counter() - self._started:.1f} s")
+
+    def note(self, text: str) -> None:
+        errors.print(f"Note: {text}")
 
 
 @contextmanager
-def progress_bars() -> Iterator[Progress]:
+def progress_bars(quiet: bool = False) -> Iterator[Progress]:
+    """`quiet` leaves nothing behind on the screen or in a log."""
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.TaskProgressColumn(),
         bars.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with bars.Progress(*columns, console=errors, disable=not errors.is_terminal, refresh_per_second=4) as display:
-        yield ProgressBars(display)
+    with bars.Progress(
+        *columns, console=errors, disable=not errors.is_terminal, refresh_per_second=4, transient=quiet
+    ) as display:
+        yield ProgressBars(display, quiet)

@@ -12,7 +12,7 @@ from fedsharc.cli.console import errors, exit_status
 
 def detect(
     model: Annotated[Path, typer.Argument(help="A run's model folder.")],
-    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A CSV, gzip or Parquet file, or a folder.")],
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A table, or a folder or zip archive of them.")],
     out: Annotated[
         Path | None, typer.Option(help="A .csv or .parquet file.", show_default="CSV on standard output")
     ] = None,
@@ -22,9 +22,11 @@ def detect(
 
     with exit_status():
         detector = fedsharc.load_model(model)
-        found = predictions.detect(detector, source, out or sys.stdout)
-    counts = ", ".join(f"{name} {rows:,}" for name, rows in found.frame["predicted"].value_counts().items())
-    errors.print(f"{len(found.frame):,} rows" + f": {counts}" * bool(counts))
+        found = predictions.detect(detector, source, out or sys.stdout.buffer)
+    counts = ", ".join(f"{name} {rows:,}" for name, rows in found.predicted.most_common())
+    errors.print(f"{found.predicted.total() + found.empty:,} rows" + f": {counts}" * bool(counts))
+    for note in found.notes:
+        errors.print(f"Note: {note}")
     for reason, lines in found.left_out.items():
         errors.print(f"Left out: {reason} ({lines:,})")
     if found.incomplete:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from fedsharc.cli.detect import detect
+from fedsharc.cli.inspect import inspect
 from fedsharc.cli.simulate import simulate
 from fedsharc.cli.split import split
 from fedsharc.cli.study import study
@@ -12,7 +13,7 @@ from fedsharc.shared.version import __version__
 
 # Locals in a traceback could show rows.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (simulate, detect, split, study):
+for command in (simulate, inspect, detect, split, study):
     app.command()(command)
 
 

@@ -15,10 +15,17 @@ def _option(panel: str, text: str, *flags: str, default: str = "", metavar: str 
 
 Data = Annotated[
     list[Path] | None,
-    typer.Argument(help="CSV, gzip or Parquet files, or folders. With none, the traffic is synthetic."),
+    typer.Argument(help="Tables, or folders or zip archives of them. With none, the traffic is synthetic."),
 ]
 Test = Annotated[
     list[Path] | None, _option("Rows", "Test rows, scored as given. May be repeated.", default="20% of DATA")
+]
+Label = Annotated[str | None, _option("Rows", "The label column.", default="the layout's", metavar="COLUMN")]
+Layout = Annotated[
+    str | None, _option("Rows", "A TOML file that describes the table.", default="recognised", metavar="FILE")
+]
+ClassCap = Annotated[
+    int | None, _option("Rows", "The most training rows of a class; 0 for all.", default="100000", metavar="ROWS")
 ]
 Task = Annotated[str | None, _option("Rows", "binary, category or fine.", default="category", metavar="NAME")]
 KeepArtefacts = Annotated[
@@ -60,7 +67,7 @@ Assignments = Annotated[
     list[str] | None, _option("Options", "Any other setting. May be repeated.", "--set", metavar="NAME=VALUE")
 ]
 
-_NOT_SETTINGS = ("out", "config", "assignments", "file", "ray")
+_NOT_SETTINGS = ("out", "config", "assignments", "file", "ray", "as_json", "save_layout")
 
 
 def given_settings(context: typer.Context) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import typer
 from rich.table import Table
 
 from fedsharc.cli import options
-from fedsharc.cli.console import errors, exit_status, output
+from fedsharc.cli.console import errors, exit_status, output, progress_bars
 
 
 def split(
@@ -18,6 +18,8 @@ def split(
     assignments: options.Assignments = None,
     seed: options.Seed = None,
     test: options.Test = None,
+    label: options.Label = None,
+    layout: options.Layout = None,
     task: options.Task = None,
     keep_artefacts: options.KeepArtefacts = None,
     sites: options.Sites = None,
@@ -27,8 +29,8 @@ def split(
     """Write each simulated site's training and test rows to files."""
     from fedsharc.simulations.site_files import split_into_files
 
-    with exit_status():
-        counts, origin = split_into_files(options.given_settings(context), config, out)
+    with exit_status(), progress_bars(quiet=True) as progress:
+        counts, origin = split_into_files(options.given_settings(context), config, out, progress)
     table = Table("Site", *map(str.capitalize, counts.columns), box=None)
     for name, rows in counts.iterrows():
         table.add_row(name, *(f"{count:,}" for count in rows))
@@ -37,4 +39,6 @@ def split(
     output.print(table)
     for reason, lines in origin.left_out.items():
         errors.print(f"Left out: {reason} ({lines:,})")
+    for note in origin.notes:
+        errors.print(f"Note: {note}")
     errors.print(f"Wrote {'synthetic ' * origin.synthetic}rows to {out / 'train'} and {out / 'test'}.")

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 import torch
 
+from fedsharc.client import scoring
 from fedsharc.client.network_training import train_network
 from fedsharc.client.refitting import last_layer_sums
 from fedsharc.client.site import Site
 from fedsharc.client.tree_growing import grow_level
 from fedsharc.shared import messages, sums
-from fedsharc.shared.data.split import PARTS, Part
+from fedsharc.shared.data.categories import CODES
+from fedsharc.shared.data.split import PARTS
 from fedsharc.shared.histograms import count_cells
 from fedsharc.shared.limits import FEWEST_ROWS
-from fedsharc.shared.metrics import count_confusion, tally
 from fedsharc.shared.mixtures import expect
-from fedsharc.shared.models.model import Model
 from fedsharc.shared.records import Arrays
 from fedsharc.shared.selection.ballot import cast_ballot
 from fedsharc.shared.version import __version__
 
-_EXPLAIN_SALT, _MIXTURE_SALT = 2, 3  # 0 and 1 make the split
+_EXPLAIN_SALT, _MIXTURE_SALT = 2, 3  # 0 and 1 make the split, and 5 the cap
 _STAND_INS_TO_JUDGE = 300  # of each class
 
 
@@ -48,6 +48,7 @@ def _census(site: Site, question: messages.Census) -> Arrays:
     bits = site.rows.train.values.view(np.uint32)
     return {
         "rows": np.stack([np.bincount(site.rows[part].labels, minlength=question.classes) for part in PARTS]),
+        "set_aside": np.broadcast_to(site.rows.set_aside, question.classes),
         "differences": np.stack([(bits != column[:, None]).sum(axis=0) for column in bits.T]),
     }
 
@@ -55,6 +56,14 @@ def _census(site: Site, question: messages.Census) -> Arrays:
 def _histograms(site: Site, question: messages.Histograms) -> Arrays:
     rows = site.rows.train.take(question.asked[site.rows.train.labels])
     return {"counts": count_cells(rows.values, rows.labels, len(question.asked), question.grid)}
+
+
+def _categories(site: Site, question: messages.Categories) -> Arrays:
+    asked = question.asked[site.rows.train.labels]
+    codes = np.nan_to_num(site.values("train", question.columns)[asked], nan=CODES).astype(int)
+    counts = sums.zeros(question.reply, np.int64)["counts"]
+    np.add.at(counts, (site.rows.train.labels[asked, None], np.arange(len(question.columns)), codes), 1)
+    return {"counts": counts}
 
 
 def _moments(site: Site, question: messages.Moments) -> Arrays:
@@ -113,36 +122,10 @@ def _explain(site: Site, question: messages.Explain) -> Arrays:
     return totals
 
 
-def _evaluate(site: Site, question: messages.Evaluate) -> Arrays:
-    return tally(site.rows[question.part].labels, _probabilities(site, question.model, question.part))
-
-
-def _shifted_scores(site: Site, question: messages.ShiftedScores) -> Arrays:
-    model, labels = question.model, site.rows.validation.labels
-    probabilities = model.probabilities(site.values("validation", model.features), site.hardware)
-    predicted = site.class_indices(model.classes)[(probabilities * np.exp(question.offsets)[:, None]).argmax(axis=2)]
-    return {"confusions": np.stack([count_confusion(labels, shifted, question.classes) for shifted in predicted])}
-
-
-def _site_scores(site: Site, question: messages.SiteScores) -> Arrays:
-    predicted = _probabilities(site, question.model, "test").argmax(axis=1)
-    return {
-        "training_rows": np.bincount(site.rows.train.labels, minlength=question.classes),
-        "confusion": count_confusion(site.rows.test.labels, predicted, question.classes),
-    }
-
-
-def _probabilities(site: Site, model: Model, part: Part) -> np.ndarray:
-    """[rows, the task's classes], with zeros for the classes that the model never saw."""
-    probabilities = np.zeros((len(site.rows[part]), len(site.classes)), np.float32)
-    known = model.probabilities(site.values(part, model.features), site.hardware)
-    probabilities[:, site.class_indices(model.classes)] = known
-    return probabilities
-
-
 _ANSWERS: dict[type[messages.Question], Callable[[Site, Any], Arrays]] = {
     messages.Census: _census,
     messages.Histograms: _histograms,
+    messages.Categories: _categories,
     messages.Moments: _moments,
     messages.Vote: _vote,
     messages.MixtureStep: _mixture_step,
@@ -150,8 +133,8 @@ _ANSWERS: dict[type[messages.Question], Callable[[Site, Any], Arrays]] = {
     messages.SingleUpdate: _train,
     messages.LastLayer: last_layer_sums,
     messages.GrowLevel: grow_level,
-    messages.ShiftedScores: _shifted_scores,
+    messages.ShiftedScores: scoring.shifted_scores,
     messages.Explain: _explain,
-    messages.Evaluate: _evaluate,
-    messages.SiteScores: _site_scores,
+    messages.Evaluate: scoring.evaluate,
+    messages.SiteScores: scoring.site_scores,
 }

@@ -87,14 +87,14 @@ def _round_examples(
 
 
 def _validate(site: Site, module: CnnAttentionGru, question: TrainNetwork) -> Arrays:
-    examples, work = _examples(site, question, "validation"), question.work
+    examples, work = _examples(site, question, "monitored"), question.work
     scores, known = logits(module, examples.inputs), examples.labels >= 0
     weights = torch.tensor(np.multiply(work.descent.focal_alpha, work.class_weights), dtype=scores.dtype)
     loss = focal_loss(scores[known], examples.labels[known], weights.to(scores.device), work.descent.focal_gamma).sum()
     predicted = site.class_indices(question.network.classes)[scores.argmax(dim=1).cpu().numpy()]
     return {
         "validation_loss": np.array([loss.item()]),
-        "validation_confusion": count_confusion(site.rows.validation.labels, predicted, question.classes),
+        "validation_confusion": count_confusion(site.rows.monitored.labels, predicted, question.classes),
     }
 
 

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fedsharc.shared.data.rows import uniform_from_hash
+from fedsharc.shared.data.hashing import uniform_from_hash
+from fedsharc.shared.data.layout import Layout
 from fedsharc.shared.data.split import Part, Split
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.records import Arrays
@@ -18,7 +19,7 @@ Kept = TypeVar("Kept")
 @dataclass
 class Site:
     name: str
-    layout: str
+    layout: Layout
     columns: tuple[str, ...]
     classes: tuple[str, ...]  # all those of the task
     rows: Split
@@ -26,8 +27,8 @@ class Site:
     memory: MutableMapping[str, Arrays] = field(default_factory=dict)  # committed state, unlike `keep`
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
-    def values(self, part: Part, features: Sequence[str]) -> np.ndarray:
-        return self.rows[part].values[:, [self.columns.index(name) for name in features]]
+    def values(self, part: Part, features: Sequence[str], rows: slice = slice(None)) -> np.ndarray:
+        return self.rows[part].values[rows][:, [self.columns.index(name) for name in features]]
 
     def labels(self, part: Part, classes: Sequence[str]) -> np.ndarray:
         """Each row's index into a model's `classes`, or -1 for a class that the model lacks."""

@@ -35,9 +35,9 @@ def grow_level(site: Site, question: GrowLevel) -> Arrays:
         train.codes, train.statistics, growing.roots, growing.splits, question.asked, question.columns, question.starts
     )
     if question.opens_round:
-        validation = _scored(site, question, "validation")
+        validation = _scored(site, question, "monitored")
         predicted = site.class_indices(question.model_classes)[validation.logits.argmax(axis=1)]
-        reply["validation_confusion"] = count_confusion(site.rows.validation.labels, predicted, question.classes)
+        reply["validation_confusion"] = count_confusion(site.rows.monitored.labels, predicted, question.classes)
         reply["losses"] = np.array([train.loss, validation.loss])
     return reply
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedsharc.server.federation import Federation
 from fedsharc.server.survey import Survey
-from fedsharc.server.training import Trained, best_round, class_weights, has_stalled, round_scores, shift_logits
+from fedsharc.server.training import Trained, adjust_logits, best_round, class_weights, has_stalled, round_scores
 from fedsharc.shared.messages import GrowLevel
 from fedsharc.shared.mixtures import Mixtures
 from fedsharc.shared.models.boosting import BoostedTrees
@@ -67,7 +67,7 @@ def train_boosting(
             intercepts=question.intercepts,
             trees=Trees.join(grown[:kept]),
         )
-        return Trained(shift_logits(federation, survey, model) if settings.shift_logits else model, history, kept)
+        return Trained(adjust_logits(federation, survey, settings, model), history, kept)
 
 
 def _grow_round(federation: Federation, question: GrowLevel, root_histograms: np.ndarray, settings: Settings) -> Trees:

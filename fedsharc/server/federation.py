@@ -141,7 +141,12 @@ def _check_agreement(greetings: Sequence[Greeting]) -> None:
     for greeting in greetings:
         if greeting.version != __version__:
             raise InputError(f"{greeting.site}: runs fedsharc {greeting.version}. Install {__version__} there.")
-        for aspect in ("layout", "columns", "classes"):
+        if greeting.layout != first.layout:
+            raise InputError(
+                f"{greeting.site}: reads its rows as {greeting.layout.name}, and not as {first.site} does "
+                f"({first.layout.name}). Give all sites rows of one layout."
+            )
+        for aspect in ("columns", "classes"):
             if getattr(greeting, aspect) != getattr(first, aspect):
                 raise InputError(
                     f"{greeting.site}: has the {aspect} {getattr(greeting, aspect)}, but {first.site} has "

@@ -10,7 +10,7 @@ from fedsharc.server.local_work import local_work
 from fedsharc.server.refitting import refit_last_layer
 from fedsharc.server.strategies import Strategy, load_strategy
 from fedsharc.server.survey import Survey
-from fedsharc.server.training import Trained, best_round, has_stalled, round_scores, shift_logits
+from fedsharc.server.training import Trained, adjust_logits, best_round, has_stalled, round_scores
 from fedsharc.server.warm_start import warm_start
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.messages import SingleUpdate, TrainNetwork
@@ -35,7 +35,8 @@ def train_network(
     previous: Model | None = None,
 ) -> Trained:
     """`previous` is the larger network that a retraining follows."""
-    teacher = previous if isinstance(previous, Network) and settings.warm_retrain else None
+    # Training is on the kept rows, so the teacher's correction for the cap comes off again.
+    teacher = previous.shifted(-survey.cap_offsets) if isinstance(previous, Network) and settings.warm_retrain else None
     network = teacher.restricted(features) if teacher else new_network(survey, settings, features)
     if teacher:
         settings = settings.replace(rounds=math.ceil(settings.rounds / 2))
@@ -45,7 +46,7 @@ def train_network(
         rehearsed = mixtures.select(features) if mixtures and settings.rehearsal else None
         network, history, kept = _run_rounds(federation, survey, settings, network, rehearsed, stage)
         network = refit_last_layer(federation, survey, settings, network)
-        return Trained(shift_logits(federation, survey, network) if settings.shift_logits else network, history, kept)
+        return Trained(adjust_logits(federation, survey, settings, network), history, kept)
 
 
 def new_network(survey: Survey, settings: Settings, features: Sequence[str]) -> Network:

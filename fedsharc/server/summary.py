@@ -25,6 +25,7 @@ def summarise(
             part: {survey.task_classes[index]: rows[index] for index in held}
             for part, rows in zip(PARTS, survey.rows, strict=True)
         },
+        set_aside={name: rows for name, rows in zip(survey.classes, survey.set_aside, strict=True) if rows},
         missing_values=survey.distribution.counts[:, :, MISSING].sum(),
     )
     scored_sites = [site for site in evaluation.sites if site.macro_f1 is not None]
@@ -35,7 +36,7 @@ def summarise(
             surveyed=list(survey.features),
             voted=evaluation.models[0].features,
             final=delivered.features,
-            dropped=survey.dropped,
+            dropped=origin.dropped | survey.useless,
         ),
         exchanges=federation.exchanges,
         seconds=federation.seconds | {"total": seconds},
@@ -56,6 +57,7 @@ def summarise(
 def _on_rows(data: Data, survey: Survey) -> Iterator[str]:
     if data.origin.synthetic:
         yield "These scores are on synthetic traffic. They say nothing about a real network."
+    yield from data.origin.notes
     if kept := [name for name in survey.layout.artefacts if name in survey.features]:
         yield f"Capture artefacts were kept ({', '.join(kept)}). They give the label away and can inflate every score."
     if data.origin.left_out:

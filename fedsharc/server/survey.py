@@ -7,13 +7,13 @@ import numpy as np
 
 from fedsharc.server.federation import Federation
 from fedsharc.shared import histograms
-from fedsharc.shared.data.layout import Layout, load_layout
+from fedsharc.shared.data.layout import Layout
 from fedsharc.shared.data.split import PARTS
 from fedsharc.shared.encoding import Encoding, RankEncoding, StandardEncoding
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.histograms import Distribution
 from fedsharc.shared.limits import FEWEST_ROWS
-from fedsharc.shared.messages import Census, Greeting, Histograms, Moments
+from fedsharc.shared.messages import Categories, Census, Greeting, Histograms, Moments
 from fedsharc.shared.settings import Settings
 
 _REFINEMENTS = 3
@@ -26,8 +26,9 @@ class Survey:
     task_classes: tuple[str, ...]
     rows: np.ndarray  # [part, task class]
     classes: tuple[str, ...]  # those with training rows
+    set_aside: np.ndarray  # training rows of each of them that the cap did not keep
     features: tuple[str, ...]
-    dropped: dict[str, str]  # column -> reason
+    useless: dict[str, str]  # column -> why it is no feature
     distribution: Distribution  # over `classes` and `features`
     encoding: Encoding
 
@@ -36,6 +37,11 @@ class Survey:
         """Training rows of each of `classes`."""
         return self.distribution.class_rows
 
+    @property
+    def cap_offsets(self) -> np.ndarray:
+        """What to add to the logits of a model of the kept rows, to make it one of all the rows."""
+        return np.log1p(self.set_aside / self.class_rows)
+
     def places(self, features: Sequence[str]) -> list[int]:
         return [self.features.index(name) for name in features]
 
@@ -43,7 +49,7 @@ class Survey:
 def take_survey(federation: Federation, settings: Settings) -> Survey:
     with federation.stage("survey", 3 + _REFINEMENTS + (settings.encoding == "standard")):
         greetings = federation.greet()
-        layout, columns, classes = (load_layout(greetings[0].layout), greetings[0].columns, greetings[0].classes)
+        layout, columns, classes = greetings[0].layout, greetings[0].columns, greetings[0].classes
         census = federation.total(Census(classes=len(classes), columns=len(columns)))
         _check_rows(census["rows"], classes)
         trained, asked = np.flatnonzero(census["rows"][0]), census["rows"][0] >= FEWEST_ROWS
@@ -54,6 +60,9 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
             grid = histograms.refine(grid, counts)
             counts = federation.total(Histograms(asked=asked, grid=grid))["counts"]
         distribution = histograms.merge_cells(grid, counts[trained], census["rows"][0, trained])
+        if categorical := [name for name in columns if name in layout.categorical]:
+            by_code = federation.total(Categories(asked=asked, columns=categorical))["counts"]
+            distribution = distribution.with_categories(list(map(columns.index, categorical)), by_code[trained])
 
         useless = _useless_columns(columns, distribution, census["differences"])
         kept = [index for index, name in enumerate(columns) if name not in useless]
@@ -62,16 +71,19 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
         encoding: Encoding = (
             RankEncoding.fit(distribution.select(kept))
             if settings.encoding == "rank"
-            else _standardise(federation, asked, *histograms.span(grid, counts)).select(kept)
+            else _standardise(federation, asked, *histograms.span(grid, counts))
+            .with_categories(distribution)
+            .select(kept)
         )
     return Survey(
         greetings=greetings,
         layout=layout,
         task_classes=classes,
         rows=census["rows"],
+        set_aside=census["set_aside"][trained],
         classes=tuple(classes[index] for index in trained),
         features=tuple(columns[index] for index in kept),
-        dropped={name: reason for name, reason in layout.artefacts.items() if name not in columns} | useless,
+        useless=useless,
         distribution=distribution.select(kept),
         encoding=encoding,
     )

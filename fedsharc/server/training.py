@@ -11,6 +11,7 @@ from fedsharc.shared.messages import ShiftedScores
 from fedsharc.shared.metrics import macro_f1
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.results import RoundScores
+from fedsharc.shared.settings import Settings
 
 # Multiples of the log class shares, the mildest first so that it wins a tie.
 _SHIFTS = sorted(np.linspace(-0.5, 0.5, 9), key=abs)
@@ -49,9 +50,12 @@ def best_round(history: Sequence[RoundScores], rounds_done: int) -> int:
     return rounds_done if _lowest_loss(history) == history[-1].round else _lowest_loss(history)
 
 
-def shift_logits(federation: Federation, survey: Survey, model: Model) -> Model:
-    """Add the multiple of the log class shares that gives the best validation macro-F1."""
-    offsets = np.outer(_SHIFTS, np.log(survey.class_rows / survey.class_rows.sum()))
+def adjust_logits(federation: Federation, survey: Survey, settings: Settings, model: Model) -> Model:
+    """Undo the cap's effect, then add the multiple of the log class shares with the best validation macro-F1."""
+    model, class_rows = model.shifted(survey.cap_offsets), survey.class_rows + survey.set_aside
+    if not settings.shift_logits:
+        return model
+    offsets = np.outer(_SHIFTS, np.log(class_rows / class_rows.sum()))
     confusions = federation.total(ShiftedScores(classes=len(survey.task_classes), model=model, offsets=offsets))
     return model.shifted(offsets[np.argmax([macro_f1(confusion) for confusion in confusions["confusions"]])])
 

@@ -39,9 +39,10 @@ def select_features(
 
 
 def _fixed_features(survey: Survey, settings: Settings) -> tuple[str, ...]:
+    dropped = survey.layout.identifiers | survey.layout.artefacts | survey.useless
     for name in settings.fixed_features:
-        if name in survey.dropped:
-            raise InputError(f"fixed_features: {name} was dropped ({survey.dropped[name]}). Leave it out.")
+        if name in dropped and name not in survey.features:
+            raise InputError(f"fixed_features: {name} was dropped ({dropped[name]}). Leave it out.")
         if name not in survey.features:
             raise InputError(f"fixed_features: there is no column {name}. Choose from {', '.join(survey.features)}.")
     return tuple(dict.fromkeys(settings.fixed_features))

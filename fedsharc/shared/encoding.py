@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from fedsharc.shared.histograms import MISSING, Bins, Distribution, balanced_mass
+from fedsharc.shared.orders import Orders
 from fedsharc.shared.records import Record
 
 # Far past any training row, and within float16's range.
@@ -43,13 +44,24 @@ class StandardEncoding(Record):
     kind: Literal["standard"] = "standard"
     mean: np.ndarray  # float64 [features]
     deviation: np.ndarray
+    orders: Orders = Orders()
 
     def select(self, columns: Sequence[int]) -> "StandardEncoding":
-        return StandardEncoding(mean=self.mean[list(columns)], deviation=self.deviation[list(columns)])
+        chosen = list(columns)
+        return self.replace(mean=self.mean[chosen], deviation=self.deviation[chosen], orders=self.orders.select(chosen))
+
+    def with_categories(self, distribution: Distribution) -> "StandardEncoding":
+        """A categorical column is scored by the places of its values."""
+        mean, deviation, orders = self.mean.copy(), self.deviation.copy(), distribution.bins.orders
+        for column in (column for column, places in enumerate(orders.places) if places is not None):
+            rows, places = distribution.counts[:, column, :MISSING].sum(axis=0) + 1e-12, np.arange(MISSING)
+            mean[column] = np.average(places, weights=rows)
+            deviation[column] = np.average((places - mean[column]) ** 2, weights=rows) ** 0.5
+        return StandardEncoding(mean=mean, deviation=deviation, orders=orders)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """float32 [rows, features]. A missing value takes the mean."""
-        scores = np.clip((values - self.mean) / self.deviation, -_LARGEST_Z_SCORE, _LARGEST_Z_SCORE)
+        scores = np.clip((self.orders.apply(values) - self.mean) / self.deviation, -_LARGEST_Z_SCORE, _LARGEST_Z_SCORE)
         return np.nan_to_num(scores).astype(np.float32)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.shared.orders import Orders, order_categories
 from fedsharc.shared.records import Record
 
 MOST_BINS = 255
@@ -21,17 +22,18 @@ class Bins(Record):
     """Each column's bins. Bin b holds the values from cuts[b - 1] up to, but not including, cuts[b]."""
 
     cuts: np.ndarray  # float32 [columns, most bins - 1], padded with infinity
+    orders: Orders = Orders()  # a categorical column's cuts lie between the places of its values
 
     @property
     def sizes(self) -> np.ndarray:
         return np.isfinite(self.cuts).sum(axis=1) + 1
 
     def select(self, columns: Sequence[int]) -> "Bins":
-        return Bins(cuts=self.cuts[list(columns)])
+        return Bins(cuts=self.cuts[list(columns)], orders=self.orders.select(columns))
 
     def codes(self, values: np.ndarray) -> np.ndarray:
         """uint8 [rows, columns]: each value's bin, or MISSING."""
-        codes = np.empty(values.shape, np.uint8)
+        values, codes = self.orders.apply(values), np.empty(values.shape, np.uint8)
         for column, cuts in enumerate(self.cuts):
             codes[:, column] = np.searchsorted(cuts, values[:, column], side="right")
         codes[np.isnan(values)] = MISSING
@@ -58,16 +60,33 @@ class Distribution(Record):
                 self.bins.cuts, self.bins.sizes, self.counts.sum(axis=0), balanced_mass(self.counts), strict=True
             )
         ]
-        return Bins(cuts=_pad(cuts, most - 1))
+        return self.bins.replace(cuts=_pad(cuts, most - 1))
 
     def draw(self, label: int, rows: int, rng: np.random.Generator) -> np.ndarray:
         """Made-up rows of one class, each column drawn on its own at evenly spaced quantiles."""
-        drawn = np.empty((rows, len(self.typical)), np.float32)
+        return self.values_of(self.draw_codes(label, rows, rng))
+
+    def draw_codes(self, label: int, rows: int, rng: np.random.Generator) -> np.ndarray:
+        codes = np.empty((rows, len(self.typical)), np.uint8)
         for column, counts in enumerate(self.counts[label]):
             quantiles = (rng.permutation(rows) + rng.random()) / rows
-            codes = np.searchsorted(np.cumsum(counts), quantiles * counts.sum(), side="right")
-            drawn[:, column] = self.typical[column, codes]
-        return drawn
+            codes[:, column] = np.searchsorted(np.cumsum(counts), quantiles * counts.sum(), side="right")
+        return codes
+
+    def values_of(self, codes: np.ndarray) -> np.ndarray:
+        return self.typical[np.arange(len(self.typical)), codes]
+
+    def with_categories(self, columns: Sequence[int], counts: np.ndarray) -> "Distribution":
+        """Those columns get a bin for each value. `counts` is [classes, those columns, codes], missing ones last."""
+        cuts, binned, typical = self.bins.cuts.copy(), self.counts.copy(), self.typical.copy()
+        orders: list[np.ndarray | None] = [None] * len(cuts)
+        for column, by_code in zip(columns, counts.transpose(1, 0, 2), strict=True):
+            places, codes = order_categories(by_code[:, :-1])
+            orders[column], cuts[column] = places, _pad([np.arange(len(codes) - 1) + 0.5], MOST_BINS - 1)
+            binned[:, column], typical[column] = 0, np.nan
+            np.add.at(binned[:, column].T, np.append(places, MISSING), by_code.T)
+            typical[column, : len(codes)] = codes
+        return self.replace(bins=Bins(cuts=cuts, orders=Orders(places=orders)), counts=binned, typical=typical)
 
 
 def first_grid(columns: int) -> np.ndarray:

@@ -6,3 +6,11 @@ FEWEST_ROWS = 20
 
 # Rows in a whole federation. Every reply's scale is chosen so that this many cannot overflow.
 MOST_ROWS = 2**28
+
+# Input past these is refused. The widest public table here has 88 columns, and the most labels are 40.
+MOST_COLUMNS = 1000
+MOST_LABELS = 128
+LONGEST_LINE = 2**17  # characters
+# A compressed file may unpack to this many bytes, or to this many times its size if that is more.
+FREE_EXPANSION = 2**28
+MOST_EXPANSION = 200

@@ -12,6 +12,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from fedsharc.shared.data.categories import CODES
+from fedsharc.shared.data.layout import Layout
 from fedsharc.shared.data.split import PARTS, Part
 from fedsharc.shared.encoding import RankEncoding
 from fedsharc.shared.hardware import Hardware
@@ -39,7 +41,7 @@ class Question(Record):
 
 
 class Census(Question):
-    """Rows in each part and class, and the training rows in which each pair of columns differs."""
+    """Rows in each part and class, those beyond the cap, and the training rows in which two columns differ."""
 
     message_type = "query.census"
     reusable = True
@@ -50,6 +52,7 @@ class Census(Question):
     def reply(self) -> Reply:
         return {
             "rows": Sum.of_counts(len(PARTS), self.classes),
+            "set_aside": Sum.of_counts(self.classes),
             "differences": Sum.of_counts(self.columns, self.columns),
         }
 
@@ -65,6 +68,19 @@ class Histograms(Question):
     @property
     def reply(self) -> Reply:
         return {"counts": Sum.of_counts(len(self.asked), *self.grid.shape)}
+
+
+class Categories(Question):
+    """Training rows of each class with each code of the categorical columns. No value's name is sent."""
+
+    message_type = "query.categories"
+    reusable = True
+    asked: np.ndarray  # as for the histograms
+    columns: tuple[str, ...]
+
+    @property
+    def reply(self) -> Reply:
+        return {"counts": Sum.of_counts(len(self.asked), len(self.columns), CODES + 1)}
 
 
 class Moments(Question):
@@ -285,7 +301,7 @@ class Greeting(Record):
     message_type: ClassVar[str] = "query.greeting"
     site: str
     version: str
-    layout: str
+    layout: Layout
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     hardware: Hardware
@@ -294,6 +310,7 @@ class Greeting(Record):
 QUESTIONS: tuple[type[Question], ...] = (
     Census,
     Histograms,
+    Categories,
     Moments,
     MixtureStep,
     Vote,

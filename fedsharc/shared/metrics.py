@@ -66,7 +66,6 @@ def finalise_scores(totals: Arrays, classes: Sequence[str], benign: str) -> Scor
     shown = np.flatnonzero(true + predicted).tolist()
     macro, weighted = _averages(confusion)
     per_class = {classes[index]: _class_scores(confusion, index, totals["binned_scores"][index]) for index in shown}
-    normal = classes.index(benign)
     calibration_gap = np.abs(totals["calibration_correct"] - totals["calibration_confidence"]).sum()
     return Scores(
         rows=rows,
@@ -75,7 +74,7 @@ def finalise_scores(totals: Arrays, classes: Sequence[str], benign: str) -> Scor
         macro=macro,
         weighted=weighted,
         intervals=_intervals(confusion),
-        false_alarm_rate=1 - confusion[normal, normal] / true[normal] if true[normal] else None,
+        false_alarm_rate=_false_alarm_rate(confusion, classes.index(benign)) if benign else None,
         roc_auc=_mean_of_known([scores.roc_auc for scores in per_class.values()]),
         pr_auc=_mean_of_known([scores.pr_auc for scores in per_class.values()]),
         **_agreement(confusion),
@@ -84,6 +83,10 @@ def finalise_scores(totals: Arrays, classes: Sequence[str], benign: str) -> Scor
         per_class=per_class,
         confusion=confusion[np.ix_(shown, shown)].tolist(),
     )
+
+
+def _false_alarm_rate(confusion: np.ndarray, benign: int) -> float | None:
+    return 1 - confusion[benign, benign] / rows if (rows := confusion[benign].sum()) else None
 
 
 def finalise_curves(totals: Arrays, classes: Sequence[str]) -> Curves:

@@ -76,8 +76,8 @@ class Mixtures(Record):
         for label, (mixture, rows) in enumerate(zip(self.by_class, class_rows, strict=True)):
             if mixture is not None and rows:
                 order = mixture.draw(rows, rng).argsort(axis=0).argsort(axis=0)
-                columns = np.sort(self.distribution.draw(label, rows, rng), axis=0)
-                values.append(np.take_along_axis(columns, order, axis=0))
+                codes = np.sort(self.distribution.draw_codes(label, rows, rng), axis=0)
+                values.append(self.distribution.values_of(np.take_along_axis(codes, order, axis=0)))
                 labels.append(np.full(rows, label))
         return np.concatenate(values), np.concatenate(labels)
 

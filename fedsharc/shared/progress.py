@@ -12,3 +12,6 @@ class Progress:
 
     def end(self) -> None:
         """The stage is over."""
+
+    def note(self, text: str) -> None:
+        """Something to know before a long run, and not only after it."""

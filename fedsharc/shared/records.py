@@ -3,15 +3,23 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 Arrays = dict[str, np.ndarray]
 
 _ARRAY = "$array"
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+# One name may stand for a list of it.
+Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
 
 
 class Record(BaseModel):

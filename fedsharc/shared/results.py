@@ -118,6 +118,8 @@ class Origin(Record):
     test_files: list[str]
     left_out: dict[str, int]  # reason -> lines
     test_rows_in_training: int | None  # None when the split rules that out
+    dropped: dict[str, str]  # column -> reason
+    notes: list[str]
     flipping_sites: list[str] = Field(default_factory=list)
     scaling_sites: list[str] = Field(default_factory=list)
 
@@ -127,6 +129,7 @@ class Data(Record):
     caveat: str
     origin: Origin
     rows: dict[str, dict[str, int]]  # part -> class -> rows
+    set_aside: dict[str, int]  # class -> training rows beyond the cap, which `rows` does not count
     missing_values: int
 
 

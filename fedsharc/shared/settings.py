@@ -1,7 +1,6 @@
 """Every setting of a run. `docs/settings.md` says what each one means."""
 
 import difflib
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -15,13 +14,17 @@ from fedsharc.shared.hardware import Device, Precision
 from fedsharc.shared.models.network import Size
 from fedsharc.shared.models.work import Optimiser
 from fedsharc.shared.recipes import IMPLIED_SETTINGS, STRATEGIES, implied_by
-from fedsharc.shared.records import Record
+from fedsharc.shared.records import Names, Record, listed
+from fedsharc.shared.toml_files import read_toml
 
 Recipe = Literal["default", "paper"]
 Partition = Literal["iid", "dirichlet", "classes", "quantity", "files", "column"]
 Engine = Literal["local", "ray", "flwr"]
 
 MOST_SITES = 10_000
+_LEAST_CAP = 100
+# Settings that name a file when they end in this way.
+FILE_SETTINGS = {"strategy": ".py", "layout": ".toml"}
 
 # Settings that would silently do nothing under another partition, or for the other model.
 _PARTITION_SETTINGS = {
@@ -38,12 +41,7 @@ _NETWORK_ONLY = (
 )
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
 class Settings(Record):
@@ -52,7 +50,10 @@ class Settings(Record):
     # Rows
     data: Names = ()
     test: Names = ()
+    layout: str = ""
+    label: str = ""
     task: Task = "category"
+    class_cap: int = Field(100_000, ge=0)
     keep_artefacts: bool = False
     leave_out: Names = ()
 
@@ -72,7 +73,7 @@ class Settings(Record):
     features: int = Field(30, ge=1)
     fixed_features: Names = ()
     boruta_alpha: float = Field(0.05, gt=0, lt=1)
-    top_k: Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(_listed)] = (20,)
+    top_k: Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(listed)] = (20,)
 
     # Training
     model: Literal["network", "boosting"] = "network"
@@ -144,6 +145,8 @@ class Settings(Record):
             raise ValueError('tables: they need ranks. Set tables = false or encoding = "rank"')
         if list(self.top_k) != sorted(set(self.top_k), reverse=True):
             raise ValueError("top_k: each number must be smaller than the one before, as in 20, 15, 10")
+        if 0 < self.class_cap < _LEAST_CAP:
+            raise ValueError(f"class_cap: should be at least {_LEAST_CAP}, or 0 for no cap")
         if self.test and not self.data:
             raise ValueError("test: there are no training rows to go with it. Give DATA too")
         if self.ray_address and self.engine != "ray":
@@ -163,6 +166,12 @@ class Settings(Record):
             if getattr(self, name) != Settings.model_fields[name].default:
                 raise ValueError(f"{name}: does not apply to the {self.model} model. Remove it")
         return self
+
+    @property
+    def own_files(self) -> dict[str, Path]:
+        """The user's files beside the rows, by the setting that names each."""
+        named = {name: getattr(self, name) for name in FILE_SETTINGS}
+        return {name: Path(value) for name, value in named.items() if value.endswith(FILE_SETTINGS[name])}
 
     @property
     def needs_mixtures(self) -> bool:
@@ -201,22 +210,16 @@ def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = Non
         raise InputError("\n".join(faults)) from error
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read as TOML ({error}). Check the path and that line.") from error
-
-
 def chosen_in(file: Path, written: Mapping[str, Any]) -> dict[str, Any]:
     """A file's settings, less the implied ones that are unedited, and with paths taken as relative to the file."""
     implied = {name: Settings.model_fields[name].default for name in IMPLIED_SETTINGS} | implied_by(written)
-    unchosen = [name for name in _listed(written.get("implied", ())) if (name, written.get(name)) in implied.items()]
+    unchosen = [name for name in listed(written.get("implied", ())) if (name, written.get(name)) in implied.items()]
     chosen = {name: value for name, value in written.items() if name not in (*unchosen, "implied")}
     for name in chosen.keys() & {"data", "test"}:
-        chosen[name] = [str(file.parent / str(path)) for path in _listed(chosen[name])]
-    if str(chosen.get("strategy")).endswith(".py"):
-        chosen["strategy"] = str(file.parent / chosen["strategy"])
+        chosen[name] = [str(file.parent / str(path)) for path in listed(chosen[name])]
+    for name, suffix in FILE_SETTINGS.items():
+        if str(chosen.get(name)).endswith(suffix):
+            chosen[name] = str(file.parent / chosen[name])
     return chosen
 
 

@@ -1,20 +1,43 @@
-"""CSV files that are safe to open in a spreadsheet."""
+"""CSV files that are safe to open in a spreadsheet.
 
+Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers are untouched.
+"""
+
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow.csv import CSVWriter, WriteOptions
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from fedsharc.shared.data.features import as_texts
+
+_FORMULA = r"^[=+\-@\t\r]"
+_HARMLESS = r"^[+-]?((\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)?$"
 
 
-def write_csv(frame: pd.DataFrame, out: Path | IO[str]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers are untouched."""
-    columns = [cells if cells.dtype.kind in "biufmM" else cells.map(_as_text) for _, cells in frame.items()]
-    pd.concat(columns, axis=1).to_csv(out, index=False, header=[_as_text(name) for name in frame.columns])
+def write_csv(frame: pd.DataFrame, out: Path) -> None:
+    frame = frame.astype(dict.fromkeys(frame.columns[frame.dtypes == "object"], "string"))
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    with out.open("wb") as file:
+        write_batches(table.to_batches(), table.schema, file)
 
 
-def _as_text(cell: object) -> object:
-    if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and pd.isna(pd.to_numeric(cell, errors="coerce")):
-        return f"'{cell}"
-    return cell
+def write_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema, out: IO[bytes]) -> None:
+    names = _as_text(pa.array(schema.names, pa.string())).to_pylist()
+    kinds = [kind if pa.types.is_primitive(kind) else pa.string() for kind in schema.types]
+    written = pa.schema(zip(names, kinds, strict=True))
+    with CSVWriter(out, written, write_options=WriteOptions(quoting_style="needed")) as writer:
+        for batch in batches:
+            columns = [cells if pa.types.is_primitive(cells.type) else _as_text(cells) for cells in batch.columns]
+            writer.write_batch(pa.record_batch(columns, schema=written))
+
+
+def _as_text(cells: pa.Array) -> pa.Array:
+    coded = as_texts(cells)
+    texts = coded.dictionary
+    is_formula = pc.and_not(pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _HARMLESS))
+    safe = pc.if_else(is_formula, pc.binary_join_element_wise("'", texts, ""), texts)
+    return pc.if_else(pc.equal(safe, ""), pa.scalar(None, pa.string()), safe).take(coded.indices)

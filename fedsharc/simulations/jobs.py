@@ -8,13 +8,11 @@ from fedsharc.server.strategies import load_strategy
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.assignment import Assignment
-from fedsharc.simulations.population import Population, populate
 from fedsharc.simulations.site_files import write_partition
 
 
-def plan_job(assignment: Assignment, settings: Settings, out: Path, progress: Progress) -> tuple[Population, Job]:
+def plan_job(assignment: Assignment, settings: Settings, out: Path, progress: Progress) -> Job:
     load_strategy(settings.strategy)  # a faulty file should fail now, not after the vote
     # With a site for each file or value, the rows decide how many there are.
     settings = settings.replace(sites=len(assignment.names))
-    population = populate(assignment, settings)
-    return population, Job(settings, population.origin, out, progress, add_files=partial(write_partition, assignment))
+    return Job(settings, assignment.origin, out, progress, add_files=partial(write_partition, assignment))

@@ -36,11 +36,12 @@ def deal(strata: np.ndarray, parts: np.ndarray, settings: Settings) -> np.ndarra
 
 
 def deal_by_shares(strata: np.ndarray, parts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    sites = np.empty(len(strata), int)
-    for part in np.unique(parts):
-        rows = np.flatnonzero(parts == part)
-        for stratum, counts in enumerate(_apportion(np.bincount(strata[rows], minlength=len(shares)), shares)):
-            sites[rows[strata[rows] == stratum]] = rng.permutation(np.repeat(np.arange(len(counts)), counts))
+    sites = np.empty(len(strata), np.int16)
+    for part in np.flatnonzero(np.bincount(parts)):
+        in_part = parts == part
+        for stratum, counts in enumerate(_apportion(np.bincount(strata[in_part], minlength=len(shares)), shares)):
+            dealt = np.repeat(np.arange(len(counts), dtype=np.int16), counts)
+            sites[in_part & (strata == stratum)] = rng.permutation(dealt)
     return sites
 
 

@@ -15,8 +15,9 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.results import Scores, Summary
 from fedsharc.shared.settings import resolve_settings
-from fedsharc.simulations.assignment import DATAFRAME, assign
+from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines import run_engine
+from fedsharc.simulations.inputs import DATAFRAME
 
 Data: TypeAlias = str | PathLike[str] | Sequence[str | PathLike[str]] | pd.DataFrame
 
@@ -68,19 +69,22 @@ def simulate(
     run_folder.check_unused(folder)
     frames = {name: source for name, source in sources.items() if isinstance(source, pd.DataFrame)}
     progress = progress or Progress()
-    progress.begin("read", 0)
-    assignment = assign(resolved, **frames)
+    progress.begin("read", 1)
+    assignment = assign(resolved, **frames, progress=progress)
+    for note in assignment.origin.notes:
+        progress.note(note)
     # Absolute, so that the saved settings work from any folder.
     absolute: dict[str, Any] = {
         name: tuple(str(Path(path).resolve()) for path in getattr(resolved, name))
         for name in sources.keys() - frames.keys()
     }
-    if resolved.strategy.endswith(".py"):
-        absolute["strategy"] = str(Path(resolved.strategy).resolve())
+    absolute |= {name: str(path.resolve()) for name, path in resolved.own_files.items()}
     # Imported here, under the bar, because PyTorch and Flower take seconds to load.
     from fedsharc.simulations.jobs import plan_job
+    from fedsharc.simulations.population import populate
 
-    population, job = plan_job(assignment, resolved.replace(**absolute), folder, progress)
+    job = plan_job(assignment, resolved.replace(**absolute), folder, progress)
+    population = populate(assignment, job.settings)
     progress.end()
     run_engine(population, job)
     return Run(folder, run_folder.read_summary(folder))

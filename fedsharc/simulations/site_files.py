@@ -1,51 +1,100 @@
 """A partition as files: a list of where each row went, or each site's rows themselves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow.parquet import ParquetWriter
 
 from fedsharc.server.run_folder import check_unused
+from fedsharc.shared.data.dataset import spans
+from fedsharc.shared.data.layout import built_in_layouts
+from fedsharc.shared.data.names import plain
 from fedsharc.shared.data.split import PARTS
 from fedsharc.shared.errors import InputError
+from fedsharc.shared.progress import Progress
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import resolve_settings
-from fedsharc.simulations.assignment import Assignment, assign
+from fedsharc.simulations.assignment import NO_PART, TEST, Assignment, assign
+from fedsharc.simulations.given_sites import file_names
 
-PARTITION = "partition.parquet"
+PARTITION, LAYOUT = "partition.parquet", "layout.toml"
+_ROWS_AT_ONCE = 2**20
+_OPEN_SITES = 100  # each has two files open
 
 
 def write_partition(assignment: Assignment, out: Path) -> None:
     """Each row's file, place in it, label, part and site. It holds no feature values."""
-    rows = assignment.dataset.tags[["file", "row", "label"]].assign(
-        part=np.array(PARTS)[assignment.parts], site=np.array(assignment.names)[assignment.sites]
-    )
-    rows.to_parquet(out / PARTITION, index=False)
+    dataset, names = assignment.dataset, file_names(assignment.dataset)
+    starts = np.cumsum([0, *(table.rows for table in dataset.tables)])
+    schema = pa.schema({"file": pa.string(), "row": pa.int64()} | dict.fromkeys(("label", "part", "site"), pa.string()))
+    options = {"use_dictionary": ["file", "label", "part", "site"], "column_encoding": {"row": "DELTA_BINARY_PACKED"}}
+    with ParquetWriter(out / PARTITION, schema, write_statistics=False, **options) as writer:
+        for first in range(0, len(assignment.parts), _ROWS_AT_ONCE):
+            rows = first + np.flatnonzero(assignment.parts[first : first + _ROWS_AT_ONCE] != NO_PART)
+            files = np.searchsorted(starts, rows, side="right") - 1
+            columns = [
+                _named(names, files),
+                rows - starts[files],
+                _named(dataset.layout.label_names, dataset.labels[rows]),
+                _named(PARTS, assignment.parts[rows]),
+                _named(assignment.names, assignment.sites[rows]),
+            ]
+            writer.write_batch(pa.record_batch(columns, schema=schema))
 
 
-def split_into_files(changes: Mapping[str, Any], config: Path | None, out: Path) -> tuple[pd.DataFrame, Origin]:
+def split_into_files(
+    changes: Mapping[str, Any], config: Path | None, out: Path, progress: Progress | None = None
+) -> tuple[pd.DataFrame, Origin]:
     """Write `train/SITE.parquet` and `test/SITE.parquet`, and return each site's rows in each part.
 
-    A training file holds the validation rows too: the same split seed parts them again.
+    A training file holds the validation rows too, and those beyond the cap: the same seed parts them again.
     """
-    settings = resolve_settings(changes, config)
+    settings, progress = resolve_settings(changes, config), progress or Progress()
     check_unused(out)
-    assignment = assign(settings)
-    dataset, layout = assignment.dataset, assignment.dataset.layout
-    frame = pd.DataFrame(dataset.rows.values, columns=dataset.columns).join(dataset.tags.filter(layout.artefacts))
-    frame = frame[list(layout.columns)].assign(**{layout.label_column: dataset.tags["label"]})
-    is_test = assignment.parts == PARTS.index("test")
+    progress.begin("read", 1)
+    assignment = assign(settings, progress=progress)
+    progress.end()
+    layout, sites = assignment.dataset.layout, len(assignment.names)
     try:
-        for folder, chosen in (("train", ~is_test), ("test", is_test)):
+        for folder in ("train", "test"):
             (out / folder).mkdir(parents=True)
-            for index, name in enumerate(assignment.names):
-                # A site's name may come from a cell, and must not lead out of the folder or hide the file.
-                file = out / folder / f"{quote(name, safe=' ').replace('.', '%2E')}.parquet"
-                frame[chosen & (assignment.sites == index)].to_parquet(file, index=False)
+        for first in range(0, sites, _OPEN_SITES):
+            _write_sites(assignment, range(first, min(first + _OPEN_SITES, sites)), out)
+        if settings.label or layout.name not in [known.name for known in built_in_layouts()] or settings.layout:
+            (out / LAYOUT).write_text(layout.to_toml(), encoding="utf-8")
     except OSError as error:
         raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from error
-    counts = pd.crosstab(np.array(assignment.names)[assignment.sites], np.array(PARTS)[assignment.parts])
-    return counts.reindex(columns=PARTS, fill_value=0), assignment.origin
+    has_part = assignment.parts != NO_PART
+    counts = np.bincount(assignment.sites[has_part] * len(PARTS) + assignment.parts[has_part], minlength=3 * sites)
+    return pd.DataFrame(counts.reshape(sites, -1), assignment.names, PARTS), assignment.origin
+
+
+def _write_sites(assignment: Assignment, sites: range, out: Path) -> None:
+    dataset, layout = assignment.dataset, assignment.dataset.layout
+    columns = dataset.columns_in_every_table()
+    kinds = {name: pa.string() if name in layout.categorical else pa.float32() for name in columns}
+    schema = pa.schema(kinds | {layout.label_column[0]: pa.string()})
+    with ExitStack() as stack:
+        writers = {}
+        for site in sites:
+            # A site's name may come from a cell, and must not lead out of the folder or hide the file.
+            name = f"{quote(assignment.names[site], safe=' ').replace('.', '%2E')}.parquet"
+            for is_test, folder in enumerate(("train", "test")):
+                writers[site, is_test] = stack.enter_context(ParquetWriter(out / folder / name, schema))
+        for rows, segment in spans(dataset.tables):
+            parts, batch = assignment.parts[rows], segment.open().select(list(map(plain, columns)))
+            for (site, is_test), writer in writers.items():
+                in_part = parts == TEST if is_test else (parts != TEST) & (parts != NO_PART)
+                if len(own := np.flatnonzero(in_part & (assignment.sites[rows] == site))):
+                    labels = _named(layout.label_names, dataset.labels[rows][own])
+                    writer.write_batch(pa.record_batch([*batch.take(own).columns, labels], schema.names).cast(schema))
+
+
+def _named(names: Sequence[str], indices: np.ndarray) -> pa.Array:
+    return pa.array(names, pa.string()).take(indices)

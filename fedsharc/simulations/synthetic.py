@@ -69,7 +69,7 @@ def synthetic_traffic(scale: float = 1.0, seed: int = 0) -> pd.DataFrame:
     Every attack is mixed into the same background and varies in strength, so the classes overlap.
     """
     rng = np.random.default_rng(seed)
-    label_column = load_layout("ciciot2023-39").label_column
+    label_column = load_layout("ciciot2023-39").label_column[0]
     frames = [
         summarise_windows(_packets(traffic, round(traffic.rows * scale), rng), traffic.window).assign(
             **{label_column: label}

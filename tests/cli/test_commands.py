@@ -1,4 +1,5 @@
 import io
+import json
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedsharc.cli.main import app
+from tests.tables import sensor_export
 
 
 def fedsharc(*arguments):
@@ -87,3 +89,12 @@ def test_a_stopped_run_says_so_and_leaves_no_folder(traffic_files, tmp_path, sto
         process.send_signal(stop)
         assert process.stderr.read().splitlines()[-1] == "Stopped."
     assert (process.returncode, list(tmp_path.iterdir())) == (130, [])
+
+
+def test_inspect_prints_a_summary_or_json(tmp_path):
+    sensor_export().rename(columns={"noise": "[bold]noise"}).to_csv(tmp_path / "rows.csv")
+    text = fedsharc("inspect", tmp_path, "--label", "verdict").stdout
+    assert all(said in text for said in ("900 rows", "normal (benign)", "[bold]noise", "looks like a row number"))
+    found = json.loads(fedsharc("inspect", tmp_path, "--label", "verdict", "--json").stdout)
+    assert (found["layout"], found["rows"], sum(found["classes"].values())) == ("custom", 900, 900)
+    assert (found["features"], list(found["dropped"])) == (["service", "size", "[bold]noise"], ["Unnamed: 0"])

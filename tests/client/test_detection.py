@@ -59,16 +59,17 @@ def test_the_users_own_cells_pass_through_unchanged(run, traffic, tmp_path):
     detect(run.model, tmp_path / "in.csv", tmp_path / "out.csv")
     assert pd.read_csv(tmp_path / "out.csv", dtype=str, keep_default_na=False).flow.tolist() == cells
 
-    indexed = traffic.head(2).assign(flow=pd.array([12345678901234567, None])).rename_axis("place")
+    indexed = traffic.head(2).assign(flow=pd.array([12345678901234567, None])).set_axis(pd.Index([7, 3], name="place"))
     indexed.to_parquet(tmp_path / "in.parquet")
-    written = detect(run.model, tmp_path / "in.parquet", tmp_path / "out.parquet").frame
-    assert (written.place.tolist(), written.flow[0]) == ([0, 1], 12345678901234567)
+    detect(run.model, tmp_path / "in.parquet", tmp_path / "out.parquet")
+    written = pd.read_parquet(tmp_path / "out.parquet", dtype_backend="numpy_nullable")
+    assert (written.place.tolist(), written.flow[0]) == ([7, 3], 12345678901234567)
 
 
 def test_a_row_without_values_keeps_its_place_and_gets_no_prediction(run, traffic, tmp_path):
     rows = traffic[run.model.feature_names_in_].head(3).astype(float)
     rows.iloc[0, 0] = rows.iloc[1] = np.nan
-    rows.to_csv(tmp_path / "in.csv", index=False)
+    rows.to_csv(tmp_path / "in.csv")
     found = detect(run.model, tmp_path / "in.csv", tmp_path / "out.csv")
     assert pd.read_csv(tmp_path / "out.csv").predicted.isna().tolist() == [False, True, False]
     assert (found.incomplete, found.empty) == (1, 1)
@@ -78,6 +79,7 @@ def test_a_folders_files_share_their_columns_and_are_named(run, traffic, tmp_pat
     (tmp_path / "in").mkdir()
     traffic.head(1).to_csv(tmp_path / "in" / "a.csv", index=False)
     traffic.head(1).rename(columns=str.upper).to_csv(tmp_path / "in" / "b.csv", index=False)
-    written = detect(run.model, tmp_path / "in", tmp_path / "out.parquet").frame
+    detect(run.model, tmp_path / "in", tmp_path / "out.parquet")
+    written = pd.read_parquet(tmp_path / "out.parquet")
     assert written.columns.tolist() == [*traffic.columns, "source_file", "predicted", "confidence"]
     assert written.source_file.tolist() == ["a.csv", "b.csv"]

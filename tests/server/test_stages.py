@@ -20,12 +20,12 @@ def test_the_survey_and_the_shap_sums_do_not_depend_on_who_holds_the_rows(traffi
         found.append((survey, explain(federation, survey, network, 0, "explain")))
     (pooled, pooled_importance), (skewed, skewed_importance) = found
     assert skewed.distribution.fingerprint() == pooled.distribution.fingerprint()
-    assert skewed.dropped == pooled.dropped
+    assert skewed.useless == pooled.useless
     assert skewed_importance.overall == pytest.approx(pooled_importance.overall, rel=1e-4)
 
 
 def test_constant_and_duplicate_columns_are_dropped_with_their_reason(traffic):
-    dropped = surveyed(sites_of(traffic))[1].dropped
+    dropped = surveyed(sites_of(traffic))[1].useless
     assert dropped["Tot size"] == "equal to AVG in every training row"
     assert dropped["SMTP"].startswith("constant")
 

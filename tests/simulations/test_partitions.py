@@ -25,7 +25,8 @@ def counts(class_rows, **changes):
 
 def assigned(frame, test=None, **changes):
     found = assign(resolve_settings({"data": "frame", "test": ["frame"] * (test is not None)} | changes), frame, test)
-    return found.dataset.tags.assign(part=found.parts, site=np.array(found.names)[found.sites])
+    labels, sites = np.array(found.dataset.layout.label_names)[found.dataset.labels], np.array(found.names)[found.sites]
+    return pd.DataFrame({"label": labels, "part": found.parts, "site": sites}).query("part >= 0")
 
 
 @given(st.sampled_from(["iid", "dirichlet", "quantity", "classes"]), st.integers(2, 8), st.integers(0, 1000))

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fedsharc.shared.bundle import Bundle, read_bundle
-from fedsharc.shared.data.layout import closest_layout, plain
+from fedsharc.shared.data.features import feature_values
+from fedsharc.shared.data.recognition import check_layout, check_unrepeated, named
 from fedsharc.shared.data.tables import Table
+from fedsharc.shared.data.typed_tables import FrameTable
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.hardware import Hardware
 
@@ -28,31 +31,32 @@ class Detector:
         """[rows, classes], in the order of `classes_`."""
         if not isinstance(frame, pd.DataFrame):
             raise InputError(f"The rows are a {type(frame).__name__}. Pass a pandas DataFrame with column names.")
-        return self.score(self.feature_values(Table(frame, "the DataFrame")))
+        table, columns = self.match(FrameTable(frame))
+        numbers = [own for name, own in columns.items() if name not in self.bundle.layout.categorical]
+        batches = (piece.parse().batch for piece in table.pieces(numbers, list(columns.values())))
+        return np.concatenate([self.score(self.values(batch, columns)) for batch in batches])
 
-    def feature_values(self, table: Table) -> np.ndarray:
-        self._check_columns(table)
-        return table.numbers(self.bundle.model.features)
+    def match(self, table: Table) -> tuple[Table, dict[str, str]]:
+        """The table with a header, and what it calls each of the model's features."""
+        layout, features = self.bundle.layout, self.bundle.model.features
+        table = named(table, layout)
+        check_layout(table, layout, whose="the model was trained on")
+        columns = {name: own for name in features if (own := table.find(name))}
+        if missing := [name for name in features if name not in columns]:
+            raise InputError(
+                f"{table.title}: lacks the model's columns {', '.join(missing)}. "
+                f"Give a {layout.name} table with a line that names its columns."
+            )
+        check_unrepeated(table, layout, features)
+        return table, columns
+
+    def values(self, batch: pa.RecordBatch, columns: dict[str, str]) -> np.ndarray:
+        """float32 [rows, the model's features]."""
+        listed = self.bundle.layout.categorical
+        return np.column_stack([feature_values(batch[own], listed.get(name)) for name, own in columns.items()])
 
     def score(self, values: np.ndarray) -> np.ndarray:
         return self.bundle.model.probabilities(values, Hardware())
-
-    def _check_columns(self, table: Table) -> None:
-        own, other = self.bundle.layout, closest_layout(table.frame.columns)
-        present = set(map(plain, table.frame.columns))
-        foreign = [name for name in other.columns if name not in own.columns and plain(name) in present]
-        absent = [name for name in own.columns if name not in other.columns and plain(name) not in present]
-        if foreign and absent:
-            raise InputError(
-                f"{table.source}: is {other.name}, but the model was trained on {own.name}. It has "
-                f"{', '.join(foreign)} and lacks {', '.join(absent)}, and columns of one name mean different "
-                f"things in the two. Use a model trained on {other.name}."
-            )
-        if missing := [name for name in self.bundle.model.features if plain(name) not in present]:
-            raise InputError(
-                f"{table.source}: lacks the model's columns {', '.join(missing)}. "
-                f"Give a comma-separated {own.name} table whose first line names its columns."
-            )
 
 
 def load_model(path: str | Path) -> Detector:

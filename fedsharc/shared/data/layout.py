@@ -1,97 +1,128 @@
-"""What a dataset's columns and labels mean. Each layout is a TOML file in `layouts/`."""
+"""What a dataset's columns and labels mean. Each layout is a TOML file; `docs/layouts.md` describes the keys."""
 
-import re
 import tomllib
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
+import tomli_w
+from pydantic import Field, ValidationError, model_validator
+
+from fedsharc.shared.data.categories import MOST_LISTED
+from fedsharc.shared.data.names import plain, plain_label
 from fedsharc.shared.errors import InputError
-from fedsharc.shared.records import Record
+from fedsharc.shared.limits import MOST_LABELS
+from fedsharc.shared.records import Names, Record
+from fedsharc.shared.toml_files import read_toml
 
 Task = Literal["binary", "category", "fine"]
 
 ATTACK = "Attack"
-_LAYOUTS = ("ciciot2023-39", "ciciot2023-46")
-
-
-def plain(name: object) -> str:
-    """A column name or label without what differs between copies of a file: case, spaces, punctuation."""
-    return re.sub(r"[^a-z0-9]", "", str(name).lower())
+_FOLDER = files(__package__) / "layouts"
 
 
 class Layout(Record):
-    name: str
-    columns: tuple[str, ...]
-    label_column: str
-    benign: str
-    categories: dict[str, tuple[str, ...]]  # category -> its fine labels
-    spellings: dict[str, str]  # another spelling -> a category or fine label
-    artefacts: dict[str, str]  # column -> why it gives the label away
-    caveat: str
+    name: str = "custom"
+    label_column: Names = Field(min_length=1)  # the first of these that a table has
+    columns: Names = ()  # the features and the artefacts; empty: found in the table
+    labelled_by_name: bool = False  # a file without that column takes its label from its name or its folder's
+    header: Names = ()  # for files that have none
+    categorical: dict[str, Names] = Field(default_factory=dict)  # column -> values with a code of their own
+    artefacts: dict[str, str] = Field(default_factory=dict)  # column -> why it is dropped unless asked for
+    identifiers: dict[str, str] = Field(default_factory=dict)  # column -> why it never reaches a model
+    benign: str = ""  # a category
+    labels: dict[str, Names] = Field(default_factory=dict)  # category -> its fine labels; empty: found in the table
+    spellings: dict[str, str] = Field(default_factory=dict)  # another spelling -> a category or fine label
+    official_test: str = ""  # the file in a download that holds the publishers' test rows
+    ignored_files: dict[str, str] = Field(default_factory=dict)  # file in a download -> why it is passed over
+    caveat: str = ""
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        fine = [label for labels in self.labels.values() for label in labels]
+        if empty := [category for category, labels in self.labels.items() if not labels]:
+            raise ValueError(f"labels.{empty[0]}: the list is empty. Name its labels")
+        if len(set(map(plain_label, fine))) < len(fine):
+            raise ValueError("labels: a label is listed twice. Give each one category")
+        if len(fine) > MOST_LABELS:
+            raise ValueError(f"labels: there are {len(fine)}, and the limit is {MOST_LABELS}. Merge some as spellings")
+        if self.labels and self.benign and self.benign not in self.labels:
+            raise ValueError(f"benign: '{self.benign}' is not a category. Choose from {', '.join(self.labels)}")
+        if unknown := self.labels and set(self.spellings.values()) - {*fine, *self.labels}:
+            raise ValueError(f"spellings: '{min(unknown)}' is not under [labels]. Add it there")
+        if both := set(map(plain, self.columns)) & set(map(plain, (*self.label_column, *self.identifiers))):
+            raise ValueError(f"columns: '{min(both)}' is also the label or an identifier. List it once")
+        if long := [name for name, values in self.categorical.items() if len(values) > MOST_LISTED]:
+            raise ValueError(f"categorical.{long[0]}: lists over {MOST_LISTED} values. Keep the commonest")
+        return self
 
     def kept_columns(self, keep_artefacts: bool) -> tuple[str, ...]:
         return tuple(name for name in self.columns if keep_artefacts or name not in self.artefacts)
 
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        """All that a row may be labelled: the fine labels and the categories."""
+        return tuple(self.class_of_label("category"))
+
     def classes(self, task: Task) -> tuple[str, ...]:
         """Every class of the task, whether or not any site holds it."""
         known = self.class_of_label(task)
-        return tuple(dict.fromkeys(known[label] for labels in self.categories.values() for label in labels))
+        return tuple(dict.fromkeys(known[label] for labels in self.labels.values() for label in labels))
 
     def class_of_label(self, task: Task) -> dict[str, str]:
-        """Label -> class. A category's name serves as a label too, except in the fine task."""
+        """Label -> class. A category's name serves as a label too, unless it leaves the fine label open."""
         classes = {}
-        for category, labels in self.categories.items():
+        for category, labels in self.labels.items():
             is_benign = category == self.benign
             for label in labels:
                 names = {"binary": ATTACK, "category": category, "fine": label}
                 classes[label] = self.benign if is_benign else names[task]
-            if is_benign or task != "fine":
-                classes[category] = classes[labels[0]]
+            if is_benign or task != "fine" or len(labels) == 1:
+                classes.setdefault(category, classes[labels[0]])
         return classes
 
-    def find_label(self, text: object) -> str | None:
-        """The layout's own spelling of a label, or None if it has no such label."""
-        known = {plain(label): label for label in self.class_of_label("category")}
-        known |= {plain(spelling): label for spelling, label in self.spellings.items()}
-        return known.get(plain(text))
+    def find_labels(self, texts: Iterable[str]) -> list[str | None]:
+        """The layout's own spelling of each label, or None where it has no such label."""
+        known = {plain_label(label): label for label in reversed(self.label_names)}
+        known |= {plain_label(spelling): label for spelling, label in self.spellings.items()}
+        return [known.get(plain_label(text)) for text in texts]
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(exclude_defaults=True))
 
 
-@cache
 def load_layout(name: str) -> Layout:
-    fields = _read_toml(name)
-    return Layout(**_read_toml(fields.pop("labels")), **fields)
+    """A built-in layout by its name, or a TOML file by its path."""
+    built_in = {layout.name: layout for layout in built_in_layouts()}
+    if name in built_in:
+        return built_in[name]
+    if not name.endswith(".toml"):
+        raise InputError(f"layout: should be a .toml file or one of {', '.join(built_in)}, not '{name}'.")
+    try:
+        return _build({"name": Path(name).stem} | read_toml(Path(name)))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place, keys = ".".join(map(str, fault["loc"])), ", ".join(Layout.model_fields)
+        said = f"{place}: {fault['msg']}. A layout has the keys {keys}" if place else fault["ctx"]["error"]
+        raise InputError(f"{name}: {said}.") from error
 
 
 @cache
-def numeric_columns() -> frozenset[str]:
-    """The plain names of every layout's feature columns."""
-    return frozenset(plain(column) for name in _LAYOUTS for column in load_layout(name).columns)
+def built_in_layouts() -> tuple[Layout, ...]:
+    names = sorted(file.name.removesuffix(".toml") for file in _FOLDER.iterdir() if file.name.endswith(".toml"))
+    return tuple(_build({"name": name, "extends": name}) for name in names)
 
 
-def closest_layout(columns: Iterable[object]) -> Layout:
-    present = {plain(column) for column in columns}
-    return min(map(load_layout, _LAYOUTS), key=lambda layout: len(present ^ set(map(plain, layout.columns))))
-
-
-def recognise(columns: Iterable[object], source: str) -> Layout:
-    """The layout whose columns these are. Their order, and extra columns, do not matter."""
-    present = {plain(column) for column in columns}
-    layout = closest_layout(present)
-    missing = [name for name in layout.columns if plain(name) not in present]
-    if len(missing) > len(layout.columns) / 2:
-        raise InputError(
-            f"{source}: the header is not that of a known layout ({', '.join(_LAYOUTS)}). "
-            "Give a comma-separated CICIoT2023 table whose first line names its columns."
-        )
-    if missing:
-        raise InputError(
-            f"{source}: looks like {layout.name} but lacks the columns {', '.join(missing)}. "
-            "Export the table again with all its columns."
-        )
-    return layout
-
-
-def _read_toml(name: str) -> dict[str, Any]:
-    return tomllib.loads((files(__package__) / "layouts" / f"{name}.toml").read_text(encoding="utf-8"))
+def _build(fields: dict[str, Any]) -> Layout:
+    """`extends` names a built-in layout, whose keys hold where this one gives none."""
+    while base := fields.pop("extends", None):
+        if not (_FOLDER / f"{base}.toml").is_file():
+            raise InputError(f"layout: extends '{base}', which is not built in. Correct the name.")
+        fields = tomllib.loads((_FOLDER / f"{base}.toml").read_text(encoding="utf-8")) | fields
+    if "header" in fields and "columns" not in fields:
+        described = Layout(**fields)
+        others = set(map(plain, (*described.label_column, *described.identifiers)))
+        fields["columns"] = [name for name in described.header if plain(name) not in others]
+    return Layout(**fields)

@@ -21,8 +21,8 @@ from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.hardware import choose_hardware
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.version import __version__
-from fedsharc.simulations.assignment import DATAFRAME
 from fedsharc.simulations.engines.offline import offline_environment, require_ray
+from fedsharc.simulations.inputs import DATAFRAME
 from fedsharc.simulations.population import Population
 
 _COMPONENTS = "fedsharc.simulations.engines.flower_app"

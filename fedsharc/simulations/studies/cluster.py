@@ -7,8 +7,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from fedsharc.shared.errors import InputError, RunError
-from fedsharc.simulations.assignment import Assignment, assign
+from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.ray_engine import connect, site_resources
+from fedsharc.simulations.population import Population, populate
 from fedsharc.simulations.studies.plan import Trial
 from fedsharc.simulations.studies.trials import run_trial
 
@@ -26,7 +27,7 @@ def run_on_cluster(to_do: Mapping[Path, Trial], cache: Path, address: str) -> It
                 folder, trial = waiting.pop(0)
                 remote = task.options(**site_resources(trial.settings, cluster))
                 try:
-                    running[remote.remote(trial, assign(trial.settings), cache)] = folder
+                    running[remote.remote(trial, populate(assign(trial.settings), trial.settings), cache)] = folder
                 except InputError as error:
                     yield folder, str(error)
             for done in ray.wait(list(running))[0] if running else ():
@@ -37,12 +38,12 @@ def run_on_cluster(to_do: Mapping[Path, Trial], cache: Path, address: str) -> It
                 yield running.pop(done), result
 
 
-def _run_remotely(trial: Trial, assignment: Assignment, cache: Path) -> Files | str:
+def _run_remotely(trial: Trial, population: Population, cache: Path) -> Files | str:
     # The trial may use the CPUs that it claimed, not all that the machine has.
     os.environ["LOKY_MAX_CPU_COUNT"] = str(trial.settings.threads)
     with TemporaryDirectory() as scratch:
         try:
-            run_trial(trial, assignment, Path(scratch), cache if cache.parent.exists() else None)
+            run_trial(trial, population, Path(scratch), cache if cache.parent.exists() else None)
         except (InputError, RunError) as error:
             return str(error)
         files = filter(Path.is_file, Path(scratch).rglob("*"))

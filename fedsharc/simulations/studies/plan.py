@@ -12,12 +12,25 @@ from pydantic import Field, ValidationError
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.recipes import PARTS_OFF, STRATEGIES
 from fedsharc.shared.records import Record
-from fedsharc.shared.settings import Settings, chosen_in, read_toml, resolve_settings
+from fedsharc.shared.settings import Settings, chosen_in, resolve_settings
+from fedsharc.shared.toml_files import read_toml
 
 Kind = Literal["federated", "pooled", "alone", "lightgbm"]
 
 _MOST_RUNS = 10_000
-_ROWS = {"data", "test", "task", "keep_artefacts", "leave_out", "seed", "split_seed", "training_seed"}
+_ROWS = {
+    "data",
+    "test",
+    "layout",
+    "label",
+    "class_cap",
+    "task",
+    "keep_artefacts",
+    "leave_out",
+    "seed",
+    "split_seed",
+    "training_seed",
+}
 _SKEW = {"partition", "dirichlet_alpha", "classes_per_site", "skew_by", "site_column"}
 _SITES = _SKEW | {"sites", "smallest_site", "partition_seed"}
 # What only a federation has. A control takes the recipe's own values for these.
@@ -49,8 +62,8 @@ class Trial:
     def key(self) -> str:
         """Equal for trials that would give the same result on the same files."""
         described = self.settings.model_dump_json(exclude={"implied", "engine", "ray_address", "gpus_per_site"})
-        own_strategy = Path(self.settings.strategy).read_bytes() if self.settings.strategy.endswith(".py") else b""
-        return hashlib.sha256(f"{self.kind} {described}".encode() + own_strategy).hexdigest()[:12]
+        own_files = b"".join(path.read_bytes() for path in self.settings.own_files.values() if path.is_file())
+        return hashlib.sha256(f"{self.kind} {described}".encode() + own_files).hexdigest()[:12]
 
 
 @dataclass(frozen=True)

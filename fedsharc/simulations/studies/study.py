@@ -13,13 +13,15 @@ from fedsharc.reports.latex import latex_table
 from fedsharc.reports.study_report import render_study_report
 from fedsharc.server.run_folder import check_unused
 from fedsharc.server.strategies import load_strategy
-from fedsharc.shared.data.tables import find_files
+from fedsharc.shared.data.sources import find_sources
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.outcomes import Outcome
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.spreadsheets import write_csv
 from fedsharc.shared.version import __version__
 from fedsharc.simulations.assignment import assign
+from fedsharc.simulations.population import populate
+from fedsharc.simulations.site_files import write_partition
 from fedsharc.simulations.studies.plan import Trial, plan_study
 from fedsharc.simulations.studies.tables import results_table, unseen_table
 from fedsharc.simulations.studies.trials import OUTCOME, run_trial
@@ -88,7 +90,7 @@ def _name_folders(trials: Sequence[Trial]) -> dict[str, str]:
     digests = {}
     for paths in {trial.settings.data + trial.settings.test for trial in trials}:
         digest = hashlib.sha256(__version__.encode())
-        for path in find_files(paths):
+        for path in dict.fromkeys(source.file for source in find_sources(paths)):
             with path.open("rb") as contents:
                 digest.update(hashlib.file_digest(contents, "sha256").digest())
         digests[paths] = digest.hexdigest()[:6]
@@ -112,7 +114,9 @@ def _start(folder: Path) -> Path:
 def _run_here(to_do: Mapping[Path, Trial], out: Path) -> Iterator[tuple[Path, str | None]]:
     for folder, trial in to_do.items():
         try:
-            run_trial(trial, assign(trial.settings), _start(folder), out / "cache")
+            assignment = assign(trial.settings)
+            run_trial(trial, populate(assignment, trial.settings), _start(folder), out / "cache")
+            write_partition(assignment, _partial(folder))
             yield folder, None
         except (InputError, RunError) as error:
             if isinstance(error.__cause__, KeyboardInterrupt):
@@ -131,4 +135,5 @@ def _run_on_ray(to_do: Mapping[Path, Trial], out: Path, address: str) -> Iterato
         for name, contents in result.items():
             (partial / name).parent.mkdir(exist_ok=True)
             (partial / name).write_bytes(contents)
+        write_partition(assign(to_do[folder].settings), partial)
         yield folder, None

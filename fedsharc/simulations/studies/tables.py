@@ -55,16 +55,14 @@ def _identify(trial: Trial) -> dict[str, Any]:
 
 def _scores(outcome: Outcome, tested: Tested) -> dict[str, float]:
     """`flagged` is the share of an attack's rows that were called any attack."""
-    confusion, benign = np.array(tested.confusion), outcome.classes.index(outcome.benign)
+    confusion = np.array(tested.confusion)
     rows = confusion.sum(axis=1)
-    flagged = 1 - confusion[:, benign] / np.where(rows, rows, np.nan)
     held = np.flatnonzero(rows).tolist()
-    return (
-        {
-            "macro_f1": macro_f1(confusion),
-            "accuracy": np.trace(confusion) / rows.sum(),
-            "false_alarm_rate": flagged[benign],
-        }
-        | {f"recall_{outcome.classes[index]}": confusion[index, index] / rows[index] for index in held}
-        | {f"flagged_{outcome.classes[index]}": flagged[index] for index in held if index != benign}
-    )
+    scores = {"macro_f1": macro_f1(confusion), "accuracy": np.trace(confusion) / rows.sum(), "false_alarm_rate": np.nan}
+    scores |= {f"recall_{outcome.classes[index]}": confusion[index, index] / rows[index] for index in held}
+    if not outcome.benign:
+        return scores
+    benign = outcome.classes.index(outcome.benign)
+    flagged = 1 - confusion[:, benign] / np.where(rows, rows, np.nan)
+    scores["false_alarm_rate"] = flagged[benign]
+    return scores | {f"flagged_{outcome.classes[index]}": flagged[index] for index in held if index != benign}

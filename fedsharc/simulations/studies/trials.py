@@ -9,6 +9,7 @@ import lightgbm
 import numpy as np
 from joblib import cpu_count
 
+from fedsharc.server.app import Job
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.reuse import TotalsCache
 from fedsharc.server.run_folder import read_summary
@@ -16,34 +17,32 @@ from fedsharc.shared.data.rows import Rows
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.metrics import count_confusion
 from fedsharc.shared.outcomes import Outcome, Tested
-from fedsharc.shared.progress import Progress
 from fedsharc.shared.results import Summary
-from fedsharc.simulations.assignment import Assignment
 from fedsharc.simulations.engines import run_engine
 from fedsharc.simulations.engines.local_engine import local_federation
-from fedsharc.simulations.jobs import plan_job
-from fedsharc.simulations.population import populate
+from fedsharc.simulations.population import Population
 from fedsharc.simulations.studies.plan import Trial
 
 OUTCOME = "outcome.json"
 
 
-def run_trial(trial: Trial, assignment: Assignment, out: Path, cache: Path | None) -> None:
+def run_trial(trial: Trial, population: Population, out: Path, cache: Path | None) -> None:
     """`out` is an empty folder. `cache` keeps the totals that trials on the same sites share."""
-    started, dataset = time.perf_counter(), assignment.dataset
+    started = time.perf_counter()
     outcome = Outcome(
-        classes=dataset.classes,
-        benign=dataset.layout.benign,
-        synthetic=assignment.origin.synthetic,
-        tested=_RUNNERS[trial.kind](trial, assignment, out, cache),
+        classes=population.classes,
+        benign=population.layout.benign,
+        synthetic=population.origin.synthetic,
+        tested=_RUNNERS[trial.kind](trial, population, out, cache),
         seconds=time.perf_counter() - started,
     )
     (out / OUTCOME).write_text(outcome.model_dump_json(), encoding="utf-8")
 
 
-def _simulate(trial: Trial, assignment: Assignment, out: Path, cache: Path | None) -> list[Tested]:
-    population, job = plan_job(assignment, trial.settings, out, Progress())
-    run_engine(population, replace(job, cache=TotalsCache(cache / population.fingerprint()) if cache else None))
+def _simulate(trial: Trial, population: Population, out: Path, cache: Path | None) -> list[Tested]:
+    settings = trial.settings.replace(sites=len(population.sites))
+    totals = TotalsCache(cache / population.fingerprint()) if cache else None
+    run_engine(population, Job(settings, population.origin, out, cache=totals))
     summary = read_summary(out)
     return [
         Tested(
@@ -55,9 +54,8 @@ def _simulate(trial: Trial, assignment: Assignment, out: Path, cache: Path | Non
     ]
 
 
-def _each_site_alone(trial: Trial, assignment: Assignment, out: Path, cache: Path | None) -> list[Tested]:
+def _each_site_alone(trial: Trial, population: Population, out: Path, cache: Path | None) -> list[Tested]:
     """Each site runs the pipeline on its own rows, and is scored on the test rows of all."""
-    population = populate(assignment, trial.settings)
     test, classes = Rows.join([split.test for split in population.sites.values()]), population.classes
     settings, tested = trial.settings, []
     for name, split in population.sites.items():
@@ -75,13 +73,15 @@ def _each_site_alone(trial: Trial, assignment: Assignment, out: Path, cache: Pat
     return tested
 
 
-def _pooled_lightgbm(trial: Trial, assignment: Assignment, out: Path, cache: Path | None) -> list[Tested]:
-    return [Tested(confusion=lightgbm_confusion(assignment, trial.settings.training_seed).tolist())]
+def _pooled_lightgbm(trial: Trial, population: Population, out: Path, cache: Path | None) -> list[Tested]:
+    return [Tested(confusion=lightgbm_confusion(population, trial.settings.training_seed).tolist())]
 
 
-def lightgbm_confusion(assignment: Assignment, seed: int) -> np.ndarray:
+def lightgbm_confusion(population: Population, seed: int) -> np.ndarray:
     """The reference: LightGBM on all the training rows and kept columns, scored on the test rows."""
-    train, test = (assignment.dataset.rows.take(assignment.parts == part) for part in (0, 2))
+    splits, classes = population.sites.values(), len(population.classes)
+    train, test = Rows.join([split.train for split in splits]), Rows.join([split.test for split in splits])
+    categorical = [place for place, name in enumerate(population.columns) if name in population.layout.categorical]
     model = lightgbm.LGBMClassifier(
         n_estimators=200,
         num_leaves=63,
@@ -92,9 +92,11 @@ def lightgbm_confusion(assignment: Assignment, seed: int) -> np.ndarray:
         force_col_wise=True,
         n_jobs=cpu_count(),
         verbosity=-1,
-    ).fit(train.values, train.labels)
-    predicted = model.classes_[np.argmax(model.predict_proba(test.values), axis=1)]
-    return count_confusion(test.labels, predicted, len(assignment.dataset.classes))
+    ).fit(train.values, train.labels, categorical_feature=categorical)
+    kept = np.bincount(train.labels, minlength=classes)
+    for_cap = 1 + sum(split.set_aside for split in splits) / np.maximum(kept, 1)
+    predicted = model.classes_[np.argmax(model.predict_proba(test.values) * for_cap[model.classes_], axis=1)]
+    return count_confusion(test.labels, predicted, classes)
 
 
 def _confusion(summary: Summary, classes: tuple[str, ...]) -> list[list[int]]:
@@ -104,7 +106,7 @@ def _confusion(summary: Summary, classes: tuple[str, ...]) -> list[list[int]]:
     return confusion.tolist()
 
 
-_RUNNERS: dict[str, Callable[[Trial, Assignment, Path, Path | None], list[Tested]]] = {
+_RUNNERS: dict[str, Callable[[Trial, Population, Path, Path | None], list[Tested]]] = {
     "federated": _simulate,
     "pooled": _simulate,
     "alone": _each_site_alone,

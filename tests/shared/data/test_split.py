@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedsharc.shared.data.rows import _mix, hash_rows
+from fedsharc.shared.data.hashing import hash_rows, mix
 from fedsharc.shared.data.split import assign_parts, first_copies
 from tests.federations import rows_of
 
@@ -9,25 +9,26 @@ ROWS = rows_of(np.random.default_rng(0).normal(size=(20_000, 3)), np.zeros(20_00
 
 
 def test_the_hash_is_splitmix64():
-    assert _mix(np.zeros(1, np.uint64))[0] == 0xE220A8397B1DCDAF
+    assert mix(np.uint64(0)) == 0xE220A8397B1DCDAF
 
 
 def test_the_hash_follows_column_names_and_not_their_order():
-    assert (hash_rows(ROWS.values, [*"abc"]) == hash_rows(ROWS.values[:, ::-1], [*"cba"])).all()
-    assert not (hash_rows(ROWS.values, [*"abc"]) == hash_rows(ROWS.values, [*"cba"])).any()
+    a, b, c = ROWS.values.T
+    assert (hash_rows({"a": a, "b": b, "c": c}) == hash_rows({"c": c, "b": b, "a": a})).all()
+    assert not (hash_rows({"a": a, "b": b, "c": c}) == hash_rows({"c": a, "b": b, "a": c})).any()
 
 
 @pytest.mark.parametrize(("with_test", "shares"), [(True, [0.7, 0.1, 0.2]), (False, [0.875, 0.125])])
 def test_shares(with_test, shares):
-    assert np.bincount(assign_parts(ROWS, 0, with_test)) / len(ROWS) == pytest.approx(shares, abs=0.01)
+    assert np.bincount(assign_parts(ROWS.hashes, 0, with_test)) / len(ROWS) == pytest.approx(shares, abs=0.01)
 
 
 def test_a_rows_part_depends_on_the_seed_but_not_on_its_label_or_company():
     few = rows_of(ROWS.values[:100], np.ones(100, int))
-    assert (assign_parts(few, 0) == assign_parts(ROWS, 0)[:100]).all()
-    assert (assign_parts(few, 1) != assign_parts(few, 0)).any()
+    assert (assign_parts(few.hashes, 0) == assign_parts(ROWS.hashes, 0)[:100]).all()
+    assert (assign_parts(few.hashes, 1) != assign_parts(few.hashes, 0)).any()
 
 
 def test_equal_rows_count_at_most_ten_times():
     rows = rows_of([[1]] * 28 + [[2]] * 4, [0] * 25 + [1] * 7)
-    assert first_copies(rows).tolist() == [True] * 10 + [False] * 15 + [True] * 7
+    assert first_copies(rows.hashes, rows.labels).tolist() == [True] * 10 + [False] * 15 + [True] * 7

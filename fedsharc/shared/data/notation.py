@@ -1,0 +1,77 @@
+"""How a file writes its numbers."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+# What pandas, R, Zeek, UCI tables and Excel write for an unknown number.
+MISSING_CELLS = ("", "NaN", "NA", "N/A", "NULL", "None", "<NA>", "-", "?", "#N/A", "#DIV/0!", "#NUM!", "#NAME?")
+
+_WORDS = dict.fromkeys(map(str.lower, MISSING_CELLS), math.nan) | {"true": 1.0, "false": 0.0}
+_WORDS |= {sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")}
+_DECIMAL = re.compile(r"[+-]?(?=[.,]?\d)\d*(?P<point>[.,])?\d*(e[+-]?\d+)?", re.ASCII)
+_IPV4_ADDRESS = re.compile(r"[12]?\d?\d(\.[012]?\d?\d){3}")  # 192.168.100.149 could pass for a grouped number
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?P<group>[.,' \u00a0\u202f\u2019])\d{3}((?P=group)\d{3})*((?!(?P=group))(?P<point>[.,])\d+)?",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class Notation:
+    """Either sign is empty where the file does not show it. A cell such as 1,234 is then refused."""
+
+    decimal: str = "."
+    thousands: str = ""
+
+    @classmethod
+    def shown_by(cls, cells: Iterable[str], default: str) -> "Notation":
+        """From the cells that only one reading fits, such as 0,5."""
+        points = Counter(filter(None, map(_certain_point, cells)))
+        if not points:
+            return cls(default)
+        decimal = points.most_common(1)[0][0]
+        return cls(decimal, {".": ",", ",": "."}[decimal] * (len(points) == 1))
+
+    def number(self, cell: str) -> float:
+        """Raises ValueError with the end of a sentence about the cell."""
+        if cell.isdecimal():
+            return float(cell)
+        text = _tidy(cell)
+        if text in _WORDS:
+            return _WORDS[text]
+        if (grouped := _GROUPED.fullmatch(text)) and (
+            grouped["point"] or grouped["group"] == self.thousands or grouped["group"] not in ".,"
+        ):
+            return float(text.replace(grouped["group"], "").replace(",", "."))
+        if not (decimal := _DECIMAL.fullmatch(text)):
+            raise ValueError("is not a number. Correct the cell, or empty it if the value is unknown")
+        if grouped and decimal["point"] != self.decimal:
+            raise ValueError(
+                "may have a decimal sign or a thousands separator, and the file's first lines do not show which. "
+                "Save the file with commas between cells, decimal points and no thousands separators"
+            )
+        return float(text.replace(",", "."))
+
+
+def is_missing(cell: str) -> bool:
+    return math.isnan(_WORDS.get(_tidy(cell), 0))
+
+
+def looks_numeric(cell: str) -> bool:
+    text = _tidy(cell)
+    if is_missing(text) or _IPV4_ADDRESS.fullmatch(text):
+        return False
+    return bool(text in _WORDS or _DECIMAL.fullmatch(text) or _GROUPED.fullmatch(text))
+
+
+def _certain_point(cell: str) -> str | None:
+    text = _tidy(cell)
+    found = _GROUPED.fullmatch(text) or _DECIMAL.fullmatch(text)
+    return found["point"] if found else None
+
+
+def _tidy(cell: str) -> str:
+    return cell.strip().lower().replace("\u2212", "-")

@@ -1,0 +1,152 @@
+"""From tables to a dataset: draft the layout, read, let the rows complete it, then label and hash."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedsharc.shared.data import labelling
+from fedsharc.shared.data.cache import remembered
+from fedsharc.shared.data.dataset import Dataset, column_values, even_sample
+from fedsharc.shared.data.hashing import hash_rows
+from fedsharc.shared.data.labelling import LabelPlace
+from fedsharc.shared.data.layout import Layout
+from fedsharc.shared.data.names import plain
+from fedsharc.shared.data.recognition import Draft, check_layout, check_unrepeated, draft_layout, lacking_columns, named
+from fedsharc.shared.data.screening import screen_columns
+from fedsharc.shared.data.segments import Segment, StoredTable
+from fedsharc.shared.data.storing import Request, store_tables
+from fedsharc.shared.data.tables import Table
+from fedsharc.shared.errors import InputError
+from fedsharc.shared.parallel import map_in_order
+from fedsharc.shared.progress import Progress
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The settings that decide how tables are read."""
+
+    label: str = ""
+    layout: str = ""
+    keep_artefacts: bool = False
+    site_column: str = ""
+
+
+def read_dataset(
+    data: Sequence[Table], test: Sequence[Table] = (), reading: Reading | None = None, progress: Progress | None = None
+) -> Dataset:
+    """A row without a known label is left out and counted."""
+    reading = reading or Reading()
+    draft = draft_layout(data[0], reading.label, reading.layout, reading.site_column)
+    return _read(draft, [*data, *test], len(data), reading, progress or Progress())
+
+
+def _read(draft: Draft, tables: Sequence[Table], data_tables: int, reading: Reading, progress: Progress) -> Dataset:
+    tables = [named(table, draft.layout) for table in tables]
+    layout = _without_absent_artefacts(draft.layout, tables)
+    requests = [_request(table, layout, draft.guessed_columns, reading) for table in tables]
+    places = [LabelPlace.find(table, layout) for table in tables]
+    stored = store_tables(requests, progress)
+
+    counts = [place.count(table) for place, table in zip(places, stored, strict=True)]
+    all_counts, title = sum(counts, Counter[str]()), _title(tables[:data_tables])
+    if (closest := labelling.closest_by_labels(draft, all_counts)) is not draft.layout:
+        return _read(replace(draft, layout=closest, rivals=()), tables, data_tables, reading, progress)
+    if draft.open_labels:
+        layout = labelling.adopt_labels(layout, all_counts, title)
+    found = zip(all_counts, layout.find_labels(all_counts), strict=True)
+    index_of_text = {text: layout.label_names.index(label) for text, label in found if label}
+    labels = np.concatenate([place.indices(table, index_of_text) for place, table in zip(places, stored, strict=True)])
+    left_out = _left_out(layout, stored[:data_tables], counts[:data_tables], title)
+    if given := stored[data_tables:]:
+        reasons = _left_out(layout, given, counts[data_tables:], _title(tables[data_tables:]))
+        left_out.update({f"{reason} among the test rows": lines for reason, lines in reasons.items()})
+
+    notes: list[str] = []
+    if draft.guessed_columns:
+        data_rows = sum(table.rows for table in stored[:data_tables])
+        layout, notes = screen_columns(layout, *even_sample(stored[:data_tables], labels[:data_rows], layout.columns))
+    columns = layout.kept_columns(reading.keep_artefacts)
+    dropped = _dropped_columns(tables, places, layout, columns)
+    if not columns:
+        why = "; ".join(f"{name} {reason}" for name, reason in dropped.items())
+        raise InputError(f"{title}: no column is left to learn from: {why}. List the features in a --layout file.")
+    if draft.guessed_columns:
+        notes = [*_on_guesses(draft.layout, layout, dropped), *notes]
+    hashes = np.concatenate([_hashes(table, layout, columns) for table in stored])
+    return Dataset(layout, columns, dropped, stored, len(given), labels, hashes, left_out, notes)
+
+
+def _without_absent_artefacts(layout: Layout, tables: Sequence[Table]) -> Layout:
+    present = {plain(name) for table in tables for name in table.names}
+    columns = tuple(name for name in layout.columns if name not in layout.artefacts or plain(name) in present)
+    return layout.replace(columns=columns)
+
+
+def _request(table: Table, layout: Layout, needs_all: bool, reading: Reading) -> Request:
+    """Artefacts are read too, so that one entry in the cache serves with and without them."""
+    own = {plain(name): name for name in table.names}
+    needed = layout.columns if needs_all else layout.kept_columns(reading.keep_artefacts)
+    if lacking_columns(table, layout):
+        check_layout(table, layout, whose="the other rows are")
+    if lacking := [name for name in needed if plain(name) not in own]:
+        raise InputError(
+            f"{table.title}: lacks the columns {', '.join(lacking)} of the other rows. "
+            "Export it again with them, or leave the file out."
+        )
+    if reading.site_column and not table.find(reading.site_column):
+        raise InputError(f"{table.title}: has no column '{reading.site_column}'. Correct site_column, or add it.")
+    label = LabelPlace.find(table, layout).column
+    if label:
+        labelling.check_label_count(table.first_cells(label), table.title, label)
+    check_unrepeated(table, layout, [*needed, label] if label else needed)
+    numeric = {plain(name) for name in layout.columns if name not in layout.categorical}
+    textual = {plain(name) for name in (*layout.columns, label, reading.site_column) if name} - numeric
+    return Request(table, *(tuple(name for key, name in own.items() if key in kind) for kind in (numeric, textual)))
+
+
+def _left_out(
+    layout: Layout, tables: Sequence[StoredTable], counts: Sequence[Counter[str]], title: str
+) -> Counter[str]:
+    unknown = labelling.unknown_labels(layout, sum(counts, Counter()))
+    left_out = sum((table.left_out for table in tables), unknown)
+    if unknown.total() == sum(table.rows for table in tables):
+        reasons = "".join(f"; {reason} ({lines:,})" for reason, lines in left_out.most_common(3))
+        remedy = f"Use {layout.name}'s labels, or take them as they are with --label {layout.label_column[0]}"
+        raise InputError(f"{title}: no usable rows{reasons}. {remedy if unknown and layout.labels else 'Add some'}.")
+    return left_out
+
+
+def _dropped_columns(
+    tables: Sequence[Table], places: Sequence[LabelPlace], layout: Layout, kept: Sequence[str]
+) -> dict[str, str]:
+    reasons = dict.fromkeys(layout.label_column, "another label column") | layout.identifiers | layout.artefacts
+    described = {plain(name): (name, reason) for name, reason in reasons.items()}
+    used, dropped = {plain(name) for name in (*kept, *(place.column for place in places))}, {}
+    for key, name in {plain(name): name.strip() for table in tables for name in table.names}.items():
+        if key not in used:
+            name, reason = described.get(key, (name, f"not a column of {layout.name}"))
+            dropped[name] = reason
+    return dropped
+
+
+def _on_guesses(draft: Layout, layout: Layout, dropped: dict[str, str]) -> list[str]:
+    benign = f"'{layout.benign}' counts as benign" if layout.benign else "no label is known to be benign"
+    notes = [f"The layout was worked out from the rows: the label is in '{layout.label_column[0]}', and {benign}."]
+    guessed = (layout.identifiers | layout.artefacts).keys() - draft.identifiers.keys() - draft.artefacts.keys()
+    if found := [f"{name} {reason}" for name, reason in dropped.items() if name in guessed]:
+        notes.append(f"Dropped: {'; '.join(found)}. To decide otherwise, see inspect --save-layout.")
+    return notes
+
+
+def _hashes(table: StoredTable, layout: Layout, columns: Sequence[str]) -> np.ndarray:
+    def hash_segment(segment: Segment) -> np.ndarray:
+        return hash_rows(column_values(segment.open(), layout, columns))
+
+    key = "hashes", sorted(columns), sorted(layout.categorical.items())
+    return remembered(table, key, lambda: np.concatenate(list(map_in_order(hash_segment, table.segments))))
+
+
+def _title(tables: Sequence[Table]) -> str:
+    return tables[0].title + f" and {len(tables) - 1} more" * (len(tables) > 1)

@@ -1,0 +1,25 @@
+"""Work on all cores, for calls that release Python's interpreter lock."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from joblib import cpu_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 8
+
+
+def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Unlike an executor's `map`, it takes only a few items ahead, so memory does not grow with their number."""
+    threads, running = min(cpu_count(), _MOST_THREADS), deque[Future[Result]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
