@@ -44,8 +44,8 @@ def reading(
                 os.sync()  # so that no step pays for writing out the one before
                 seconds, peak = _in_new_process(work, folder)
                 peer = peer or seconds
-                cells = f"{size:g} million | {gigabytes:.1f} GB | {step} | {seconds:.1f} | {seconds / peer:.2f} | {peak:.1f}"
-                print(f"| {cells} |", flush=True)
+                measured = f"{seconds:.1f} | {seconds / peer:.2f} | {peak:.1f}"
+                print(f"| {size:g} million | {gigabytes:.1f} GB | {step} | {measured} |", flush=True)
 
 
 def write_rows(sample: Path, folder: Path, rows: int) -> None:
