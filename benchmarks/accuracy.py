@@ -31,17 +31,19 @@ _CASES: dict[str, dict[str, Any]] = {
 def accuracy(
     train: Path,
     test: Path,
-    case: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(_CASES)}. Default: all.")] = None,
+    case: Annotated[list[str] | None, typer.Option(help=f"lightgbm, {', '.join(_CASES)}. Default: all.")] = None,
     seeds: int = 3,
 ) -> None:
     """The delivered model's scores, with 10 sites at Dirichlet 0.1 unless a case's name says otherwise."""
     print("| Case | Macro-F1 | Each seed | Lowest class F1 | Exchanges | MB sent + received | Seconds |")
     print("|---|---|---|---|---|---|---|")
     files = {"data": str(train), "test": str(test)}
-    pooled = [resolve_settings(files | {"seed": seed, "sites": 1}) for seed in range(seeds)]
-    peers = [macro_f1(lightgbm_confusion(populate(assign(each), each), each.seed)) for each in pooled]
-    print(f"| pooled LightGBM | {_scores(peers)} | | | | |", flush=True)
-    for name in case or _CASES:
+    for name in case or ("lightgbm", *_CASES):
+        if name == "lightgbm":
+            pooled = [resolve_settings(files | {"seed": seed, "sites": 1}) for seed in range(seeds)]
+            peers = [macro_f1(lightgbm_confusion(populate(assign(each), each), each.seed)) for each in pooled]
+            print(f"| pooled LightGBM | {_scores(peers)} | | | | |", flush=True)
+            continue
         runs = [_run(files | _CASES[name] | {"seed": seed}) for seed in range(seeds)]
         cells = (
             _scores([run.scores.macro_f1 for run in runs]),

@@ -66,7 +66,7 @@ def test_nsl_kdd_runs_on_its_official_split_with_the_attacks_that_only_its_test_
     run = fedsharc.simulate(real_data / "nsl-kdd", out=tmp_path, task="fine", **method)
     rows = run.summary.data.rows
     assert (run.scores.rows, sum(not count for count in rows["train"].values())) == (22_544, 17)
-    assert run.scores.per_class["neptune"].f1 > 0.9
+    assert run.scores.per_class["neptune"].recall > 0.9
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_a_categorical_column_works_through_every_stage(method, tmp_path):
     assert set(run.summary.models[-1].features) == {"service", "size"}
     assert run.scores.macro_f1 > 0.85
     assert np.mean(run.model.predict(test) == test.verdict) == pytest.approx(run.scores.accuracy)
-    rows = pd.DataFrame({"service": ["TELNET ", "new", "other", None], "size": 100})
+    rows = pd.DataFrame({"service": ["TELNET ", "new", "other", None], "size": 100, "noise": 0})
     assert run.model.predict(rows)[0] == "scan"
     np.testing.assert_allclose(*run.model.predict_proba(rows)[1:3], atol=1e-6)
 

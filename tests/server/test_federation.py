@@ -19,7 +19,7 @@ def test_exchanges_and_bytes_are_counted(traffic):
     federation.greet()
     federation.total(messages.Census(classes=8, columns=33))
     assert federation.exchanges == 2
-    assert list(federation.bytes_sent.values()) == [8 * (3 * 8 + 33 * 33)] * 2
+    assert list(federation.bytes_sent.values()) == [8 * (3 * 8 + 8 + 33 * 33)] * 2
 
 
 def test_a_site_answers_exactly_the_listed_questions():

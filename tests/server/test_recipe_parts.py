@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 
 from fedsharc.server import refitting
 from fedsharc.server.network_training import new_network
-from fedsharc.server.training import best_round, class_weights, has_stalled, round_scores, shift_logits
+from fedsharc.server.training import adjust_logits, best_round, class_weights, has_stalled, round_scores
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.models.last_layer import hessian, loss_and_gradient
 from fedsharc.shared.models.runtime import hidden, load_module
@@ -52,7 +52,7 @@ def test_the_shift_rescues_a_rare_class_that_loses_narrowly():
     federation, survey, settings = surveyed([site_of("a", planted(labels, 3), labels)], refit_steps=8)
     network = refitting.refit_last_layer(federation, survey, settings, new_network(survey, settings, survey.features))
     handicapped = network.shifted(np.array([1.5, 0]))
-    change = shift_logits(federation, survey, handicapped).last_layer - handicapped.last_layer
+    change = adjust_logits(federation, survey, settings, handicapped).last_layer - handicapped.last_layer
     assert change[1, -1] > change[0, -1]
     assert not change[:, :-1].any()
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import lightgbm
 import numpy as np
-from joblib import cpu_count
 
 from fedsharc.server.app import Job
 from fedsharc.server.pipeline import run_pipeline
@@ -90,7 +89,7 @@ def lightgbm_confusion(population: Population, seed: int) -> np.ndarray:
         random_state=seed,
         deterministic=True,
         force_col_wise=True,
-        n_jobs=cpu_count(),
+        n_jobs=1,  # its threads spin while they wait, which on a busy machine makes it ten times as slow
         verbosity=-1,
     ).fit(train.values, train.labels, categorical_feature=categorical)
     kept = np.bincount(train.labels, minlength=classes)
