@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/fedsharc simulate
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
