@@ -30,14 +30,14 @@ def exit_status() -> Iterator[None]:
     except (InputError, RunError) as error:
         errors.print(f"Error: {error}", style="red")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
-    except KeyboardInterrupt:
-        errors.print("Stopped.")
+    except KeyboardInterrupt as stop:
+        errors.print("Stopped.", *getattr(stop, "__notes__", ()))
         raise typer.Exit(130) from None
 
 
 def _stop(*_: object) -> None:
     with suppress(OSError):
-        os.write(2, b"\nStopping when the sites have finished their step...\n")
+        os.write(2, b"\nStopping...\n")
     raise KeyboardInterrupt
 
 
@@ -53,6 +53,11 @@ class ProgressBars(Progress):
 
     def advance(self, exchanges: float) -> None:
         self._display.advance(self._task, exchanges)
+
+    def wait(self, missing: str) -> None:
+        self._display.update(self._task, description=self._stage + f", waiting for {missing}" * bool(missing))
+        if missing and not errors.is_terminal:
+            errors.print(f"{self._stage}: waiting for {missing}")
 
     def end(self) -> None:
         self._display.update(self._task, total=1, completed=1)

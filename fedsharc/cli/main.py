@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from fedsharc.cli import coordinator, site
 from fedsharc.cli.detect import detect
 from fedsharc.cli.inspect import inspect
 from fedsharc.cli.simulate import simulate
@@ -15,6 +16,8 @@ from fedsharc.shared.version import __version__
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (simulate, inspect, detect, split, study):
     app.command()(command)
+app.add_typer(coordinator.app, name="coordinator")
+app.add_typer(site.app, name="site")
 
 
 def _show_version(asked: bool) -> None:

@@ -57,8 +57,14 @@ Strategy = Annotated[
 Recipe = Annotated[str | None, _option("Method", "default or paper.", default="default", metavar="NAME")]
 Size = Annotated[str | None, _option("Method", "compact or paper.", default="the recipe's", metavar="NAME")]
 Rounds = Annotated[int | None, _option("Method", "Rounds of training.", default="the recipe's")]
-Engine = Annotated[str | None, _option("Machine", "local, ray or flwr.", default="local", metavar="NAME")]
+Engine = Annotated[str | None, _option("Machine", "local, ray, flwr or deployment.", default="local", metavar="NAME")]
 Device = Annotated[str | None, _option("Machine", "auto, cpu, cuda or mps.", default="auto", metavar="NAME")]
+Out = Annotated[Path | None, _option("Options", "A new run folder.", default="runs/DATE-TIME")]
+Resume = Annotated[bool, _option("Options", "Continue the unfinished run in --out.", "--resume")]
+Without = Annotated[list[str] | None, _option("Sites", "Leave this site out. May be repeated.", metavar="NAME")]
+Deadline = Annotated[
+    float | None, _option("Sites", "The longest wait for one exchange.", default="3600", metavar="SECONDS")
+]
 Seed = Annotated[int | None, _option("Options", "Seeds the split, the partition and training.", default="0")]
 Config = Annotated[
     Path | None, _option("Options", "A TOML file of settings, such as a run's settings.toml. Options outrank it.")
@@ -67,7 +73,7 @@ Assignments = Annotated[
     list[str] | None, _option("Options", "Any other setting. May be repeated.", "--set", metavar="NAME=VALUE")
 ]
 
-_NOT_SETTINGS = ("out", "config", "assignments", "file", "ray", "as_json", "save_layout")
+_NOT_SETTINGS = ("out", "resume", "folder", "config", "assignments", "file", "ray", "as_json", "save_layout")
 
 
 def given_settings(context: typer.Context) -> dict[str, Any]:

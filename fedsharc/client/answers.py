@@ -10,19 +10,29 @@ from fedsharc.client import scoring
 from fedsharc.client.network_training import train_network
 from fedsharc.client.refitting import last_layer_sums
 from fedsharc.client.site import Site
-from fedsharc.client.tree_growing import grow_level
+from fedsharc.client.tree_growing import BehindError, grow_level
 from fedsharc.shared import messages, sums
 from fedsharc.shared.data.categories import CODES
 from fedsharc.shared.data.split import PARTS
+from fedsharc.shared.errors import RunError
 from fedsharc.shared.histograms import count_cells
 from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.mixtures import expect
+from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.records import Arrays
 from fedsharc.shared.selection.ballot import cast_ballot
 from fedsharc.shared.version import __version__
 
 _EXPLAIN_SALT, _MIXTURE_SALT = 2, 3  # 0 and 1 make the split, and 5 the cap
 _STAND_INS_TO_JUDGE = 300  # of each class
+
+
+def reply_to(site: Site, question: messages.Question | None) -> Parcel:
+    """No question stands for the greeting."""
+    try:
+        return Parcel(arrays=answer(site, question)) if question else Parcel.of(greet(site))
+    except RunError as error:
+        return Parcel(fault="behind" if isinstance(error, BehindError) else "failed", reason=str(error))
 
 
 def greet(site: Site) -> messages.Greeting:
@@ -81,7 +91,11 @@ def _mixture_step(site: Site, question: messages.MixtureStep) -> Arrays:
     labels, reply = site.labels("train", question.classes)[sample], sums.zeros(question.reply)
     for label, mixture in enumerate(question.by_class):
         if mixture:
-            reply |= {f"{name} {label}": total for name, total in expect(mixture, ranks[labels == label]).items()}
+            totals = expect(mixture, ranks[labels == label])
+            too_few = totals["rows"] < site.fewest_rows
+            for name, total in totals.items():
+                total[too_few] = 0
+                reply[f"{name} {label}"] = total
     return reply
 
 
@@ -109,7 +123,7 @@ def _train(site: Site, question: messages.TrainNetwork) -> Arrays:
 
 def _explain(site: Site, question: messages.Explain) -> Arrays:
     model, totals = question.model, sums.zeros(question.reply)
-    sample = site.sample(model.classes, question.sample_rates, _EXPLAIN_SALT, question.seed)
+    sample = site.sample(model.classes, question.sample_rates, _EXPLAIN_SALT, question.seed, at_least=site.fewest_rows)
     labels, values = site.labels("train", model.classes)[sample], site.values("train", model.features)[sample]
     # Seeded by hash too, so that the totals do not depend on which site holds a row.
     seeds = site.rows.train.hashes[sample].tolist()

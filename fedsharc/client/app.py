@@ -1,45 +1,46 @@
 """The Flower ClientApp: it unpacks a question, has the site answer, and packs the reply."""
 
-import json
 from collections.abc import Callable, Iterator, MutableMapping
 from functools import partial
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedsharc.client.answers import answer, greet
+from fedsharc.client.answers import reply_to
 from fedsharc.client.site import Site
-from fedsharc.shared.errors import RunError
 from fedsharc.shared.messages import QUESTIONS, Greeting, Question
+from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.records import Arrays
 
-OpenSite = Callable[[Context], Site]
+# No kind of question stands for the greeting.
+Respond = Callable[[type[Question] | None, Parcel, Context], Parcel]
 
 
-def build_client_app(open_site: OpenSite) -> ClientApp:
-    """`open_site` is called for every message, and should return the same warm site each time."""
+def build_client_app(respond: Respond) -> ClientApp:
     app = ClientApp()
-    handlers = {kind.message_type: partial(_on_question, open_site, kind) for kind in QUESTIONS}
-    for message_type, handler in (handlers | {Greeting.message_type: partial(_on_greeting, open_site)}).items():
-        category, action = message_type.split(".")
-        getattr(app, category)(action)(handler)
+    for kind in (None, *QUESTIONS):
+        category, action = (kind or Greeting).message_type.split(".")
+        getattr(app, category)(action)(partial(_on_message, respond, kind))
     return app
 
 
-def _on_greeting(open_site: OpenSite, message: Message, context: Context) -> Message:
-    header = ConfigRecord({"json": greet(open_site(context)).model_dump_json()})
-    return Message(RecordDict({"header": header, "arrays": ArrayRecord()}), reply_to=message)
+def simulated(open_site: Callable[[Context], Site]) -> Respond:
+    """`open_site` is called for every message, and should return the same warm site each time."""
+
+    def respond(kind: type[Question] | None, parcel: Parcel, context: Context) -> Parcel:
+        site = open_site(context)
+        site.memory = _NodeState(context.state)
+        return reply_to(site, kind.unpack(parcel.header, parcel.arrays) if kind else None)
+
+    return respond
 
 
-def _on_question(open_site: OpenSite, kind: type[Question], message: Message, context: Context) -> Message:
-    header = json.loads(str(message.content.config_records["header"]["json"]))
-    site = open_site(context)
-    site.memory = _NodeState(context.state)
-    try:
-        reply = answer(site, kind.unpack(header, _arrays(message.content.array_records["arrays"])))
-    except RunError as error:
-        return Message(Error(code=0, reason=str(error)), reply_to=message)
-    return Message(RecordDict({"header": ConfigRecord({"json": "{}"}), "arrays": _record(reply)}), reply_to=message)
+def _on_message(respond: Respond, kind: type[Question] | None, message: Message, context: Context) -> Message:
+    parcel = Parcel.from_pieces({start: record.get(start) for start, record in message.content.config_records.items()})
+    pieces = respond(kind, parcel, context).to_pieces()
+    return Message(
+        RecordDict({start: ConfigRecord({start: piece}) for start, piece in pieces.items()}), reply_to=message
+    )
 
 
 class _NodeState(MutableMapping[str, Arrays]):
@@ -49,10 +50,10 @@ class _NodeState(MutableMapping[str, Arrays]):
         self._state = state
 
     def __getitem__(self, name: str) -> Arrays:
-        return _arrays(self._state.array_records[name])
+        return {key: array.numpy() for key, array in self._state.array_records[name].items()}
 
     def __setitem__(self, name: str, arrays: Arrays) -> None:
-        self._state[name] = _record(arrays)
+        self._state[name] = ArrayRecord({key: Array(array) for key, array in arrays.items()})
 
     def __delitem__(self, name: str) -> None:
         del self._state[name]
@@ -62,11 +63,3 @@ class _NodeState(MutableMapping[str, Arrays]):
 
     def __len__(self) -> int:
         return len(self._state)
-
-
-def _arrays(record: ArrayRecord) -> Arrays:
-    return {name: array.numpy() for name, array in record.items()}
-
-
-def _record(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({name: Array(array) for name, array in arrays.items()})

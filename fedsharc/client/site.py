@@ -3,10 +3,13 @@
 import zlib
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import safetensors.numpy
 
+from fedsharc.shared.atomic import write_atomically
 from fedsharc.shared.data.hashing import uniform_from_hash
 from fedsharc.shared.data.layout import Layout
 from fedsharc.shared.data.split import Part, Split
@@ -24,7 +27,9 @@ class Site:
     classes: tuple[str, ...]  # all those of the task
     rows: Split
     hardware: Hardware
-    memory: MutableMapping[str, Arrays] = field(default_factory=dict)  # committed state, unlike `keep`
+    memory: MutableMapping[str, Arrays] = field(default_factory=dict)  # of earlier questions; unlike `keep`, no cache
+    vault: Path | None = None  # a folder for what nobody else knows, and that must outlive the process
+    fewest_rows: int = 0  # behind a statistic, by its policy
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
     def values(self, part: Part, features: Sequence[str], rows: slice = slice(None)) -> np.ndarray:
@@ -39,9 +44,31 @@ class Site:
         """Where a model's `classes` stand among the task's."""
         return np.array([self.classes.index(name) for name in classes])
 
-    def sample(self, classes: Sequence[str], rates: Sequence[float], *salts: int) -> np.ndarray:
+    def sample(self, classes: Sequence[str], rates: Sequence[float], *salts: int, at_least: int = 0) -> np.ndarray:
         """A mask of the training rows, at each class's rate. It goes by hash, so not by who holds a row."""
-        return uniform_from_hash(self.rows.train.hashes, *salts) < np.array(rates)[self.labels("train", classes)]
+        draws, labels = uniform_from_hash(self.rows.train.hashes, *salts), self.labels("train", classes)
+        chosen = draws < np.array(rates)[labels]
+        for label in np.flatnonzero(rates) if at_least else ():
+            rows = np.flatnonzero(labels == label)
+            chosen[rows[np.argsort(draws[rows])[:at_least]]] = True
+        return chosen
+
+    def recall(self, slot: str) -> Arrays | None:
+        """What `commit` stored."""
+        if not self.vault:
+            return self.memory.get(slot)
+        return safetensors.numpy.load_file(file) if (file := self._vault_file(slot)).exists() else None
+
+    def commit(self, slot: str, arrays: Arrays) -> None:
+        if self.vault:
+            self.vault.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._vault_file(slot), safetensors.numpy.save(arrays))
+        else:
+            self.memory[slot] = arrays
+
+    def _vault_file(self, slot: str) -> Path:
+        # The slot comes from the coordinator, and must not name a path.
+        return Path(str(self.vault), f"{zlib.crc32(slot.encode()):08x}.safetensors")
 
     def outgoing(self, reply: Arrays) -> Arrays:
         """The reply as it leaves. Simulated attackers override this."""
@@ -58,4 +85,4 @@ class Site:
         return self._kept[slot][1]
 
     def forget(self, slot: str) -> None:
-        del self._kept[slot]
+        self._kept.pop(slot, None)

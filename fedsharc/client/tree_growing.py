@@ -7,11 +7,16 @@ import numpy as np
 from fedsharc.client.site import Site
 from fedsharc.shared import sums
 from fedsharc.shared.data.split import Part
+from fedsharc.shared.errors import RunError
 from fedsharc.shared.messages import GrowLevel
 from fedsharc.shared.metrics import count_confusion
 from fedsharc.shared.records import Arrays
 from fedsharc.shared.trees.loops import add_leaf_values, fill_histograms, softmax_statistics
 from fedsharc.shared.trees.nodes import Trees
+
+
+class BehindError(RunError):
+    """The site restarted or joined late, and needs all the finished trees."""
 
 
 @dataclass
@@ -27,8 +32,8 @@ class _Scored:
 
 
 def grow_level(site: Site, question: GrowLevel) -> Arrays:
-    if question.finished:
-        site.memory[f"trees {question.round - 1}"] = question.finished.pack()[1]
+    for index, trees in enumerate(question.finished, question.round - len(question.finished)):
+        site.memory[f"{question.training} {index}"] = trees.pack()[1]
     train, growing = _scored(site, question, "train"), question.growing
     reply = sums.zeros(question.reply, np.int64)
     reply["histograms"] = fill_histograms(
@@ -53,8 +58,10 @@ def _scored(site: Site, question: GrowLevel, part: Part) -> _Scored:
         site.forget(f"scored {part}")
         return _scored(site, question, part)
     if scored.rounds < question.round:
-        for index in range(max(scored.rounds, 0), question.round):
-            trees = Trees(**site.memory[f"trees {index}"])
+        unscored = [f"{question.training} {index}" for index in range(max(scored.rounds, 0), question.round)]
+        if not all(slot in site.memory for slot in unscored):
+            raise BehindError("it lacks the trees of earlier rounds")
+        for trees in (Trees(**site.memory[slot]) for slot in unscored):
             add_leaf_values(scored.logits, scored.codes, trees.roots, trees.splits, trees.value)
         scored.statistics, scored.loss = softmax_statistics(scored.logits, scored.labels, question.class_weights)
         scored.rounds = question.round

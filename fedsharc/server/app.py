@@ -1,33 +1,41 @@
 """The Flower ServerApp: it runs the pipeline over a Grid and writes the run folder."""
 
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
-from fedsharc.server.federation import Federation, Parcel
+from fedsharc.server.cohort import RealSites, Roster
+from fedsharc.server.federation import Federation
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.reuse import TotalsCache
-from fedsharc.server.run_folder import claim_run_folder, write_run
+from fedsharc.server.run_folder import open_run_folder, write_run
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.hardware import limit_threads
+from fedsharc.shared.messages import Deliver
+from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
+from fedsharc.shared.terms import terms_of
 
 _POLL_SECONDS = 0.02
+_TTL = 30 * 24 * 3600.0  # Flower's own 12 hours would cut across a longer deadline
+_UNAVAILABLE = (3, 4, 5)  # Flower's error codes for a message, a reply and a node that are gone
 
 
 @dataclass(frozen=True)
 class Job:
     settings: Settings
-    origin: Origin
+    origin: Origin | None  # None for real sites, which are asked about their rows
     out: Path
     progress: Progress = field(default_factory=Progress)
+    resume: bool = False
+    rows: str = ""  # a fingerprint of a simulation's rows, which must be the same on resuming
+    roster: Roster | None = None  # of a deployment
     add_files: Callable[[Path], None] = lambda out: None  # for what only a simulation knows
     cache: TotalsCache | None = None
     cancelled: Event = field(default_factory=Event)  # for engines that run the ServerApp in a thread
@@ -39,44 +47,64 @@ def build_server_app(open_job: Callable[[Context], Job]) -> ServerApp:
     @app.main()
     def main(grid: Grid, context: Context) -> None:
         job = open_job(context)
-        with claim_run_folder(job.out, job.settings), limit_threads(job.settings.threads):
-            federation = Federation(GridLink(grid, job.settings.sites, job.cancelled), job.progress, job.cache)
-            summary, bundle = run_pipeline(federation, job.settings, job.origin)
-            job.progress.begin("report", 0)
+        settings, progress = job.settings, job.progress
+        with (
+            open_run_folder(job.out, settings, job.rows, job.resume, progress) as checkpoint,
+            limit_threads(settings.threads),
+        ):
+            real = RealSites(job.roster, settings, terms_of(settings, checkpoint.run)) if job.roster else None
+            link = GridLink(grid, settings.sites, job.cancelled)
+            federation = Federation(link, progress, job.cache, checkpoint, real)
+            summary, bundle = run_pipeline(federation, settings, job.origin)
+            progress.begin("report", 0)
             job.add_files(job.out)
-            write_run(job.out, job.settings, summary, bundle)
-            job.progress.end()
+            write_run(job.out, settings, summary, bundle)
+            progress.end()
+            if real:
+                _deliver(federation, Deliver(bundle=bundle))
 
     return app
 
 
-@dataclass(frozen=True)
+def _deliver(federation: Federation, question: Deliver) -> None:
+    try:
+        with federation.stage("deliver", 1):
+            federation.total(question)
+    except RunError as error:
+        raise RunError(f"The model and the report are finished, but not every site has the model. {error}") from error
+
+
+@dataclass
 class GridLink:
     grid: Grid
     sites: int
     cancelled: Event
+    _sent: dict[int, str] = field(default_factory=dict)  # node -> the message that it has yet to answer
 
-    def nodes(self) -> list[int]:
+    def simulated_nodes(self) -> list[int]:
         """Flower's runtimes register the nodes while the ServerApp is starting."""
         for _ in range(round(30 / _POLL_SECONDS)):
-            if len(nodes := list(self.grid.get_node_ids())) == self.sites:
+            if len(nodes := self.online()) == self.sites:
                 return nodes
             self._pause()
         raise RunError(f"Flower has {len(nodes)} nodes for {self.sites} sites. Make num-supernodes equal to sites.")
 
-    def exchange(self, message_type: str, parcel: Parcel, nodes: Sequence[int]) -> Iterator[tuple[int, Parcel]]:
-        header = ConfigRecord({"json": json.dumps(parcel.header)})
-        arrays = ArrayRecord({name: Array(array) for name, array in parcel.arrays.items()})
-        content = RecordDict({"header": header, "arrays": arrays})
-        sent = self.grid.push_messages([Message(content, node, message_type) for node in nodes])
+    def online(self) -> list[int]:
+        return list(self.grid.get_node_ids())
+
+    def send(self, message_type: str, parcel: Parcel, nodes: Sequence[int], reply_bytes: int) -> None:
+        content = RecordDict({start: ConfigRecord({start: piece}) for start, piece in parcel.to_pieces().items()})
+        # The group is free text to Flower. A deployment's SuperLink refuses a reply that is much larger than it says.
+        messages = [Message(content, node, message_type, group_id=str(reply_bytes), ttl=_TTL) for node in nodes]
+        self._sent |= zip(nodes, self.grid.push_messages(messages), strict=True)
+
+    def receive(self, nodes: Collection[int]) -> list[tuple[int, Parcel]]:
         # By message, because a reply that Flower writes for a failed node does not come from that node.
-        waiting = dict(zip(sent, nodes, strict=True))
-        while waiting:
-            replies = list(self.grid.pull_messages(list(waiting)))
-            for reply in replies:
-                yield waiting.pop(reply.metadata.reply_to_message_id), _open(reply)
-            if not replies:
-                self._pause()
+        waiting = {self._sent[node]: node for node in nodes}
+        replies = list(self.grid.pull_messages(list(waiting))) if waiting else []
+        if not replies or self.cancelled.is_set():
+            self._pause()
+        return [(waiting[reply.metadata.reply_to_message_id], _open(reply)) for reply in replies]
 
     def _pause(self) -> None:
         if self.cancelled.wait(_POLL_SECONDS):
@@ -85,8 +113,10 @@ class GridLink:
 
 def _open(reply: Message) -> Parcel:
     if reply.has_error():
-        return Parcel(error=reply.error.reason or f"Flower error {reply.error.code}")
-    return Parcel(
-        json.loads(str(reply.content.config_records["header"]["json"])),
-        {name: array.numpy() for name, array in reply.content.array_records["arrays"].items()},
-    )
+        if reply.error.code in _UNAVAILABLE:
+            return Parcel(fault="lost")
+        return Parcel(fault="failed", reason=reply.error.reason or f"Flower error {reply.error.code}")
+    try:
+        return Parcel.from_pieces({start: record.get(start) for start, record in reply.content.config_records.items()})
+    except ValueError:
+        return Parcel(fault="failed", reason="its reply is damaged")

@@ -1,16 +1,17 @@
 """Stages 3 and 5 for boosted trees: each round grows one tree for each class, one exchange to a level."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fedsharc.server.federation import Federation
 from fedsharc.server.survey import Survey
-from fedsharc.server.training import Trained, adjust_logits, best_round, class_weights, has_stalled, round_scores
+from fedsharc.server.training import History, Trained, adjust_logits, class_weights, round_scores
 from fedsharc.shared.messages import GrowLevel
 from fedsharc.shared.mixtures import Mixtures
 from fedsharc.shared.models.boosting import BoostedTrees
 from fedsharc.shared.models.model import Model
+from fedsharc.shared.records import Arrays
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.trees.grower import Limits, grow
 from fedsharc.shared.trees.nodes import UNIT, Trees
@@ -42,24 +43,29 @@ def train_boosting(
         intercepts=np.log(weights * survey.class_rows / survey.class_rows.sum()),
         class_weights=weights,
         round=0,
-        finished=None,
+        finished=(),
         growing=Trees.stumps(classes),
         asked=np.arange(classes, dtype=np.int32),
         columns=np.arange(len(features)),
     )
-    grown, history = list[Trees](), []
+    grown, history = list[Trees](), History()
+
+    def total(asked: GrowLevel) -> Arrays:
+        return federation.total(asked, catch_up=lambda: asked.replace(finished=tuple(grown)))
+
     with federation.stage(stage, settings.rounds * settings.depth + settings.shift_logits):
         for index in range(settings.rounds):
             columns = rng.permutation(len(features))[: max(round(settings.feature_share * len(features)), 1)]
-            question = question.replace(round=index, finished=grown[-1] if grown else None, columns=np.sort(columns))
-            totals = federation.total(question)
+            question = question.replace(round=index, finished=tuple(grown[-1:]), columns=np.sort(columns))
+            totals = total(question)
             training_loss, validation_loss = totals["losses"] / UNIT
             confusion = totals["validation_confusion"]
-            history.append(round_scores(index, training_loss / survey.class_rows.sum(), validation_loss, confusion))
-            if has_stalled(history, settings.patience):
+            scores = round_scores(index, training_loss / survey.class_rows.sum(), validation_loss, confusion)
+            history.add(scores, federation.minutes.last)
+            if history.has_stalled(settings.patience):
                 break
-            grown.append(_grow_round(federation, question, totals["histograms"], settings))
-        kept = max(best_round(history, len(grown)) if settings.patience else len(grown), 1)
+            grown.append(_grow_round(total, question, totals["histograms"], settings))
+        kept = max(history.rounds_to_keep(len(grown)) if settings.patience else len(grown), 1)
         model = BoostedTrees(
             features=question.features,
             classes=survey.classes,
@@ -67,12 +73,14 @@ def train_boosting(
             intercepts=question.intercepts,
             trees=Trees.join(grown[:kept]),
         )
-        return Trained(adjust_logits(federation, survey, settings, model), history, kept)
+        return Trained(adjust_logits(federation, survey, settings, model), history.rounds, kept)
 
 
-def _grow_round(federation: Federation, question: GrowLevel, root_histograms: np.ndarray, settings: Settings) -> Trees:
+def _grow_round(
+    total: Callable[[GrowLevel], Arrays], question: GrowLevel, root_histograms: np.ndarray, settings: Settings
+) -> Trees:
     def ask(growing: Trees, asked: np.ndarray) -> np.ndarray:
-        return federation.total(question.replace(finished=None, growing=growing, asked=asked))["histograms"]
+        return total(question.replace(finished=(), growing=growing, asked=asked))["histograms"]
 
     trees = grow(root_histograms, ask, question.columns, question.starts, Limits(settings.depth, _L2, _LEAST_GAIN))
     # Friedman's factor: the classes' trees all step at once, though the logits have one degree of freedom less.

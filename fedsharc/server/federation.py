@@ -1,154 +1,177 @@
 """The one way to ask the sites, and the one place where their replies are added."""
 
+import math
 import time
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from fedsharc.server.asking import Letter, Link
+from fedsharc.server.checkpoint import Checkpoint, Exchange
+from fedsharc.server.cohort import Cohort, RealSites
+from fedsharc.server.minutes import Minutes
 from fedsharc.server.reuse import TotalsCache
 from fedsharc.shared import sums
-from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.messages import Disclosure, Greeting, Question
+from fedsharc.shared.errors import RunError
+from fedsharc.shared.messages import OPTIONAL, Disclosure, Greeting, Question
+from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.records import Arrays
-from fedsharc.shared.version import __version__
 
-
-@dataclass(frozen=True)
-class Parcel:
-    """A message's contents, or why there are none."""
-
-    header: dict[str, Any] = field(default_factory=dict)
-    arrays: Arrays = field(default_factory=dict)
-    error: str | None = None
-
-    @property
-    def bytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values())
-
-
-class Link(Protocol):
-    """Carries messages to the sites' nodes."""
-
-    def nodes(self) -> Sequence[int]: ...
-
-    def exchange(self, message_type: str, parcel: Parcel, nodes: Sequence[int]) -> Iterator[tuple[int, Parcel]]:
-        """Send the parcel to each node, and yield each node's reply as it comes."""
+CatchUp = Callable[[], Question]
 
 
 class Federation:
-    def __init__(self, link: Link, progress: Progress, cache: TotalsCache | None = None) -> None:
-        self._link, self._progress, self._cache = link, progress, cache
-        self._names: dict[int, str] = {}
-        self.exchanges = 0
-        self.seconds: dict[str, float] = {}
-        self.bytes_sent, self.bytes_received = Counter[int](), Counter[int]()  # by each node
-        self.notices: list[str] = []
+    def __init__(
+        self,
+        link: Link,
+        progress: Progress,
+        cache: TotalsCache | None = None,
+        checkpoint: Checkpoint | None = None,
+        real: RealSites | None = None,
+    ) -> None:
+        self._progress, self._cache, self._checkpoint, self.real = progress, cache, checkpoint, real
+        self._cohort, self._usual, self._stage_is_new = Cohort(link, progress, real), list[Greeting](), True
+        self.minutes = Minutes()
+        if real and checkpoint:
+            checkpoint.take_back_step_unless_all_in(real.wanted())
 
     @property
-    def sites(self) -> list[str]:
-        return sorted(self._names.values())
+    def sites(self) -> tuple[str, ...]:
+        return self._cohort.names
 
     @contextmanager
     def stage(self, name: str, exchanges: int) -> Iterator[None]:
         """Time a stage and show its progress."""
-        started = time.perf_counter()
+        self._stage_is_new = True
         self._progress.begin(name, exchanges)
-        yield
+        with self.minutes.stage(name):
+            yield
         self._progress.end()
-        self.seconds[name] = time.perf_counter() - started
 
     def notice(self, text: str) -> None:
         """Something that the user should know, for the closing table and the report."""
-        if text not in self.notices:
-            self.notices.append(text)
+        self.minutes.notice(text)
 
     def greet(self) -> list[Greeting]:
-        """Learn the sites' names, and check that they agree on version, columns and classes."""
-        greetings = []
-        for node, parcel in self._exchange(Greeting.message_type, Parcel(), self._link.nodes()):
-            if parcel.error:
-                raise RunError(f"A site could not open its rows: {parcel.error}")
-            greetings.append(Greeting(**parcel.header))
-            self._names[node] = greetings[-1].site
-        greetings.sort(key=lambda greeting: greeting.site)
-        _check_agreement(greetings)
-        return greetings
+        def ask() -> Exchange:
+            greetings = self._cohort.greet()
+            self._progress.advance(1)
+            return Exchange(answered=self.sites, greetings=tuple(greetings))
 
-    def total(self, question: Question, quorum: float = 1.0, sites: Collection[str] | None = None) -> Arrays:
-        """The sum of the replies of `sites`, or of all. Faulty ones are left out while `quorum`, a share, are sound."""
-        reply, cache = question.reply, self._cache if question.reusable else None
-        if cache and (totals := cache.load(question)):
-            self._count_as_asked(question, totals)
-            return sums.decode(reply, totals)
-        totals = sums.zeros(reply, np.int64)
-        for _, encoded in self._sound_replies(question, quorum, sites):
-            sums.add(reply, totals, encoded)
-        if cache:
-            cache.store(question, totals)
-        return sums.decode(reply, totals)
+        self._usual = list(self._exchange(None, ask).greetings)
+        return self._usual
+
+    def total(
+        self,
+        question: Question,
+        quorum: float = 1.0,
+        sites: Collection[str] | None = None,
+        catch_up: CatchUp | None = None,
+    ) -> Arrays:
+        """The sum of the replies of `sites`, or of all. Faulty ones are left out while `quorum`, a share, are sound.
+
+        `catch_up` gives the same question with all that earlier ones brought, for a site that lacks it.
+        """
+        cache = self._cache if question.reusable else None
+
+        def ask() -> Exchange:
+            if cache and (totals := cache.load(question)):
+                # It still counts, so that a run's cost does not depend on the runs before it.
+                self._progress.advance(1)
+                return Exchange(answered=self.sites, totals=totals, **_sizes(Parcel.of(question), question))
+            totals = sums.zeros(question.reply, np.int64)
+            done = self._ask(
+                question, quorum, sites, lambda _, reply: sums.add(question.reply, totals, reply), catch_up
+            )
+            if cache:
+                cache.store(question, totals)
+            return done.replace(totals=totals)
+
+        return sums.decode(question.reply, self._exchange(question, ask).totals)
 
     def each(
         self, question: Disclosure, quorum: float = 1.0, sites: Collection[str] | None = None
     ) -> dict[str, Arrays]:
         """Each site's own reply, in name order."""
-        replies = dict(self._sound_replies(question, quorum, sites))
-        return {name: sums.decode(question.reply, replies[name]) for name in sorted(replies)}
 
-    def _count_as_asked(self, question: Question, totals: Arrays) -> None:
-        """A reused total still counts, so that a run's cost does not depend on the runs before it."""
-        self.exchanges += 1
-        self.bytes_received.update(dict.fromkeys(self._names, Parcel(*question.pack()).bytes))
-        self.bytes_sent.update(dict.fromkeys(self._names, Parcel(arrays=totals).bytes))
-        self._progress.advance(1)
+        def ask() -> Exchange:
+            replies: dict[str, Arrays] = {}
+            done = self._ask(question, quorum, sites, replies.__setitem__, None)
+            return done.replace(replies=tuple(replies[name] for name in done.answered))
 
-    def _sound_replies(
-        self, question: Question, quorum: float, sites: Collection[str] | None
-    ) -> Iterator[tuple[str, Arrays]]:
-        nodes, faults = [node for node, name in self._names.items() if sites is None or name in sites], {}
-        for node, parcel in self._exchange(question.message_type, Parcel(*question.pack()), nodes):
-            try:
-                if parcel.error:
-                    raise RunError(parcel.error)
-                sums.check(question.reply, parcel.arrays)
-            except RunError as fault:
-                faults[self._names[node]] = str(fault)
+        done = self._exchange(question, ask)
+        decoded = [sums.decode(question.reply, reply) for reply in done.replies]
+        return dict(zip(done.answered, decoded, strict=True))
+
+    def _exchange(self, question: Question | None, ask: Callable[[], Exchange]) -> Exchange:
+        """From the checkpoint if it is there, and else from the sites. No question stands for the greeting."""
+        checkpoint, is_training = self._checkpoint, bool(question and question.message_type.startswith("train."))
+        opens_step, self._stage_is_new = self._stage_is_new or bool(question and question.opens_round), False
+        fingerprint = question.fingerprint() if question and checkpoint else ""
+        if done := (replayed := checkpoint.replay(fingerprint) if checkpoint else None):
+            self._cohort.names = done.cohort
+            self.minutes.replayed_seconds += done.seconds
+            self._progress.advance(1)
+        else:
+            started = time.perf_counter()
+            if checkpoint and opens_step:
+                checkpoint.open_step()
+            if question:
+                self._cohort.muster(self._usual[0] if self._usual else None, may_change=opens_step)
+            done = ask().replace(question=fingerprint, cohort=self.sites, seconds=time.perf_counter() - started)
+            if checkpoint:
+                checkpoint.append(done)
+        self.minutes.record(done, question.consent if question else None)
+        self._progress.exchanged(done.seconds, is_training, bool(replayed))
+        return done
+
+    def _ask(
+        self,
+        question: Question,
+        quorum: float,
+        sites: Collection[str] | None,
+        take: Callable[[str, Arrays], None],
+        catch_up: CatchUp | None,
+    ) -> Exchange:
+        cohort, expected = self._cohort, question.reply
+        asked = [name for name in self.sites if sites is None or name in sites] or self.sites
+        names, needed = {cohort.nodes[name]: name for name in asked}, math.ceil(quorum * len(asked))
+        letter = Letter(
+            question.message_type,
+            cohort.addressed(Parcel.of(question)),
+            sums.size(expected),
+            check=lambda reply: sums.check(expected, reply.arrays),
+            catch_up=catch_up and (lambda: cohort.addressed(Parcel.of(catch_up()))),
+            may_refuse=question.consent in OPTIONAL,
+        )
+        answered, faults = [], {}
+        for node, reply in cohort.asker.ask(letter, names, needed):
+            self._progress.advance(1 / len(names))
+            if reply.fault:
+                faults[names[node]] = reply
             else:
-                yield self._names[node], parcel.arrays
-        if len(nodes) - len(faults) < quorum * len(nodes):
-            name = min(faults)
-            raise RunError(
-                f"{len(faults)} of {len(nodes)} sites could not answer {question.message_type}. {name}: {faults[name]}."
-            )
-        for name in sorted(faults):
-            self.notice(f"{name} was left out of at least one round: {faults[name]}.")
-
-    def _exchange(self, message_type: str, parcel: Parcel, nodes: Sequence[int]) -> Iterator[tuple[int, Parcel]]:
-        self.exchanges += 1
-        for node, reply in self._link.exchange(message_type, parcel, nodes):
-            self.bytes_received[node] += parcel.bytes
-            self.bytes_sent[node] += reply.bytes
-            self._progress.advance(1 / len(nodes))
-            yield node, reply
+                take(names[node], reply.arrays)
+                answered.append(names[node])
+        refused = sorted(name for name, reply in faults.items() if reply.fault == "refused")
+        # The top features cannot be chosen if nobody explains.
+        abstained = refused if letter.may_refuse and (answered or question.consent != "explanations") else []
+        reasons = {name: faults[name].reason for name in sorted(faults) if name not in abstained}
+        if len(answered) + len(abstained) < needed or refused != abstained:
+            raise RunError(_failure(question, reasons, len(names)))
+        sizes = _sizes(letter.parcel, question)
+        return Exchange(answered=tuple(sorted(answered)), faults=reasons, abstained=tuple(abstained), **sizes)
 
 
-def _check_agreement(greetings: Sequence[Greeting]) -> None:
-    first = greetings[0]
-    for greeting in greetings:
-        if greeting.version != __version__:
-            raise InputError(f"{greeting.site}: runs fedsharc {greeting.version}. Install {__version__} there.")
-        if greeting.layout != first.layout:
-            raise InputError(
-                f"{greeting.site}: reads its rows as {greeting.layout.name}, and not as {first.site} does "
-                f"({first.layout.name}). Give all sites rows of one layout."
-            )
-        for aspect in ("columns", "classes"):
-            if getattr(greeting, aspect) != getattr(first, aspect):
-                raise InputError(
-                    f"{greeting.site}: has the {aspect} {getattr(greeting, aspect)}, but {first.site} has "
-                    f"{getattr(first, aspect)}. Give all sites rows of one layout and the same task."
-                )
+def _sizes(parcel: Parcel, question: Question) -> dict[str, Any]:
+    return {"question_bytes": parcel.size, "reply_bytes": sums.size(question.reply)}
+
+
+def _failure(question: Question, reasons: dict[str, str], asked: int) -> str:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        by_reason.setdefault(reason, []).append(name)
+    lines = [f"{', '.join(names)}: {reason}." for reason, names in by_reason.items()]
+    return "\n".join([f"{len(reasons)} of {asked} sites could not answer {question.message_type}.", *lines])

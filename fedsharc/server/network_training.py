@@ -10,7 +10,7 @@ from fedsharc.server.local_work import local_work
 from fedsharc.server.refitting import refit_last_layer
 from fedsharc.server.strategies import Strategy, load_strategy
 from fedsharc.server.survey import Survey
-from fedsharc.server.training import Trained, adjust_logits, best_round, has_stalled, round_scores
+from fedsharc.server.training import History, Trained, adjust_logits, round_scores
 from fedsharc.server.warm_start import warm_start
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.messages import SingleUpdate, TrainNetwork
@@ -66,9 +66,7 @@ def _run_rounds(
 ) -> tuple[Network, list[RoundScores], int]:
     strategy, state = load_strategy(settings.strategy), Arrays()
     control = np.zeros(network.parameters, np.float32) if settings.control_variates else None
-    # Scores from changing sets of sites cannot be compared, so they stop nothing.
-    patience = settings.patience if settings.participation == 1 else 0
-    best, history = network, list[RoundScores]()
+    best, history = network, History()
     for index in range(settings.rounds):
         question = (SingleUpdate if strategy.combine else TrainNetwork)(
             training=stage,
@@ -82,10 +80,11 @@ def _run_rounds(
         )
         update, totals = _collect(federation, question, strategy, settings)
         training_loss = totals["training_loss"][0] / max(totals["weight"][0], 1e-9)
-        history.append(round_scores(index, training_loss, totals["validation_loss"][0], totals["validation_confusion"]))
-        if best_round(history, index + 1) > index:
+        scores = round_scores(index, training_loss, totals["validation_loss"][0], totals["validation_confusion"])
+        history.add(scores, federation.minutes.last)
+        if history.lowest == index:
             best = network
-        if has_stalled(history, patience):
+        if history.has_stalled(settings.patience):
             break
         change, state = strategy.step(update, state, settings)
         if np.shape(change) != update.shape or not np.isfinite(change).all():
@@ -96,8 +95,9 @@ def _run_rounds(
     for name, sites in zip(survey.classes, totals["smote_skipped"], strict=True):
         if sites:
             federation.notice(f"SMOTE skipped {name} at {sites} site(s) that hold only one row of it.")
-    kept = best_round(history, len(history)) if patience else len(history)
-    return (network if kept == len(history) else best), history, kept
+    done = len(history.rounds)
+    kept = history.rounds_to_keep(done) if settings.patience else done
+    return (network if kept == done else best), history.rounds, kept
 
 
 def _collect(
@@ -106,7 +106,7 @@ def _collect(
     """The round's combined update, and the totals of the sites that took part."""
     rng = np.random.default_rng([settings.training_seed, question.round])
     count = max(round(settings.participation * len(federation.sites)), 1)
-    sites = set(rng.choice(federation.sites, count, replace=False).tolist())
+    sites = set(rng.choice(federation.sites, count, replace=False).tolist()) if settings.participation < 1 else None
     if not (strategy.combine and isinstance(question, SingleUpdate)):
         totals = federation.total(question, _QUORUM, sites)
         return totals["update"] / max(totals["weight"][0], 1e-9), totals

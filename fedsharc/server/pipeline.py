@@ -1,7 +1,5 @@
 """The six stages."""
 
-import time
-
 from fedsharc.server.boosting import train_boosting
 from fedsharc.server.evaluation import Candidate, evaluate
 from fedsharc.server.explaining import explain, top_features
@@ -19,8 +17,8 @@ from fedsharc.shared.version import __version__
 _TRAINERS = {"network": train_network, "boosting": train_boosting}
 
 
-def run_pipeline(federation: Federation, settings: Settings, origin: Origin) -> tuple[Summary, Bundle]:
-    started, seed = time.perf_counter(), settings.training_seed
+def run_pipeline(federation: Federation, settings: Settings, origin: Origin | None) -> tuple[Summary, Bundle]:
+    started, seed = federation.minutes.clock(), settings.training_seed
     train = _TRAINERS[settings.model]
 
     survey = take_survey(federation, settings)
@@ -41,6 +39,8 @@ def run_pipeline(federation: Federation, settings: Settings, origin: Origin) -> 
             federation.notice(f"No retraining on the top {k}: the model has only {len(model.features)} features.")
 
     evaluation = evaluate(federation, survey, candidates)
+    origin = origin or survey.origin
+    assert origin
     bundle = Bundle(
         model=evaluation.delivered,
         layout=survey.layout,
@@ -48,4 +48,4 @@ def run_pipeline(federation: Federation, settings: Settings, origin: Origin) -> 
         synthetic=origin.synthetic,
         version=__version__,
     )
-    return summarise(federation, origin, survey, vote, evaluation, time.perf_counter() - started), bundle
+    return summarise(federation, origin, survey, vote, evaluation, federation.minutes.clock() - started), bundle

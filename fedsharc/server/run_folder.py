@@ -1,20 +1,36 @@
 """The run folder: claimed before the run, filled after it, never overwritten."""
 
+import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+from filelock import FileLock, Timeout
 
 from fedsharc.reports.run_report import render_run_report
+from fedsharc.server.checkpoint import Checkpoint
+from fedsharc.shared.atomic import write_atomically
 from fedsharc.shared.bundle import Bundle, write_bundle
 from fedsharc.shared.errors import InputError, RunError
+from fedsharc.shared.progress import Progress
 from fedsharc.shared.results import Summary
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.spreadsheets import write_csv
+from fedsharc.shared.terms import new_run_id
 
 SETTINGS, MODEL, SUMMARY, REPORT = "settings.toml", "model", "summary.json", "report.html"
-ROUNDS = "rounds.csv"
+ROUNDS, CHECKPOINT = "rounds.csv", "checkpoint"
+_IDENTITY, _CHECKPOINT_FORMAT = "run.json", 1
+
+
+def is_unfinished(out: Path) -> bool:
+    return (out / CHECKPOINT / _IDENTITY).is_file()
+
+
+def resume_advice(out: Path) -> str:
+    return f"What was done is kept. Continue with --resume --out {out}"
 
 
 def check_unused(out: Path) -> None:
@@ -22,42 +38,72 @@ def check_unused(out: Path) -> None:
         is_used = out.exists() and (not out.is_dir() or any(out.iterdir()))
     except OSError as error:
         raise InputError(f"{out}: cannot be used ({error.strerror}). Choose another --out.") from error
+    if is_used and is_unfinished(out):
+        raise InputError(f"{out}: holds an unfinished run. Continue it with --resume, or choose another --out.")
     if is_used:
         raise InputError(f"{out}: already exists, and is never overwritten. Choose another --out, or remove it.")
 
 
 @contextmanager
-def claim_run_folder(out: Path, settings: Settings) -> Iterator[None]:
-    """Write the settings, which keeps other runs out. A run that stops with no result gives the name back."""
-    check_unused(out)
-    was_there = out.exists()
+def open_run_folder(out: Path, settings: Settings, rows: str, resume: bool, progress: Progress) -> Iterator[Checkpoint]:
+    """The checkpoint lasts until the run is finished. Only wrong input to a new run gives the name back."""
+    was_there, folder = out.exists(), out / CHECKPOINT
+    if not resume:
+        _claim(out, settings, rows)
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        with (out / SETTINGS).open("x", encoding="utf-8") as file:
-            file.write(settings.to_toml())
-    except OSError as error:
-        raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from error
-    try:
-        yield
-    except BaseException:
-        if list(out.iterdir()) == [out / SETTINGS]:
+        with FileLock(folder / "lock", timeout=0):
+            run = _identify(out, rows)
+            write_atomically(out / SETTINGS, settings.to_toml().encode(), mode=(out / SETTINGS).stat().st_mode)
+            yield Checkpoint(folder, run, progress.note)
+    except Timeout as error:
+        raise InputError(f"{out}: its run is still going. Stop that one first.") from error
+    except InputError:
+        if not resume:
+            shutil.rmtree(folder)
             (out / SETTINGS).unlink()
             if not was_there:
                 out.rmdir()
         raise
+    except (RunError, OSError, KeyboardInterrupt) as stop:
+        advice = resume_advice(out)
+        if isinstance(stop, KeyboardInterrupt):
+            stop.add_note(advice)
+            raise
+        cause = f"{out}: cannot be written ({stop.strerror}). Make room there." if isinstance(stop, OSError) else stop
+        raise RunError(f"{cause}\n{advice}") from stop
+    (folder / _IDENTITY).unlink()
+    shutil.rmtree(folder)
+
+
+def _claim(out: Path, settings: Settings, rows: str) -> None:
+    check_unused(out)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        # It fails if another run got here first. Its totals say more than the report does, so it is private.
+        (out / CHECKPOINT).mkdir(mode=0o700)
+        (out / SETTINGS).write_text(settings.to_toml(), encoding="utf-8")
+        identity = {"format": _CHECKPOINT_FORMAT, "run": new_run_id(), "rows": rows}
+        write_atomically(out / CHECKPOINT / _IDENTITY, json.dumps(identity).encode())
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from error
+
+
+def _identify(out: Path, rows: str) -> str:
+    identity = json.loads((out / CHECKPOINT / _IDENTITY).read_bytes())
+    if identity["format"] != _CHECKPOINT_FORMAT:
+        raise InputError(f"{out}: was started by a later fedsharc. Upgrade to resume it.")
+    if identity["rows"] != rows:
+        raise InputError(f"{out}: was started on other rows. Restore the files as they were, or start a new run.")
+    return identity["run"]
 
 
 def write_run(out: Path, settings: Settings, summary: Summary, bundle: Bundle) -> None:
     """The model and the summary come first: if drawing the report is cut short, the results are safe."""
-    try:
-        write_bundle(bundle, out / MODEL)
-        (out / SUMMARY).write_text(summary.model_dump_json(indent=1) + "\n", encoding="utf-8")
-        write_csv(_rounds(summary), out / ROUNDS)
-        (out / REPORT).write_text(render_run_report(summary, settings), encoding="utf-8")
-    except OSError as error:
-        raise RunError(f"{out}: cannot be written ({error.strerror}). Make room there and run again.") from error
-    except KeyboardInterrupt as stop:
-        raise RunError(f"Stopped before the report was drawn. What was finished is in {out}.") from stop
+    shutil.rmtree(out / MODEL, ignore_errors=True)  # of an earlier try at this very step
+    write_bundle(bundle, out / MODEL)
+    (out / SUMMARY).write_text(summary.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    write_csv(_rounds(summary), out / ROUNDS)
+    (out / REPORT).write_text(render_run_report(summary, settings), encoding="utf-8")
 
 
 def read_summary(out: Path) -> Summary:

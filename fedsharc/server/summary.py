@@ -16,6 +16,7 @@ def summarise(
     federation: Federation, origin: Origin, survey: Survey, vote: Vote | None, evaluation: Evaluation, seconds: float
 ) -> Summary:
     delivered = next(model for model in evaluation.models if model.delivered)
+    minutes = federation.minutes
     held = [index for index, rows in enumerate(survey.rows.sum(axis=0)) if rows]
     data = Data(
         layout=survey.layout.name,
@@ -38,15 +39,16 @@ def summarise(
             final=delivered.features,
             dropped=origin.dropped | survey.useless,
         ),
-        exchanges=federation.exchanges,
-        seconds=federation.seconds | {"total": seconds},
+        exchanges=minutes.exchanges,
+        seconds=minutes.seconds | {"total": seconds},
         bytes_per_site={
-            "sent": max(federation.bytes_sent.values()),
-            "received": max(federation.bytes_received.values()),
+            "sent": max(minutes.bytes_sent.values()),
+            "received": max(minutes.bytes_received.values()),
         },
-        notices=[*_on_rows(data, survey), *_on_classes(data, delivered.scores), *federation.notices],
+        notices=[*_on_rows(data, survey), *_on_classes(data, delivered.scores), *minutes.notices],
         hardware=sorted({str(greeting.hardware) for greeting in survey.greetings}),
         data=data,
+        attendance=minutes.attendance,
         sites=evaluation.sites,
         worst_site=min(scored_sites, key=lambda site: site.macro_f1 or 0, default=None),
         vote=vote,
@@ -78,8 +80,8 @@ def _on_rows(data: Data, survey: Survey) -> Iterator[str]:
 def _on_classes(data: Data, scores: Scores) -> Iterator[str]:
     train, test = data.rows["train"], data.rows["test"]
     findings = {
-        "No training rows, so never predicted": [name for name in test if not train[name]],
-        "Never predicted": [name for name, found in scores.per_class.items() if train[name] and not found.predicted],
+        "No training rows, so never predicted": [name for name in test | scores.per_class if not train.get(name)],
+        "Never predicted": [name for name, got in scores.per_class.items() if train.get(name) and not got.predicted],
     }
     yield from (f"{finding}: {', '.join(names)}." for finding, names in findings.items() if names)
     if small := [f"{name} ({found.rows})" for name, found in scores.per_class.items() if found.rows < FEWEST_ROWS]:

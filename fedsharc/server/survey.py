@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsharc.server.federation import Federation
+from fedsharc.server.headcount import count_heads
 from fedsharc.shared import histograms
 from fedsharc.shared.data.layout import Layout
 from fedsharc.shared.data.split import PARTS
@@ -14,9 +15,11 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.histograms import Distribution
 from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.messages import Categories, Census, Greeting, Histograms, Moments
+from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
 
 _REFINEMENTS = 3
+MOST_EXCHANGES = 6 + _REFINEMENTS  # the greeting, the headcount, the census, histograms, categories and moments
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Survey:
     useless: dict[str, str]  # column -> why it is no feature
     distribution: Distribution  # over `classes` and `features`
     encoding: Encoding
+    origin: Origin | None  # from real sites
 
     @property
     def class_rows(self) -> np.ndarray:
@@ -47,9 +51,10 @@ class Survey:
 
 
 def take_survey(federation: Federation, settings: Settings) -> Survey:
-    with federation.stage("survey", 3 + _REFINEMENTS + (settings.encoding == "standard")):
+    with federation.stage("survey", 3 + _REFINEMENTS + (settings.encoding == "standard") + bool(federation.real)):
         greetings = federation.greet()
         layout, columns, classes = greetings[0].layout, greetings[0].columns, greetings[0].classes
+        origin = count_heads(federation, federation.real, greetings[0]) if federation.real else None
         census = federation.total(Census(classes=len(classes), columns=len(columns)))
         _check_rows(census["rows"], classes)
         trained, asked = np.flatnonzero(census["rows"][0]), census["rows"][0] >= FEWEST_ROWS
@@ -86,6 +91,7 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
         useless=useless,
         distribution=distribution.select(kept),
         encoding=encoding,
+        origin=origin,
     )
 
 

@@ -1,10 +1,10 @@
 """What the training of every kind of model shares."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from fedsharc.server.checkpoint import Exchange
 from fedsharc.server.federation import Federation
 from fedsharc.server.survey import Survey
 from fedsharc.shared.messages import ShiftedScores
@@ -41,13 +41,31 @@ def round_scores(index: int, training_loss: float, validation_loss_sum: float, c
     )
 
 
-def has_stalled(history: Sequence[RoundScores], patience: int) -> bool:
-    return 0 < patience <= history[-1].round - _lowest_loss(history)
+class History:
+    """Each round's scores. Only the rounds that the whole of the latest cohort answered can be compared."""
 
+    def __init__(self) -> None:
+        self.rounds, self._compared = list[RoundScores](), list[RoundScores]()
+        self._cohort: tuple[str, ...] = ()
 
-def best_round(history: Sequence[RoundScores], rounds_done: int) -> int:
-    """How many rounds to keep. The last one is never scored, and is kept if the loss was still falling."""
-    return rounds_done if _lowest_loss(history) == history[-1].round else _lowest_loss(history)
+    def add(self, scores: RoundScores, exchange: Exchange) -> None:
+        self.rounds.append(scores)
+        if exchange.cohort != self._cohort:
+            self._cohort, self._compared = exchange.cohort, []
+        if exchange.answered == exchange.cohort:
+            self._compared.append(scores)
+
+    @property
+    def lowest(self) -> int | None:
+        """The round with the lowest validation loss."""
+        return min(self._compared, key=lambda scores: scores.validation_loss).round if self._compared else None
+
+    def has_stalled(self, patience: int) -> bool:
+        return self.lowest is not None and 0 < patience <= self._compared[-1].round - self.lowest
+
+    def rounds_to_keep(self, rounds_done: int) -> int:
+        """The last round is never scored, and is kept if the loss was still falling."""
+        return rounds_done if self.lowest is None or self.lowest == self._compared[-1].round else self.lowest
 
 
 def adjust_logits(federation: Federation, survey: Survey, settings: Settings, model: Model) -> Model:
@@ -58,7 +76,3 @@ def adjust_logits(federation: Federation, survey: Survey, settings: Settings, mo
     offsets = np.outer(_SHIFTS, np.log(class_rows / class_rows.sum()))
     confusions = federation.total(ShiftedScores(classes=len(survey.task_classes), model=model, offsets=offsets))
     return model.shifted(offsets[np.argmax([macro_f1(confusion) for confusion in confusions["confusions"]])])
-
-
-def _lowest_loss(history: Sequence[RoundScores]) -> int:
-    return min(history, key=lambda scores: scores.validation_loss).round

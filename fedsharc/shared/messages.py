@@ -2,16 +2,18 @@
 
 A site answers a `Question` with the int64 arrays that its `reply` lists, and the coordinator uses only
 their totals. Every site answers for every class, with zeros where it has none. The exceptions come last:
-the greeting, and `Disclosure`s, whose replies the coordinator reads one by one.
+the greeting, and `Disclosure`s, whose replies the coordinator reads one by one. In place of a reply, a site
+may send one of the fixed sentences in `client/real_site.py`.
 
 "Classes" are all those of the task; a model's classes are those that have training rows somewhere.
 """
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
+from fedsharc.shared.bundle import Bundle
 from fedsharc.shared.data.categories import CODES
 from fedsharc.shared.data.layout import Layout
 from fedsharc.shared.data.split import PARTS, Part
@@ -30,14 +32,36 @@ from fedsharc.shared.trees.nodes import UNIT, Trees, bin_starts
 _LARGEST_STEP = 2**10  # of one weight in one round; anything larger has diverged
 _LARGEST_LOSS = 2**14
 
+# What a site's policy may refuse. A run does without its reply to the optional ones.
+Consent = Literal["mixtures", "vote", "explanations", "own_scores", "single_updates", "trees"]
+OPTIONAL: tuple[Consent, ...] = ("mixtures", "vote", "explanations", "own_scores")
+
 
 class Question(Record):
     message_type: ClassVar[str]  # Flower's "category.action"
     reusable: ClassVar[bool] = False  # whether a study may reuse the totals for a run on the same sites
+    consent: ClassVar[Consent | None] = None
 
     @property
     @abstractmethod
     def reply(self) -> Reply: ...
+
+    @property
+    def opens_round(self) -> bool:
+        """Whether it starts a round of training, so that its totals need not fit those before it."""
+        return False
+
+
+class Headcount(Question):
+    """For real sites: their training rows before the cap, and counts of what could make the scores mislead."""
+
+    message_type = "query.headcount"
+    classes: int
+
+    @property
+    def reply(self) -> Reply:
+        counts = ("lines_left_out", "sites_with_test_files", "test_rows_in_training", "synthetic_sites")
+        return {"training_rows": Sum.of_counts(self.classes)} | dict.fromkeys(counts, Sum.of_counts(1))
 
 
 class Census(Question):
@@ -102,6 +126,7 @@ class MixtureStep(Question):
     """For each component of each class's mixture: its share of the rows, their sum and their outer products."""
 
     message_type = "query.mixtures"
+    consent = "mixtures"
     reusable = True
     classes: tuple[str, ...]  # the model's
     features: tuple[str, ...]
@@ -122,6 +147,7 @@ class Vote(Question):
     """Each feature's share of each class's importance, weighted by the site's rows of that class."""
 
     message_type = "query.vote"
+    consent = "vote"
     reusable = True
     classes: tuple[str, ...]  # the model's
     features: tuple[str, ...]
@@ -155,6 +181,10 @@ class TrainNetwork(Question):
     control: np.ndarray | None  # SCAFFOLD's shared control variate
     seed: int
     round: int
+
+    @property
+    def opens_round(self) -> bool:
+        return True
 
     @property
     def reply(self) -> Reply:
@@ -196,6 +226,7 @@ class GrowLevel(Question):
     """
 
     message_type = "train.trees"
+    consent = "trees"
     training: str
     classes: int
     model_classes: tuple[str, ...]
@@ -204,7 +235,7 @@ class GrowLevel(Question):
     intercepts: np.ndarray
     class_weights: np.ndarray
     round: int
-    finished: Trees | None
+    finished: tuple[Trees, ...]  # those of the latest rounds; of all, for a site that is behind
     growing: Trees
     asked: np.ndarray  # nodes of `growing`
     columns: np.ndarray  # indices into `features`
@@ -244,6 +275,7 @@ class Explain(Question):
     """Sums of SHAP values over a sample of the training rows, by the row's true class."""
 
     message_type = "query.explain"
+    consent = "explanations"
     model: Model
     background: np.ndarray  # made-up rows [rows, features], drawn from the pooled histograms
     sample_rates: tuple[float, ...]  # for each of the model's classes
@@ -273,6 +305,17 @@ class Evaluate(Question):
         return tally_reply(self.classes)
 
 
+class Deliver(Question):
+    """For real sites: the finished model, which each one stores."""
+
+    message_type = "query.deliver"
+    bundle: Bundle
+
+    @property
+    def reply(self) -> Reply:
+        return {"stored": Sum.of_counts(1)}
+
+
 class Disclosure(Question):
     """A question whose replies are read one site at a time."""
 
@@ -281,6 +324,7 @@ class SiteScores(Disclosure):
     """The site's own class counts and test confusion matrix, for the report's panels on sites."""
 
     message_type = "evaluate.site"
+    consent = "own_scores"
     classes: int
     model: Model
 
@@ -293,6 +337,7 @@ class SingleUpdate(TrainNetwork, Disclosure):
     """A round of training under a robust strategy, which must compare the sites' updates."""
 
     message_type = "train.single_update"
+    consent = "single_updates"
 
 
 class Greeting(Record):
@@ -308,6 +353,7 @@ class Greeting(Record):
 
 
 QUESTIONS: tuple[type[Question], ...] = (
+    Headcount,
     Census,
     Histograms,
     Categories,
@@ -320,6 +366,7 @@ QUESTIONS: tuple[type[Question], ...] = (
     ShiftedScores,
     Explain,
     Evaluate,
+    Deliver,
     SiteScores,
     SingleUpdate,
 )

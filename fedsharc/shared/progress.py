@@ -10,6 +10,12 @@ class Progress:
     def advance(self, exchanges: float) -> None:
         """Part of an exchange is done."""
 
+    def exchanged(self, seconds: float, is_training: bool, is_replayed: bool) -> None:
+        """An exchange is over. One from the checkpoint took that long when it was asked."""
+
+    def wait(self, missing: str) -> None:
+        """The run is held up by these sites, or no longer is if the text is empty."""
+
     def end(self) -> None:
         """The stage is over."""
 

@@ -122,6 +122,7 @@ class Origin(Record):
     notes: list[str]
     flipping_sites: list[str] = Field(default_factory=list)
     scaling_sites: list[str] = Field(default_factory=list)
+    real_sites: bool = False  # no simulation dealt the rows
 
 
 class Data(Record):
@@ -141,6 +142,13 @@ class SiteResults(Record):
     accuracy: float | None
 
 
+class Attendance(Record):
+    """Who took part in a stage."""
+
+    exchanges: int
+    answered: dict[str, int]  # site -> how many of them
+
+
 class Privacy(Record):
     epsilon: float | None = None
 
@@ -157,7 +165,8 @@ class Summary(Record):
     notices: list[str]
     hardware: list[str]
     data: Data
-    sites: list[SiteResults]
+    attendance: dict[str, Attendance]  # by stage
+    sites: list[SiteResults]  # those whose policy allows it
     worst_site: SiteResults | None
     vote: Vote | None  # None when the features were fixed
     models: list[ModelResults]  # the first, then each retrained one
@@ -165,3 +174,8 @@ class Summary(Record):
     @property
     def delivered(self) -> ModelResults:
         return next(model for model in self.models if model.delivered)
+
+    @property
+    def site_names(self) -> list[str]:
+        """All that took part."""
+        return sorted({name for stage in self.attendance.values() for name in stage.answered})

@@ -19,8 +19,9 @@ from fedsharc.shared.toml_files import read_toml
 
 Recipe = Literal["default", "paper"]
 Partition = Literal["iid", "dirichlet", "classes", "quantity", "files", "column"]
-Engine = Literal["local", "ray", "flwr"]
+Engine = Literal["local", "ray", "flwr", "deployment"]
 
+DATAFRAME = "<DataFrame>"  # stands in the settings for rows that were passed in memory
 MOST_SITES = 10_000
 _LEAST_CAP = 100
 # Settings that name a file when they end in this way.
@@ -32,6 +33,8 @@ _PARTITION_SETTINGS = {
     "classes_per_site": ("classes",),
     "skew_by": ("dirichlet", "classes"),
 }
+# These decide whom a run waits for, and are the only ones that may change when it is resumed.
+WAITING_SETTINGS = ("deadline", "round_grace", "without")
 _BOOSTING_ONLY = ("depth", "tree_bins", "feature_share")
 _NETWORK_ONLY = (
     *("recipe", "strategy", "encoding", "size", "tables", "direct_path", "smote", "local_steps", "local_epochs"),
@@ -136,6 +139,11 @@ class Settings(Record):
     ray_address: str = ""
     gpus_per_site: float = Field(0.25, gt=0, le=1)
 
+    # Real sites
+    deadline: float = Field(3600.0, gt=0)
+    round_grace: float = Field(120.0, ge=0)
+    without: Names = ()
+
     # The settings that nobody chose, and that may therefore follow a new recipe, strategy or seed.
     implied: Names = ()
 
@@ -151,6 +159,11 @@ class Settings(Record):
             raise ValueError("test: there are no training rows to go with it. Give DATA too")
         if self.ray_address and self.engine != "ray":
             raise ValueError("ray_address: only the ray engine uses it. Add --engine ray")
+        if self.engine == "deployment" and (self.flipping_sites or self.scaling_sites):
+            raise ValueError("engine: a deployment's sites do not play attackers. Use another engine for that")
+        for name in WAITING_SETTINGS if self.engine != "deployment" else ():
+            if getattr(self, name) != Settings.model_fields[name].default:
+                raise ValueError(f"{name}: only a deployment uses it. Remove it, or add --engine deployment")
         if self.strategy not in STRATEGIES and not self.strategy.endswith(".py"):
             raise ValueError(
                 f"strategy: should be one of {', '.join(STRATEGIES)}, or a .py file, not {self.strategy!r}"

@@ -1,5 +1,6 @@
 """Replies as int64 fixed point, so that adding them is exact in any order."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ class Sum:
     shape: tuple[int, ...]
     scale: int = 1
     per_row: int = 1
+    signed: bool = True
 
     def __post_init__(self) -> None:
         if self.bound > _LARGEST_TOTAL:
@@ -32,7 +34,7 @@ class Sum:
 
     @classmethod
     def of_counts(cls, *shape: int) -> "Sum":
-        return cls(shape)
+        return cls(shape, signed=False)
 
     @property
     def bound(self) -> int:
@@ -64,6 +66,11 @@ def check(reply: Reply, encoded: Arrays) -> None:
         _check(name, encoded[name], expected)
 
 
+def size(reply: Reply) -> int:
+    """In bytes."""
+    return 8 * sum(math.prod(expected.shape) for expected in reply.values())
+
+
 def zeros(reply: Reply, dtype: type = np.float64) -> Arrays:
     return {name: np.zeros(expected.shape, dtype) for name, expected in reply.items()}
 
@@ -86,5 +93,5 @@ def _check(name: str, value: np.ndarray, expected: Sum) -> None:
     if value.shape != expected.shape:
         raise RunError(f"'{name}' has shape {value.shape}, not {expected.shape}")
     # NaN fails both comparisons.
-    if value.size and not (value.min() >= -expected.bound and value.max() <= expected.bound):
+    if value.size and not (value.min() >= -expected.bound * expected.signed and value.max() <= expected.bound):
         raise RunError(f"'{name}' is not finite or is out of bounds")

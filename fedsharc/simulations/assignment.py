@@ -1,6 +1,5 @@
 """From the user's tables to each row's part and site: read, split, then deal."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fedsharc.shared.data.dataset import Dataset
-from fedsharc.shared.data.split import MOST_COPIES, Cap, assign_parts, first_copies
+from fedsharc.shared.data.hashing import fingerprint_rows
+from fedsharc.shared.data.parting import NO_PART, TRAIN, count_overlap, is_labelled, part_rows
+from fedsharc.shared.data.split import Cap
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.results import Origin
@@ -18,8 +19,6 @@ from fedsharc.simulations.given_sites import sites_as_given
 from fedsharc.simulations.inputs import read_inputs
 from fedsharc.simulations.partitions import deal
 from fedsharc.simulations.poisoning import choose_attackers
-
-TRAIN, TEST, NO_PART = 0, 2, -1
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,9 @@ class Assignment:
     cap: Cap | None  # None where it would keep every row
     origin: Origin
 
+    def fingerprint(self) -> str:
+        return fingerprint_rows(self.dataset.hashes, self.classes, self.parts, self.sites)
+
 
 def assign(
     settings: Settings,
@@ -44,7 +46,8 @@ def assign(
     """The frames, where given, take the place of the settings' paths. With neither, traffic is synthetic."""
     dataset = read_inputs(settings, data, test, progress)
     classes, class_names = dataset.classes(settings.task), dataset.layout.classes(settings.task)
-    parts, left_out = _split(dataset, classes, settings)
+    _check_left_out(dataset, settings.leave_out)
+    parts, left_out = part_rows(dataset, classes, settings)
     sites, has_part = np.zeros(len(parts), np.int16), parts != NO_PART
     if settings.partition in ("files", "column"):
         names, sites[has_part] = sites_as_given(dataset, classes, parts, settings)
@@ -55,47 +58,24 @@ def assign(
     cap = Cap.at(settings.class_cap, class_rows, settings.split_seed)
     flipping, scaling = choose_attackers(names, settings)
     origin = Origin(
-        synthetic=not settings.data,
+        synthetic=dataset.synthetic,
         files=[Path(path).name for path in settings.data],
         test_files=[Path(path).name for path in settings.test],
         left_out=dataset.left_out + left_out,
-        test_rows_in_training=_overlap(dataset.hashes, parts) if dataset.test_tables else None,
+        test_rows_in_training=count_overlap(dataset.hashes, parts) if dataset.test_tables else None,
         dropped=dataset.dropped,
         flipping_sites=flipping,
         scaling_sites=scaling,
-        notes=[*dataset.notes, *_on_cap(cap, class_names, settings)],
+        notes=[*dataset.notes, *cap.notes(class_names, settings.class_cap)],
     )
     return Assignment(dataset, classes, parts, sites, names, cap if cap.keep_rates.min() < 1 else None, origin)
 
 
-def _split(dataset: Dataset, classes: np.ndarray, settings: Settings) -> tuple[np.ndarray, Counter[str]]:
-    """Each row's part, and why labelled rows have none. Given test rows are taken as they are."""
-    own = slice(dataset.first_given_test_row)
-    parts = np.full(len(classes), TEST, np.int8)
-    parts[own] = assign_parts(dataset.hashes[own], settings.split_seed, with_test=not dataset.test_tables)
-    parts[classes < 0] = NO_PART
-    copies = np.flatnonzero(~first_copies(dataset.hashes[own], classes[own]) & (classes[own] >= 0))
-    parts[copies] = NO_PART
-    kept_out = _is_left_out(dataset, settings.leave_out) & (parts != TEST) & (parts != NO_PART)
-    parts[kept_out] = NO_PART
-    if not (parts == TRAIN).any():
-        raise InputError(f"{dataset.tables[0].title}: leaves no training rows. Give more rows, or leave fewer out.")
-    reasons = {
-        f"copy of a row beyond {MOST_COPIES}": len(copies),
-        f"kept out of training as {', '.join(settings.leave_out)}": int(kept_out.sum()),
-    }
-    return parts, Counter(reasons)
-
-
-def _is_left_out(dataset: Dataset, names: Sequence[str]) -> np.ndarray:
-    layout, chosen = dataset.layout, np.zeros(len(dataset.labels), bool)
-    for name, found in zip(names, layout.find_labels(names), strict=True):
-        matching = [found in pair for pair in layout.class_of_label("category").items()]
-        if not (rows := np.append(matching, False)[dataset.labels]).any():
-            held = sorted(layout.label_names[index] for index in np.unique(dataset.labels) if index >= 0)
+def _check_left_out(dataset: Dataset, names: Sequence[str]) -> None:
+    for name in names:
+        if not is_labelled(dataset, [name]).any():
+            held = sorted(dataset.layout.label_names[index] for index in np.unique(dataset.labels) if index >= 0)
             raise InputError(f"leave_out: no row is labelled {name}. Choose from {', '.join(held)}.")
-        chosen |= rows
-    return chosen
 
 
 def _strata(dataset: Dataset, classes: np.ndarray, settings: Settings, chosen: np.ndarray) -> np.ndarray:
@@ -106,18 +86,3 @@ def _strata(dataset: Dataset, classes: np.ndarray, settings: Settings, chosen: n
     if (strata < 0).any():
         raise InputError('skew_by: the rows are labelled by category, not by attack. Set skew_by = "category".')
     return strata
-
-
-def _overlap(hashes: np.ndarray, parts: np.ndarray) -> int:
-    """Test rows that equal a training or validation row."""
-    seen, tested = np.sort(hashes[(parts != TEST) & (parts != NO_PART)]), np.sort(hashes[parts == TEST])
-    return int((seen[np.searchsorted(seen, tested).clip(max=len(seen) - 1)] == tested).sum())
-
-
-def _on_cap(cap: Cap, classes: Sequence[str], settings: Settings) -> list[str]:
-    kept = [f"{100 * rate:.3g}% of {name}" for name, rate in zip(classes, cap.keep_rates, strict=True) if rate < 1]
-    note = (
-        f"Training rows are capped at about {settings.class_cap:,} for each class, which keeps {', '.join(kept)}. "
-        "The probabilities are corrected for it, and all test rows are scored. --class-cap 0 keeps all."
-    )
-    return [note] * bool(kept)

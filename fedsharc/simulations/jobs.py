@@ -11,8 +11,16 @@ from fedsharc.simulations.assignment import Assignment
 from fedsharc.simulations.site_files import write_partition
 
 
-def plan_job(assignment: Assignment, settings: Settings, out: Path, progress: Progress) -> Job:
+def plan_job(assignment: Assignment, settings: Settings, out: Path, progress: Progress, resume: bool) -> Job:
     load_strategy(settings.strategy)  # a faulty file should fail now, not after the vote
     # With a site for each file or value, the rows decide how many there are.
     settings = settings.replace(sites=len(assignment.names))
-    return Job(settings, assignment.origin, out, progress, add_files=partial(write_partition, assignment))
+    return Job(
+        settings,
+        assignment.origin,
+        out,
+        progress,
+        resume,
+        assignment.fingerprint(),
+        add_files=partial(write_partition, assignment),
+    )

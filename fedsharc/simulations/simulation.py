@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,13 +10,13 @@ import pandas as pd
 
 from fedsharc.client.detection.detector import Detector, load_model
 from fedsharc.server import run_folder
+from fedsharc.server.resuming import absolute, plan_run
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.results import Scores, Summary
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.settings import DATAFRAME
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines import run_engine
-from fedsharc.simulations.inputs import DATAFRAME
 
 Data: TypeAlias = str | PathLike[str] | Sequence[str | PathLike[str]] | pd.DataFrame
 
@@ -53,40 +52,41 @@ def simulate(
     test: Data | None = None,
     out: str | PathLike[str] | None = None,
     config: str | Path | None = None,
+    resume: bool = False,
     progress: Progress | None = None,
     **settings: Any,
 ) -> Run:
     """Deal the rows to simulated sites, run the six stages, and write a run folder.
 
     `data` and `test` are files, folders or a DataFrame; without `data`, the traffic is synthetic. `out` must
-    be new or empty, and defaults to `runs/<date and time>`. Other keywords are settings, and outrank the
-    TOML file `config`. Raises InputError for wrong input or settings, and RunError if the run fails.
+    be new or empty, and defaults to `runs/<date and time>`. With `resume`, it holds an unfinished run to continue.
+    Other keywords are settings, and outrank the TOML file `config`. Raises InputError for wrong input or
+    settings, and RunError if the run fails.
     """
     sources = {"data": data, "test": test}
     paths = {name: _paths(name, source) for name, source in sources.items() if source is not None}
-    resolved = resolve_settings(settings | paths, config)
-    folder = Path(out or f"runs/{datetime.now():%Y-%m-%d-%H%M%S}")
-    run_folder.check_unused(folder)
+    resolved, folder = plan_run(settings | paths, config, out, resume)
+    if resume and resolved.control_variates and resolved.engine != "local":
+        raise InputError(f"{folder}: its sites' control variates ended with their processes. Start a new run.")
     frames = {name: source for name, source in sources.items() if isinstance(source, pd.DataFrame)}
     progress = progress or Progress()
     progress.begin("read", 1)
     assignment = assign(resolved, **frames, progress=progress)
     for note in assignment.origin.notes:
         progress.note(note)
-    # Absolute, so that the saved settings work from any folder.
-    absolute: dict[str, Any] = {
-        name: tuple(str(Path(path).resolve()) for path in getattr(resolved, name))
-        for name in sources.keys() - frames.keys()
-    }
-    absolute |= {name: str(path.resolve()) for name, path in resolved.own_files.items()}
     # Imported here, under the bar, because PyTorch and Flower take seconds to load.
     from fedsharc.simulations.jobs import plan_job
     from fedsharc.simulations.population import populate
 
-    job = plan_job(assignment, resolved.replace(**absolute), folder, progress)
-    population = populate(assignment, job.settings)
+    job = plan_job(assignment, absolute(resolved), folder, progress, resume)
+    population = None if resolved.engine == "deployment" else populate(assignment, job.settings)
     progress.end()
-    run_engine(population, job)
+    if population:
+        run_engine(population, job)
+    else:
+        from fedsharc.simulations.engines.rehearsal import rehearse
+
+        rehearse(assignment, job)
     return Run(folder, run_folder.read_summary(folder))
 
 

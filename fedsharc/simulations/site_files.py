@@ -15,12 +15,14 @@ from fedsharc.server.run_folder import check_unused
 from fedsharc.shared.data.dataset import spans
 from fedsharc.shared.data.layout import built_in_layouts
 from fedsharc.shared.data.names import plain
+from fedsharc.shared.data.parting import NO_PART, TEST
 from fedsharc.shared.data.split import PARTS
+from fedsharc.shared.data.typed_tables import SYNTHETIC
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import resolve_settings
-from fedsharc.simulations.assignment import NO_PART, TEST, Assignment, assign
+from fedsharc.simulations.assignment import Assignment, assign
 from fedsharc.simulations.given_sites import file_names
 
 PARTITION, LAYOUT = "partition.parquet", "layout.toml"
@@ -62,10 +64,7 @@ def split_into_files(
     progress.end()
     layout, sites = assignment.dataset.layout, len(assignment.names)
     try:
-        for folder in ("train", "test"):
-            (out / folder).mkdir(parents=True)
-        for first in range(0, sites, _OPEN_SITES):
-            _write_sites(assignment, range(first, min(first + _OPEN_SITES, sites)), out)
+        write_site_files(assignment, out)
         if settings.label or layout.name not in [known.name for known in built_in_layouts()] or settings.layout:
             (out / LAYOUT).write_text(layout.to_toml(), encoding="utf-8")
     except OSError as error:
@@ -75,16 +74,28 @@ def split_into_files(
     return pd.DataFrame(counts.reshape(sites, -1), assignment.names, PARTS), assignment.origin
 
 
+def write_site_files(assignment: Assignment, out: Path) -> None:
+    for folder in ("train", "test"):
+        (out / folder).mkdir(parents=True)
+    sites = range(len(assignment.names))
+    for first in sites[::_OPEN_SITES]:
+        _write_sites(assignment, sites[first : first + _OPEN_SITES], out)
+
+
+def site_file_name(site: str) -> str:
+    """A site's name may come from a cell, and must not lead out of the folder or hide the file."""
+    return f"{quote(site, safe=' ').replace('.', '%2E')}.parquet"
+
+
 def _write_sites(assignment: Assignment, sites: range, out: Path) -> None:
     dataset, layout = assignment.dataset, assignment.dataset.layout
     columns = dataset.columns_in_every_table()
     kinds = {name: pa.string() if name in layout.categorical else pa.float32() for name in columns}
-    schema = pa.schema(kinds | {layout.label_column[0]: pa.string()})
+    schema = pa.schema(kinds | {layout.label_column[0]: pa.string()}, {SYNTHETIC: b""} if dataset.synthetic else None)
     with ExitStack() as stack:
         writers = {}
         for site in sites:
-            # A site's name may come from a cell, and must not lead out of the folder or hide the file.
-            name = f"{quote(assignment.names[site], safe=' ').replace('.', '%2E')}.parquet"
+            name = site_file_name(assignment.names[site])
             for is_test, folder in enumerate(("train", "test")):
                 writers[site, is_test] = stack.enter_context(ParquetWriter(out / folder / name, schema))
         for rows, segment in spans(dataset.tables):

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from fedsharc.simulations.engines.flower_internals import assume_identity
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 
@@ -15,7 +16,6 @@ from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.models.descent import Examples, descend
 from fedsharc.shared.models.work import Descent
 from fedsharc.shared.settings import resolve_settings
-from fedsharc.simulations.engines.flower_internals import assume_identity
 from tests.federations import PLAIN
 
 UPDATES = np.random.default_rng(0).normal(size=(3, 10, 4))  # [round, site, weight]

@@ -27,6 +27,8 @@ class Dataset:
     hashes: np.ndarray  # uint64 [rows]
     left_out: Counter[str]  # reason -> lines
     notes: list[str]  # what the reader decided for the user
+    synthetic: bool = False
+    is_guessed: bool = False  # the layout's columns or labels came from these rows
 
     @property
     def first_given_test_row(self) -> int:

@@ -1,5 +1,6 @@
 """Hashes of rows that are the same on every machine, and random draws that follow from them."""
 
+import hashlib
 from collections.abc import Mapping
 
 import numba
@@ -44,3 +45,11 @@ def _uniform(hashes: np.ndarray, salts: np.ndarray) -> np.ndarray:
             state = mix(state ^ salt)
         uniform[row] = (state >> np.uint64(11)) / 2.0**53
     return uniform
+
+
+def fingerprint_rows(*arrays: np.ndarray) -> str:
+    """Of the rows' hashes and of whatever else is known of each."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

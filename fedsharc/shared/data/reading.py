@@ -75,7 +75,8 @@ def _read(draft: Draft, tables: Sequence[Table], data_tables: int, reading: Read
     if draft.guessed_columns:
         notes = [*_on_guesses(draft.layout, layout, dropped), *notes]
     hashes = np.concatenate([_hashes(table, layout, columns) for table in stored])
-    return Dataset(layout, columns, dropped, stored, len(given), labels, hashes, left_out, notes)
+    is_guessed = draft.guessed_columns or draft.open_labels
+    return Dataset(layout, columns, dropped, stored, len(given), labels, hashes, left_out, notes, is_guessed=is_guessed)
 
 
 def _without_absent_artefacts(layout: Layout, tables: Sequence[Table]) -> Layout:

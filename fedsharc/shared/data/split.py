@@ -1,5 +1,6 @@
 """Training, validation and test rows, chosen by hash so that equal rows never straddle the split."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -33,6 +34,16 @@ class Cap:
 
     def keeps(self, hashes: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return uniform_from_hash(hashes, _CAP_SALT, self.seed) < self.keep_rates[labels]
+
+    def notes(self, classes: Sequence[str], most_rows: int) -> list[str]:
+        """For the user, if it sets any rows aside."""
+        rates = zip(classes, self.keep_rates, strict=True)
+        kept = [f"{100 * rate:.3g}% of {name}" for name, rate in rates if rate < 1]
+        note = (
+            f"Training rows are capped at about {most_rows:,} for each class, which keeps {', '.join(kept)}. "
+            "The probabilities are corrected for it, and all test rows are scored. --class-cap 0 keeps all."
+        )
+        return [note] * bool(kept)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ class Piece:
 
 
 class Table(ABC):
+    is_synthetic = False
+
     def __init__(self, title: str, header: Sequence[str], first_rows: list[list[str]], source: Source | None) -> None:
         if len(header) > MOST_COLUMNS:
             raise InputError(f"{title}: has {len(header):,} columns, and the limit is {MOST_COLUMNS:,}. Drop some.")

@@ -14,6 +14,7 @@ from fedsharc.shared.data.tables import Chunk, Piece, Table
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.limits import MOST_ROWS
 
+SYNTHETIC = b"fedsharc.synthetic"  # a key in the metadata of a Parquet file of made-up rows
 _CHUNK_ROWS = 2**16
 _FIRST_ROWS = 500
 
@@ -24,7 +25,7 @@ class _TypedTable(Table):
             raise InputError(f"{title}: has {rows:,} rows, and the limit is {MOST_ROWS:,}. Give fewer.")
         # What pandas stores of an index that has no name is not the user's column.
         self._places = [place for place, name in enumerate(schema.names) if not name.startswith("__index_level_")]
-        self._schema, self._rows = schema, rows
+        self._schema, self._rows, self.is_synthetic = schema, rows, SYNTHETIC in (schema.metadata or {})
         super().__init__(title, [schema.names[place] for place in self._places], [], source)
         for batch in self._batches(_FIRST_ROWS, self._places):
             self.first_rows = [list(row) for row in zip(*map(_cells, batch.columns), strict=True)]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from flwr.app import Context
 
-from fedsharc.client.app import build_client_app
+from fedsharc.client.app import build_client_app, simulated
 from fedsharc.client.site import Site
 from fedsharc.server.app import Job, build_server_app
 from fedsharc.shared.progress import Progress
@@ -17,7 +17,8 @@ from fedsharc.simulations.population import populate
 
 def _open_job(context: Context) -> Job:
     settings, assignment = _assigned(str(context.run_config["settings"]))
-    return plan_job(assignment, settings, Path(str(context.run_config["out"])), Progress())
+    out, resume = Path(str(context.run_config["out"])), bool(context.run_config.get("resume"))
+    return plan_job(assignment, settings, out, Progress(), resume)
 
 
 def _open_site(context: Context) -> Site:
@@ -38,4 +39,4 @@ def _site(settings_file: str, index: int) -> Site:
 
 
 server_app = build_server_app(_open_job)
-client_app = build_client_app(_open_site)
+client_app = build_client_app(simulated(_open_site))

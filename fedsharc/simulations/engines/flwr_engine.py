@@ -16,13 +16,12 @@ import psutil
 import tomli_w
 
 from fedsharc.server.app import Job
-from fedsharc.server.run_folder import REPORT
+from fedsharc.server.run_folder import REPORT, is_unfinished, resume_advice
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.hardware import choose_hardware
-from fedsharc.shared.settings import Settings
+from fedsharc.shared.settings import DATAFRAME, Settings
 from fedsharc.shared.version import __version__
 from fedsharc.simulations.engines.offline import offline_environment, require_ray
-from fedsharc.simulations.inputs import DATAFRAME
 from fedsharc.simulations.population import Population
 
 _COMPONENTS = "fedsharc.simulations.engines.flower_app"
@@ -45,27 +44,27 @@ def run(population: Population, job: Job) -> None:
         # The SuperLink starts its helpers by bare name.
         variables["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), variables.get("PATH", "")])
         variables["RAY_ADDRESS"] = "local"
-        app = write_app(home, settings, out)
+        app = write_app(home, settings, out, job.resume)
         progress.begin("flwr run", 0)
         with _superlink(variables):
             command = ["flwr", "run", str(app), "private", "--stream", "--federation-config", federation]
             log = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
         progress.end()
     # `flwr run` exits with 0 even when the ServerApp fails.
-    if not (out / REPORT).exists():
+    if is_unfinished(out) or not (out / REPORT).exists():
         for kind in (InputError, RunError):
             if found := re.search(rf"{kind.__name__}: (.+)", log.stdout + log.stderr):
-                raise kind(found[1])
+                raise kind(found[1] + f"\n{resume_advice(out)}" * is_unfinished(out))
         raise RunError("flwr run failed. Its last lines:\n" + "\n".join((log.stdout + log.stderr).splitlines()[-15:]))
 
 
-def write_app(folder: Path, settings: Settings, out: Path) -> Path:
+def write_app(folder: Path, settings: Settings, out: Path, resume: bool = False) -> Path:
     """An app folder of one file that points at the installed package, so its bundle can hold no data."""
     (folder / "settings.toml").write_text(settings.to_toml(), encoding="utf-8")
     app = {
         "publisher": "fedsharc",
         "components": {"serverapp": f"{_COMPONENTS}:server_app", "clientapp": f"{_COMPONENTS}:client_app"},
-        "config": {"settings": str(folder / "settings.toml"), "out": str(out.resolve())},
+        "config": {"settings": str(folder / "settings.toml"), "out": str(out.resolve()), "resume": resume},
     }
     project = {"project": {"name": "fedsharc-simulation", "version": __version__}, "tool": {"flwr": {"app": app}}}
     (folder / "app").mkdir()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 from threading import Event
 
 from flwr.app import Context, Message, RecordDict
@@ -11,13 +12,14 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 from joblib import cpu_count
 
-from fedsharc.client.app import build_client_app
+from fedsharc.client.app import build_client_app, simulated
+from fedsharc.deployment.flower.process import Run, assume_identity, set_message_id
 from fedsharc.server.app import GridLink, Job, build_server_app
 from fedsharc.server.federation import Federation
+from fedsharc.server.run_folder import CHECKPOINT
 from fedsharc.shared.hardware import limit_threads
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import Settings
-from fedsharc.simulations.engines.flower_internals import Run, assume_identity, set_message_id
 from fedsharc.simulations.population import Population
 
 _RUN_ID = 1
@@ -27,7 +29,7 @@ _MOST_WORKERS = 4
 
 
 def run(population: Population, job: Job) -> None:
-    with _grid(population, job.settings) as grid:
+    with _grid(population, job.settings, job.out / CHECKPOINT) as grid:
         build_server_app(lambda _: job)(grid, _context(1, {}))
 
 
@@ -39,9 +41,11 @@ def local_federation(population: Population, settings: Settings) -> Iterator[Fed
 
 
 @contextmanager
-def _grid(population: Population, settings: Settings) -> Iterator[Grid]:
+def _grid(population: Population, settings: Settings, vaults: Path | None = None) -> Iterator[Grid]:
     sites = population.open_sites(settings)
-    client_app = build_client_app(lambda context: sites[int(context.node_config["partition-id"])])
+    for index, site in enumerate(sites):
+        site.vault = vaults and vaults / f"site-{index}"
+    client_app = build_client_app(simulated(lambda context: sites[int(context.node_config["partition-id"])]))
     workers = cpu_count() // settings.threads if sites[0].hardware.device == "cpu" else 1
     pool = ThreadPoolExecutor(min(max(workers, 1), _MOST_WORKERS))
     try:

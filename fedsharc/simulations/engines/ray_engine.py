@@ -12,12 +12,12 @@ from typing import Any
 from flwr.app import Context
 from flwr.simulation import run_simulation
 
-from fedsharc.client.app import build_client_app
+from fedsharc.client.app import build_client_app, simulated
 from fedsharc.client.site import Site
+from fedsharc.deployment.flower.process import silence_telemetry
 from fedsharc.server.app import Job, build_server_app
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.settings import Settings
-from fedsharc.simulations.engines.flower_internals import silence_telemetry
 from fedsharc.simulations.engines.offline import environment, offline_environment, require_ray
 from fedsharc.simulations.population import Population
 
@@ -31,7 +31,7 @@ def run(population: Population, job: Job) -> None:
         resources = site_resources(settings, ray.cluster_resources())
         # The rows go through Ray's object store, so that a cluster needs no shared disk.
         rows = [ray.put(population.only(index)) for index in range(settings.sites)]
-        client_app = build_client_app(partial(_open_site, rows, settings))
+        client_app = build_client_app(simulated(partial(_open_site, rows, settings)))
         try:
             run_simulation(
                 build_server_app(lambda _: job),

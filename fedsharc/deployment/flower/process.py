@@ -1,4 +1,4 @@
-"""Every use of a name that Flower does not promise to keep. A contract test and the version pin guard it."""
+"""What Flower's own programs set up in a process before an app can run."""
 
 from flwr.app import Message
 from flwr.supercore import telemetry

@@ -1,0 +1,35 @@
+"""The table that ends a run."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.table import Table
+
+from fedsharc.cli.console import output
+
+if TYPE_CHECKING:
+    from fedsharc.shared.results import Summary
+
+
+def print_closing_table(summary: "Summary", report: Path) -> None:
+    rows = "synthetic test rows" if summary.data.origin.synthetic else "test rows"
+    table = Table("", title=f"\nScores on {summary.scores.rows:,} {rows}", title_justify="left", box=None)
+    for heading in ("Macro-F1", "Accuracy", "False alarms", "Validation F1"):
+        table.add_column(heading, justify="right")
+    for model in summary.models:
+        false_alarms = model.scores.false_alarm_rate
+        table.add_row(
+            f"{len(model.features)} features{', delivered' * model.delivered}",
+            f"{model.scores.macro_f1:.4f}",
+            f"{model.scores.accuracy:.4f}",
+            "-" if false_alarms is None else f"{false_alarms:.2%}",
+            f"{model.validation_macro_f1:.4f}",
+            style="bold" if model.delivered else "",
+        )
+    output.print(table)
+    lines = [""]
+    if worst := summary.worst_site:
+        lines.append(f"Worst site: {worst.name}, macro-F1 {worst.macro_f1:.4f} over the classes it holds")
+    lines += [f"Note: {notice}" for notice in summary.notices]
+    lines.append(f"{summary.exchanges} exchanges in {summary.seconds['total']:.0f} s. Report: {report}")
+    output.print("\n".join(lines), soft_wrap=True)

@@ -1,0 +1,68 @@
+"""`fedsharc site`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from fedsharc.cli import options
+from fedsharc.cli.console import exit_status, output
+
+app = typer.Typer(no_args_is_help=True, help="Set up and run one real site.")
+
+Folder = Annotated[Path, typer.Option(help="The site's folder.")]
+_FOLDER = Path("site")
+
+
+@app.command()
+def init(
+    name: Annotated[str, typer.Argument(help="What the coordinator and the report call this site.")],
+    data: Annotated[list[Path], typer.Argument(help="Its tables, or folders or zip archives of them.")],
+    invitation: Annotated[Path, typer.Option(help="The coordinator's invitation.toml.")],
+    fingerprint: Annotated[str, typer.Option(help="The coordinator's, as it told you in another way.")],
+    test: options.Test = None,
+    layout: options.Layout = None,
+    folder: Folder = _FOLDER,
+) -> None:
+    """Make the site's key, its policy and the request for the coordinator."""
+    from fedsharc.client.policy import POLICY
+    from fedsharc.deployment.site_folder import SiteFolder
+
+    with exit_status():
+        site = SiteFolder.create(folder, name, invitation, fingerprint, data, test or (), layout or "")
+        lines = [
+            f"Fingerprint: {site.fingerprint}",
+            f"Send {site.request_file} to the coordinator, and tell it the fingerprint in another way.",
+            f"Read {folder / POLICY}. Once enrolled: `fedsharc site check`, then `fedsharc site run`.",
+        ]
+    output.print("\n".join(lines), soft_wrap=True)
+
+
+@app.command()
+def check(folder: Folder = _FOLDER) -> None:
+    """Test all that this site needs, and say how to fix what fails."""
+    from fedsharc.deployment.checks import local_checks, remote_checks
+    from fedsharc.deployment.site_folder import SiteFolder
+
+    with exit_status():
+        local = list(local_checks(site := SiteFolder(folder)))
+        can_knock = all(found.passed for found in local if found.subject in ("key", "invitation"))
+        remote = list(remote_checks(site)) if can_knock else []
+    for found in (*local, *remote):
+        verdict = ("ok      ", "green") if found.passed else ("FAILED  ", "red")
+        output.print(Text.assemble(verdict, f"{found.subject:13}{found.text}"), soft_wrap=True)
+    for checks, status in ((local, 2), (remote, 1)):
+        if not all(found.passed for found in checks):
+            raise typer.Exit(status)
+
+
+@app.command()
+def run(folder: Folder = _FOLDER) -> None:
+    """Answer the coordinator's questions, until stopped."""
+    from fedsharc.deployment.site_folder import SiteFolder
+    from fedsharc.deployment.supervision import SUPERNODE, run_until_stopped
+
+    with exit_status(), suppress(KeyboardInterrupt):
+        run_until_stopped(SUPERNODE, SiteFolder(folder).path, "site run")

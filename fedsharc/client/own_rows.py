@@ -1,0 +1,80 @@
+"""A real site's files, read and split on the terms of a run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsharc.shared.data.dataset import Dataset
+from fedsharc.shared.data.fetching import fetch_groups
+from fedsharc.shared.data.given import read_given
+from fedsharc.shared.data.hashing import fingerprint_rows
+from fedsharc.shared.data.parting import NO_PART, TRAIN, count_overlap, part_rows
+from fedsharc.shared.data.split import PARTS, Cap, Split
+from fedsharc.shared.errors import InputError
+from fedsharc.shared.records import Arrays, Names, Record
+from fedsharc.shared.settings import Settings
+
+
+class Files(Record):
+    """Only the site itself names these."""
+
+    data: Names
+    test: Names = ()
+    layout: str = ""
+
+
+@dataclass(frozen=True)
+class OwnRows:
+    """Each array has an element for every row. The values are fetched only once the cap is known."""
+
+    dataset: Dataset
+    class_names: tuple[str, ...]
+    classes: np.ndarray
+    parts: np.ndarray
+    lines_left_out: dict[str, int]  # by reason
+
+    @classmethod
+    def read(cls, files: Files, settings: Settings, fewest_rows: int) -> "OwnRows":
+        dataset = read_given(settings.replace(**dict(files)))
+        if dataset.is_guessed:
+            raise InputError(
+                f"{dataset.tables[0].title}: its columns or labels would be worked out from its rows, so they could "
+                "differ between sites and tell what this one holds. Write a layout that lists them, starting from "
+                "`fedsharc inspect --save-layout`, and give the same file to every site as `layout`."
+            )
+        names, classes = dataset.layout.classes(settings.task), dataset.classes(settings.task)
+        parts, left_out = part_rows(dataset, classes, settings)
+        if withheld := int((rare := _in_small_groups(classes, parts, fewest_rows)).sum()):
+            parts[rare], left_out[f"of a class with under {fewest_rows} rows in its part"] = NO_PART, withheld
+        return cls(dataset, names, classes, parts, dataset.left_out + left_out)
+
+    def fingerprint(self) -> str:
+        return fingerprint_rows(self.dataset.hashes, self.classes, self.parts)
+
+    def headcount(self) -> Arrays:
+        has_test_files = self.dataset.test_tables > 0
+        counts = {
+            "lines_left_out": sum(self.lines_left_out.values()),
+            "sites_with_test_files": has_test_files,
+            "test_rows_in_training": count_overlap(self.dataset.hashes, self.parts) if has_test_files else 0,
+            "synthetic_sites": self.dataset.synthetic,
+        }
+        training_rows = np.bincount(self.classes[self.parts == TRAIN], minlength=len(self.class_names))
+        return {"training_rows": training_rows} | {name: np.array([count], int) for name, count in counts.items()}
+
+    def fetch(self, cap: Cap, fewest_rows: int) -> Split:
+        parts = self.parts.copy()
+        parts[(parts == TRAIN) & ~cap.keeps(self.dataset.hashes, self.classes)] = NO_PART
+        parts[_in_small_groups(self.classes, parts, fewest_rows)] = NO_PART
+        set_aside = np.bincount(self.classes[parts != self.parts], minlength=len(self.class_names))
+        places = np.flatnonzero(parts != NO_PART)
+        train, validation, test = fetch_groups(self.dataset, self.classes, places, parts[places], len(PARTS))
+        return Split(train, validation, test, cap, set_aside)
+
+
+def _in_small_groups(classes: np.ndarray, parts: np.ndarray, fewest_rows: int) -> np.ndarray:
+    """A mask of the rows whose class has too few rows in their part."""
+    if not fewest_rows:
+        return np.zeros(len(parts), bool)
+    groups = np.where(parts == NO_PART, 0, 1 + classes * len(PARTS) + parts)
+    return (np.bincount(groups) < fewest_rows)[groups] & (groups > 0)

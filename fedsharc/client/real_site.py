@@ -1,0 +1,154 @@
+"""A site in a deployment: its policy decides, its rows stay warm, and all that it sends is logged.
+
+An exception's text can quote a cell, so it goes to the site's own log. The coordinator gets a fixed sentence.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+from fedsharc.client.answers import reply_to
+from fedsharc.client.own_rows import Files, OwnRows
+from fedsharc.client.policy import Policy, read_policy
+from fedsharc.client.site import Site
+from fedsharc.client.watchdog import within_limits
+from fedsharc.shared import sums
+from fedsharc.shared.atomic import write_atomically
+from fedsharc.shared.bundle import Bundle, write_bundle
+from fedsharc.shared.data.split import Cap
+from fedsharc.shared.errors import InputError, RunError
+from fedsharc.shared.hardware import choose_hardware, limit_threads
+from fedsharc.shared.messages import Deliver, Greeting, Headcount, Question
+from fedsharc.shared.parcels import Parcel
+from fedsharc.shared.settings import Settings
+from fedsharc.shared.terms import Terms
+from fedsharc.shared.version import __version__
+
+SENT, MODEL, MODELS, RUNS = "sent.jsonl", "model", "models", "unfinished"
+_log = logging.getLogger(__name__)
+
+
+class RealSite:
+    def __init__(self, name: str, files: Files, folder: Path) -> None:
+        self._name, self._files, self._folder = name, files, folder
+        self._rows: tuple[object, OwnRows] | None = None
+        self._site: tuple[object, Site] | None = None
+
+    def respond(self, kind: type[Question] | None, parcel: Parcel, _: object = None) -> Parcel:
+        """No kind of question stands for the greeting. If the reply cannot be logged, it is not sent."""
+        message_type, run = (kind or Greeting).message_type, ""
+        try:
+            if (version := (parcel.terms or {}).get("version")) != __version__:
+                reply = _refusal(f"it runs fedsharc {__version__}, and the coordinator {version}. Install one version")
+            else:
+                run = (terms := Terms(**parcel.terms or {})).run
+                reply = self._reply(kind.unpack(parcel.header, parcel.arrays) if kind else None, terms)
+        except RunError as error:
+            reply = Parcel(fault="failed", reason=str(error))
+        except InputError as error:
+            _log.error("%s", error)
+            reply = Parcel(
+                fault="failed", reason="it cannot use its files or its policy for this run. Its log says why"
+            )
+        except OSError as error:
+            _log.exception("Could not answer %s.", message_type)
+            reply = Parcel(fault="failed", reason=f"it cannot use its disk ({os.strerror(error.errno or 0)})")
+        except Exception as error:
+            _log.exception("Could not answer %s.", message_type)
+            reply = Parcel(fault="failed", reason=f"it failed with a {type(error).__name__}. Its own log says more")
+        self._record(run, message_type, reply)
+        return reply
+
+    def _reply(self, question: Question | None, terms: Terms) -> Parcel:
+        policy, state = read_policy(self._folder), self._folder / RUNS / terms.run
+        if question and policy.refuses(question.consent):
+            return _refusal(f"its policy refuses `{question.consent}`")
+        if isinstance(question, Deliver):
+            self._store(question.bundle, terms.run)
+            shutil.rmtree(state, ignore_errors=True)
+            self._rows = self._site = None
+            return Parcel(arrays={"stored": np.ones(1, np.int64)})
+        state.mkdir(parents=True, exist_ok=True)
+        has_limits = policy.most_seconds or policy.most_memory_gb
+        asked = question.fingerprint()[:16] if question and has_limits else ""
+        with within_limits(policy, state / f"given-up-{asked}-{policy.fingerprint()[:16]}"):
+            rows = self._own_rows(terms, policy, state)
+            if question is None:
+                return Parcel.of(self._greeting(rows, policy))
+            if isinstance(question, Headcount):
+                return Parcel(arrays=sums.encode(question.reply, rows.headcount()))
+            with limit_threads(policy.threads):
+                return reply_to(self._open(rows, terms, policy, state), question)
+
+    def _own_rows(self, terms: Terms, policy: Policy, state: Path) -> OwnRows:
+        """Read anew for each run, so that new files count. Within a run they must stay the same."""
+        told = terms.model_dump(include={"task", "split_seed", "keep_artefacts", "leave_out"})
+        if not self._rows or self._rows[0] != (terms.run, told, policy.fewest_rows):
+            self._rows = self._site = None
+            _log.info("Reading the rows for the run %s.", terms.run)
+            rows = OwnRows.read(self._files, Settings(**told), policy.fewest_rows)
+            if not (state / "rows").exists():
+                write_atomically(state / "rows", rows.fingerprint().encode())
+            if (state / "rows").read_text(encoding="utf-8") != rows.fingerprint():
+                raise RunError("its rows, or its `fewest_rows`, changed after this run began. Restore them there")
+            self._rows = (terms.run, told, policy.fewest_rows), rows
+        return self._rows[1]
+
+    def _greeting(self, rows: OwnRows, policy: Policy) -> Greeting:
+        return Greeting(
+            site=self._name,
+            version=__version__,
+            layout=rows.dataset.layout,
+            columns=rows.dataset.columns,
+            classes=rows.class_names,
+            hardware=choose_hardware(policy.device, policy.precision, policy.threads),
+        )
+
+    def _open(self, rows: OwnRows, terms: Terms, policy: Policy, state: Path) -> Site:
+        if not self._site or self._site[0] != (terms, policy):
+            self._site, known = None, self._greeting(rows, policy)
+            cap = Cap(np.array(terms.keep_rates or [1.0] * len(known.classes)), terms.split_seed)
+            split = rows.fetch(cap, policy.fewest_rows)
+            site = Site(self._name, known.layout, known.columns, known.classes, split, known.hardware)
+            site.vault, site.fewest_rows = state, policy.fewest_rows
+            self._site = (terms, policy), site
+        return self._site[1]
+
+    def _store(self, bundle: Bundle, run: str) -> None:
+        """Earlier models stay, and the link `model` moves to this one once it is whole."""
+        models = self._folder / MODELS
+        models.mkdir(exist_ok=True)
+        if not (folder := models / f"{run}-{bundle.fingerprint()[:8]}").exists():
+            shutil.rmtree(partial := models / ".partial", ignore_errors=True)
+            write_bundle(bundle, partial)
+            partial.rename(folder)
+        (link := self._folder / ".partial-model").unlink(missing_ok=True)
+        link.symlink_to(folder.relative_to(self._folder))
+        link.replace(self._folder / MODEL)
+        _log.info("The run's model is in %s.", self._folder / MODEL)
+
+    def _record(self, run: str, message_type: str, reply: Parcel) -> None:
+        if reply.fault in ("failed", "refused"):
+            _log.warning("No answer to %s: %s.", message_type, reply.reason)
+        packed = reply.to_bytes()
+        line = {
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "run": run,
+            "message": message_type,
+            "bytes": len(packed),
+            "sha256": hashlib.sha256(packed).hexdigest(),
+            "arrays": {name: array.shape for name, array in reply.arrays.items()},
+            "text": reply.reason or reply.header or None,
+        }
+        with (self._folder / SENT).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+
+
+def _refusal(reason: str) -> Parcel:
+    return Parcel(fault="refused", reason=reason)

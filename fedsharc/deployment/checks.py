@@ -1,0 +1,106 @@
+"""What must hold for a site to take part, each with its remedy."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+
+import httpx
+import numpy as np
+
+from fedsharc.client.own_rows import OwnRows
+from fedsharc.client.policy import Policy, read_policy
+from fedsharc.deployment.flower.fleet import MOST_SECONDS_AHEAD, MOST_SECONDS_BEHIND, knock
+from fedsharc.deployment.gates import VERSION_HEADER
+from fedsharc.deployment.site_folder import CONFIG, SiteFolder
+from fedsharc.shared.data.parting import NO_PART
+from fedsharc.shared.errors import InputError
+from fedsharc.shared.hardware import choose_hardware
+from fedsharc.shared.settings import Settings
+from fedsharc.shared.version import __version__
+
+_RENEW = "Have the coordinator run `fedsharc coordinator init --renew`, and copy its new invitation.toml here."
+_NOTICE = timedelta(days=90)
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str
+    passed: bool
+    text: str  # what was found, and the remedy if it failed
+
+
+def local_checks(site: SiteFolder) -> Iterator[Check]:
+    yield _attempt("key", lambda: f"{site.config.name} has the fingerprint {site.fingerprint}.")
+    yield _attempt("invitation", lambda: _describe_invitation(site))
+    yield (found := _attempt("policy", lambda: f"Refuses {', '.join(read_policy(site.path).refuse) or 'nothing'}."))
+    policy = read_policy(site.path) if found.passed else Policy()
+    yield _attempt("device", lambda: f"{choose_hardware(policy.device, policy.precision, policy.threads)}.")
+    try:
+        rows = OwnRows.read(site.files, Settings(), policy.fewest_rows)
+    except InputError as error:
+        yield Check("data", False, f"{error} The files and the layout are named in {site.path / CONFIG}.")
+        return
+    held = np.bincount(rows.classes[rows.parts != NO_PART], minlength=len(rows.class_names))
+    counts = ", ".join(f"{name} {count:,}" for name, count in zip(rows.class_names, held, strict=True) if count)
+    left_out = "".join(f" Left out: {reason} ({lines:,})." for reason, lines in rows.lines_left_out.items())
+    yield Check("data", True, f"{held.sum():,} {'synthetic ' * rows.dataset.synthetic}rows: {counts}.{left_out}")
+    yield Check("layout", True, f"{rows.dataset.layout.name}, with {len(rows.dataset.columns)} usable columns.")
+
+
+def remote_checks(site: SiteFolder) -> Iterator[Check]:
+    """Each needs the ones before it, so they end at the first that fails."""
+    address = site.invitation.address
+    try:
+        response = knock(site.invitation, site.key)
+    except httpx.TransportError as error:
+        if "CERTIFICATE_VERIFY_FAILED" not in str(error):
+            remedy = "Check that `fedsharc coordinator serve` runs there, and that no firewall blocks the port."
+            yield Check("connection", False, f"{address} does not answer ({error or 'timed out'}). {remedy}")
+        elif "expired" in str(error):
+            yield Check("certificate", False, f"That of {address} has expired by this clock. Set the clock. {_RENEW}")
+        else:
+            remedy = "Check the address, and get the coordinator's current invitation.toml."
+            yield Check("certificate", False, f"{address} is not the coordinator of this site's invitation. {remedy}")
+        return
+    yield Check("connection", True, f"{address} answers.")
+    yield Check("certificate", True, "It is the coordinator of the invitation.")
+    # The header is in whole seconds, and uvicorn renews it once a second.
+    ahead = (datetime.now(UTC) - parsedate_to_datetime(response.headers["date"])).total_seconds() - 1
+    is_refused = response.status_code == httpx.codes.UNAUTHORIZED
+    yield (clock := judge_clock(ahead, is_refused))
+    if not clock.passed:
+        return
+    if is_refused:
+        remedy = f"Send it {site.request_file}, for `fedsharc coordinator enrol`."
+        yield Check(
+            "enrolment", False, f"The coordinator has not enrolled this site's key, or has revoked it. {remedy}"
+        )
+        return
+    yield Check("enrolment", True, "The coordinator knows this site's key.")
+    if (theirs := response.headers.get(VERSION_HEADER)) == __version__:
+        yield Check("version", True, f"Both run fedsharc {__version__}.")
+    else:
+        yield Check("version", False, f"This site runs fedsharc {__version__}. Install the coordinator's, {theirs}.")
+
+
+def judge_clock(ahead: float, is_refused: bool) -> Check:
+    """Flower refuses a signature from the future or the distant past just as it does an unknown key."""
+    if is_refused and not 1 - MOST_SECONDS_BEHIND < ahead < MOST_SECONDS_AHEAD - 1:
+        off = f"{abs(ahead):.0f} s {'ahead of' if ahead > 0 else 'behind'}"
+        return Check("clock", False, f"This clock is {off} the coordinator's. Run on both: timedatectl set-ntp true")
+    return Check("clock", True, f"Within {abs(ahead) + 1:.0f} s of the coordinator's.")
+
+
+def _describe_invitation(site: SiteFolder) -> str:
+    end, pinned = site.invitation.authority.not_valid_after_utc, site.config.coordinator_fingerprint
+    if (left := end - datetime.now(UTC)) < timedelta(0):
+        raise InputError(f"Its certificate ended on {end:%Y-%m-%d}. {_RENEW}")
+    return f"From the coordinator {pinned}, valid until {end:%Y-%m-%d}." + f" {_RENEW}" * (left < _NOTICE)
+
+
+def _attempt(subject: str, describe: Callable[[], str]) -> Check:
+    try:
+        return Check(subject, True, describe())
+    except InputError as error:
+        return Check(subject, False, str(error))

@@ -1,0 +1,32 @@
+"""How commands at the coordinator find the running SuperLink, and prove that they may use it."""
+
+from pathlib import Path
+
+import httpx
+
+from fedsharc.deployment.gates import SECRET_HEADER
+from fedsharc.shared.atomic import write_atomically
+from fedsharc.shared.records import Record
+
+_FILE = ".control.json"
+
+
+class Control(Record):
+    port: int
+    secret: str
+
+    @classmethod
+    def find(cls, folder: Path) -> "Control":
+        """Raises FileNotFoundError if no SuperLink has ever run there."""
+        return cls.model_validate_json((folder / _FILE).read_bytes())
+
+    def publish(self, folder: Path) -> None:
+        write_atomically(folder / _FILE, self.model_dump_json().encode())
+
+    @property
+    def address(self) -> str:
+        return f"127.0.0.1:{self.port}"
+
+    def client(self) -> httpx.Client:
+        # A proxy from the environment must not see the secret.
+        return httpx.Client(headers={SECRET_HEADER: self.secret}, timeout=30, trust_env=False)

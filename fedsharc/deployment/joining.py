@@ -1,0 +1,35 @@
+"""The process that `site run` keeps running: Flower's SuperNode, with the installed ClientApp inside it."""
+
+import logging
+from pathlib import Path
+
+from fedsharc.deployment.checks import local_checks, remote_checks
+from fedsharc.deployment.site_folder import SiteFolder
+from fedsharc.deployment.supervision import run_as_child
+from fedsharc.shared.errors import InputError, RunError
+
+_log = logging.getLogger("fedsharc.joining")
+
+
+def join(path: Path) -> None:
+    site = SiteFolder(path)
+    for check in remote_checks(site):
+        if not check.passed and check.subject == "connection":
+            _log.warning("%s Trying until it answers.", check.text)
+        elif not check.passed:
+            raise RunError(check.text)
+    if faults := [check.text for check in local_checks(site) if not check.passed]:
+        raise InputError("\n".join(faults))
+
+    # Imported late, so that a site that is refused hears of it without waiting for PyTorch.
+    from fedsharc.client.app import build_client_app
+    from fedsharc.client.real_site import RealSite
+    from fedsharc.deployment.flower.supernode import run_supernode
+
+    app = build_client_app(RealSite(site.config.name, site.files, path).respond)
+    _log.info("%s is ready for questions from %s.", site.config.name, site.invitation.address)
+    run_supernode(app, site.invitation, site.key)
+
+
+if __name__ == "__main__":
+    run_as_child(join)

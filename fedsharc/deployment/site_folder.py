@@ -1,0 +1,95 @@
+"""A site's folder: its key, its request, whom it trusts, and where its rows are."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedsharc.client.own_rows import Files
+from fedsharc.client.policy import DEFAULT_POLICY, POLICY
+from fedsharc.deployment import folders, keys
+from fedsharc.deployment.papers import INVITATION, REQUEST, Invitation, Paper, Request, SiteName, check_name
+from fedsharc.shared.errors import InputError
+from fedsharc.shared.records import Names
+from fedsharc.shared.toml_files import read_record
+
+CONFIG, _KEY = "site.toml", "site.key"
+
+
+class SiteConfig(Paper):
+    name: SiteName
+    coordinator_fingerprint: str
+    data: Names
+    test: Names = ()
+    layout: str = ""
+
+
+class SiteFolder:
+    def __init__(self, path: Path) -> None:
+        folders.require(path / CONFIG, "site")
+        self.path, self.request_file, self.config = path, path / REQUEST, read_record(SiteConfig, path / CONFIG)
+
+    @classmethod
+    def create(
+        cls,
+        path: Path,
+        name: str,
+        invitation_file: Path,
+        fingerprint: str,
+        data: Sequence[Path],
+        test: Sequence[Path] = (),
+        layout: str = "",
+    ) -> "SiteFolder":
+        try:
+            check_name(name)
+        except ValueError as error:
+            raise InputError(f"NAME: {error}.") from error
+        invitation = _trusted(invitation_file, fingerprint)
+        if absent := [file for file in (*data, *test) if not file.exists()]:
+            raise InputError(f"{absent[0]}: no such file or folder. Check the path.")
+        config = SiteConfig(
+            name=name,
+            coordinator_fingerprint=keys.fingerprint(keys.certified_key(invitation.authority)),
+            data=tuple(str(file.absolute()) for file in data),
+            test=tuple(str(file.absolute()) for file in test),
+            layout=str(Path(layout).absolute()) if layout.endswith(".toml") else layout,
+        )
+        with folders.writing(path):
+            folders.make_private(path)
+            key = keys.write_new_key(path / _KEY)
+            Request(name=name, public_key=keys.public_pem(key.public_key())).write(path / REQUEST)
+            invitation.write(path / INVITATION)
+            (path / POLICY).write_text(DEFAULT_POLICY, encoding="utf-8")
+            config.write(path / CONFIG)
+        return cls(path)
+
+    @property
+    def key(self) -> keys.PrivateKey:
+        return keys.read_key(self.path / _KEY)
+
+    @property
+    def fingerprint(self) -> str:
+        return keys.fingerprint(self.key.public_key())
+
+    @property
+    def invitation(self) -> Invitation:
+        """Checked against the fingerprint each time, so that renewing is no more than copying a file."""
+        return _trusted(self.path / INVITATION, self.config.coordinator_fingerprint)
+
+    @property
+    def files(self) -> Files:
+        """Paths in the file are relative to it."""
+        config = self.config
+        if not config.data:
+            raise InputError(f"{self.path / CONFIG}: data: names no file. List this site's files or folders.")
+        data, test = (tuple(str(self.path / name) for name in names) for names in (config.data, config.test))
+        layout = str(self.path / config.layout) if config.layout.endswith(".toml") else config.layout
+        return Files(data=data, test=test, layout=layout)
+
+
+def _trusted(file: Path, fingerprint: str) -> Invitation:
+    invitation = read_record(Invitation, file)
+    if not keys.same_fingerprint(fingerprint, keys.certified_key(invitation.authority)):
+        raise InputError(
+            f"{file}: is not from the coordinator with the fingerprint {fingerprint}. Check it with them, where "
+            "`fedsharc coordinator status` shows it. If it is right, the file was changed on its way."
+        )
+    return invitation

@@ -1,0 +1,68 @@
+"""`coordinator train`: the ServerApp, run against the sites that are enrolled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fedsharc.deployment import folders
+from fedsharc.deployment.coordinator_folder import CoordinatorFolder
+from fedsharc.deployment.flower.grid import run_on_superlink
+from fedsharc.deployment.status import SERVE, TRAIN, ReportedProgress
+from fedsharc.deployment.supervision import Child
+from fedsharc.server.app import Job, build_server_app
+from fedsharc.server.resuming import absolute, plan_run
+from fedsharc.server.strategies import load_strategy
+from fedsharc.shared.errors import InputError
+from fedsharc.shared.progress import Progress
+from fedsharc.shared.records import listed
+from fedsharc.shared.settings import Settings, chosen_in
+from fedsharc.shared.toml_files import read_toml
+
+# Each site names its own files, and no one deals the rows.
+_OF_SIMULATIONS = (
+    *("data", "test", "layout", "label", "sites", "partition", "dirichlet_alpha", "classes_per_site", "skew_by"),
+    *("site_column", "smallest_site", "flipping_sites", "scaling_sites", "update_scale", "partition_seed"),
+    *("engine", "ray_address", "gpus_per_site"),
+)
+
+
+def train(
+    coordinator: CoordinatorFolder,
+    changes: Mapping[str, Any],
+    config: Path | None,
+    out: Path | None,
+    resume: bool,
+    progress: Progress,
+) -> Path:
+    """Returns the run folder. `config` may be a simulation's settings.toml."""
+    if wrong := [name for name in changes if name in _OF_SIMULATIONS]:
+        raise InputError(f"{wrong[0]}: is a setting of simulations. Real sites name their own rows. Remove it.")
+    from_file = chosen_in(config, read_toml(config)) if config else {}
+    unused = {name: from_file.pop(name) for name in _OF_SIMULATIONS if name in from_file}
+    settings, folder = plan_run(from_file | dict(changes) | {"engine": "deployment"}, None, out, resume)
+    if passed_over := [name for name, value in unused.items() if list(listed(value)) != _default(name)]:
+        progress.note(f"Passed over in {config}, as settings of simulations: {', '.join(passed_over)}.")
+    load_strategy(settings.strategy)
+
+    enrolled = coordinator.nodes()
+    if unknown := [name for name in listed(changes.get("without", ())) if name not in enrolled]:
+        raise InputError(f"without: {unknown[0]} is not enrolled. The sites are: {', '.join(enrolled) or 'none'}.")
+    if not (sites := [name for name in enrolled if name not in settings.without]):
+        raise InputError(f"{coordinator.path}: there is no site to train with. Run `fedsharc coordinator enrol`.")
+    if not folders.is_running(coordinator.path, SERVE):
+        raise InputError(f"{coordinator.path}: is not being served. Start `fedsharc {SERVE}`, and leave it running.")
+    settings = absolute(settings if resume else settings.replace(sites=len(sites)))
+    run_job(coordinator, Job(settings, None, folder, progress, resume, coordinator.fingerprint, coordinator.nodes))
+    return folder
+
+
+def run_job(coordinator: CoordinatorFolder, job: Job, watched: Sequence[Child] = ()) -> None:
+    """The run stops if one of the `watched` processes ends for good."""
+    with folders.alone(coordinator.path, TRAIN):
+        progress = ReportedProgress(job.progress, coordinator.path, job.out, job.settings, watched)
+        run_on_superlink(build_server_app(lambda _: replace(job, progress=progress)), coordinator.path)
+
+
+def _default(name: str) -> list[Any]:
+    return list(listed(Settings.model_fields[name].default))

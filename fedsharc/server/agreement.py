@@ -1,0 +1,50 @@
+"""Whether sites can train together, and how they differ if not."""
+
+from collections.abc import Iterator, Sequence
+
+from pydantic import ValidationError
+
+from fedsharc.shared.errors import InputError, RunError
+from fedsharc.shared.messages import Greeting
+from fedsharc.shared.parcels import Parcel
+from fedsharc.shared.version import __version__
+
+
+def check_greeting(reply: Parcel) -> None:
+    if (version := reply.header.get("version")) != __version__:
+        raise RunError(f"it runs fedsharc {version}. Install {__version__} there")
+    try:
+        Greeting(**reply.header)
+    except ValidationError as error:
+        raise RunError("its greeting is damaged") from error
+
+
+def check_agreement(greetings: Sequence[Greeting]) -> None:
+    """The sites that differ from the commonest kind are the ones to blame."""
+    usual = greetings[0]
+    if any(differences(greeting, usual) for greeting in greetings):
+        usual = max(greetings, key=lambda one: sum(not differences(other, one) for other in greetings))
+        faults = [f"{greeting.site}: {found}." for greeting in greetings if (found := differences(greeting, usual))]
+        raise InputError("\n".join([*faults, "Give all sites rows of one layout, or leave those out with --without."]))
+
+
+def differences(greeting: Greeting, usual: Greeting) -> str:
+    """Empty if the two can train together."""
+    found = "; ".join(_differences(greeting, usual))
+    if found and greeting.layout.name != usual.layout.name:
+        return f"reads {greeting.layout.name} rows, and {usual.site} reads {usual.layout.name}. It {found}"
+    return found and f"unlike {usual.site}, it {found}"
+
+
+def _differences(greeting: Greeting, usual: Greeting) -> Iterator[str]:
+    for aspect in ("columns", "classes"):
+        own, theirs = getattr(greeting, aspect), getattr(usual, aspect)
+        if lacking := [name for name in theirs if name not in own]:
+            yield f"lacks the {aspect} {', '.join(lacking)}"
+        if extra := [name for name in own if name not in theirs]:
+            yield f"has the {aspect} {', '.join(extra)}"
+        if own != theirs and not (lacking or extra):
+            yield f"has the {aspect} in another order"
+    for key in ("labels", "benign", "categorical"):
+        if greeting.classes == usual.classes and getattr(greeting.layout, key) != getattr(usual.layout, key):
+            yield f"has another `{key}` in its layout"

@@ -1,0 +1,111 @@
+"""One exchange: send a question, send it again where it was lost, and decide when to stop waiting."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from fedsharc.shared.errors import RunError
+from fedsharc.shared.parcels import Parcel
+from fedsharc.shared.progress import Progress
+
+_ROLL_CALL_SECONDS = 1
+_QUIET_SECONDS = 15  # before the missing sites are named
+
+
+class Link(Protocol):
+    """Carries messages to the sites' nodes."""
+
+    def simulated_nodes(self) -> Sequence[int]: ...
+
+    def online(self) -> Collection[int]: ...
+
+    def send(self, message_type: str, parcel: Parcel, nodes: Sequence[int], reply_bytes: int) -> None:
+        """It takes the place of any message that these nodes have yet to answer."""
+
+    def receive(self, nodes: Collection[int]) -> list[tuple[int, Parcel]]:
+        """These nodes' new replies, after a short wait if there are none."""
+
+
+@dataclass(frozen=True)
+class Letter:
+    message_type: str
+    parcel: Parcel
+    reply_bytes: int
+    check: Callable[[Parcel], None]  # raises RunError for a reply that is not what was asked for
+    catch_up: Callable[[], Parcel] | None = None  # for a site that is behind
+    may_refuse: bool = False  # a refusal is as good as an answer
+
+
+@dataclass(frozen=True)
+class Patience:
+    """In seconds. Simulated sites take turns on one machine, so none of them is ever late."""
+
+    deadline: float = math.inf
+    grace: float = math.inf  # for the others, once a quorum has answered
+    is_enrolled: Callable[[int], bool] = lambda node: True
+
+
+class Asker:
+    def __init__(self, link: Link, progress: Progress, patience: Patience) -> None:
+        self._link, self._progress, self._patience = link, progress, patience
+        self._absent = set[int]()  # they missed their last exchange
+
+    def ask(
+        self, letter: Letter, names: Mapping[int, str], needed: int, deadline: float | None = None
+    ) -> Iterator[tuple[int, Parcel]]:
+        """One parcel for each node: its checked reply, or why there is none. `needed` sound ones are a quorum."""
+        started, deadline = time.monotonic(), self._patience.deadline if deadline is None else deadline
+        waiting, unsent, caught_up = set(names), set(names), set[int]()
+        sound, next_roll_call, last_call = 0, 0.0, math.inf
+        while waiting:
+            elapsed = time.monotonic() - started
+            if elapsed >= next_roll_call:
+                online, next_roll_call = set(self._link.online()), elapsed + _ROLL_CALL_SECONDS
+                for node in [node for node in waiting if not self._patience.is_enrolled(node)]:
+                    waiting.remove(node)
+                    yield node, Parcel(fault="lost", reason="it is no longer enrolled")
+                if reachable := sorted(unsent & waiting & online):
+                    self._link.send(letter.message_type, letter.parcel, reachable, letter.reply_bytes)
+                    unsent -= online
+                if elapsed > _QUIET_SECONDS:
+                    self._progress.wait(
+                        ", ".join(names[node] + " (offline)" * (node not in online) for node in waiting)
+                    )
+            if not sound < needed <= sound + len(waiting):
+                # The outcome is settled. A site that merely has more rows gets as long again as the others took.
+                last_call = min(last_call, elapsed + max(self._patience.grace, elapsed))
+                if waiting <= self._absent - online:
+                    break
+            if elapsed > min(deadline, last_call):
+                break
+            for node, reply in self._link.receive(waiting - unsent):
+                if reply.fault == "lost":
+                    unsent.add(node)
+                elif reply.fault == "behind" and letter.catch_up and node not in caught_up:
+                    caught_up.add(node)
+                    self._link.send(letter.message_type, letter.catch_up(), [node], letter.reply_bytes)
+                else:
+                    waiting.remove(node)
+                    self._absent.discard(node)
+                    reply = _checked(letter, reply)
+                    sound += not reply.fault or (reply.fault == "refused" and letter.may_refuse)
+                    yield node, reply
+                caught_up -= unsent
+        self._progress.wait("")
+        self._absent |= waiting
+        for node in waiting:
+            why = f"it did not answer in {elapsed:.0f} s" if node in online else "it is offline"
+            yield node, Parcel(fault="lost", reason=why)
+
+
+def _checked(letter: Letter, reply: Parcel) -> Parcel:
+    try:
+        if not reply.fault:
+            letter.check(reply)
+            return reply
+    except RunError as error:
+        reply = Parcel(fault="failed", reason=str(error))
+    # A site wrote this text, and it goes to a terminal.
+    return Parcel(fault=reply.fault, reason="".join(filter(str.isprintable, reply.reason[:1000])))

@@ -1,0 +1,95 @@
+"""Who takes part in a run, and at which node each of them is."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from fedsharc.server.agreement import check_agreement, check_greeting, differences
+from fedsharc.server.asking import Asker, Letter, Link, Patience
+from fedsharc.shared.errors import InputError, RunError
+from fedsharc.shared.messages import Greeting
+from fedsharc.shared.parcels import Parcel
+from fedsharc.shared.progress import Progress
+from fedsharc.shared.settings import Settings
+from fedsharc.shared.terms import Terms
+
+Roster = Callable[[], Mapping[str, int]]  # the node of each site that is enrolled now
+
+
+@dataclass
+class RealSites:
+    roster: Roster
+    settings: Settings
+    terms: Terms
+
+    def wanted(self) -> dict[str, int]:
+        return {name: node for name, node in self.roster().items() if name not in self.settings.without}
+
+
+class Cohort:
+    """Simulated sites never change. Real ones may be left out, and may join, where a step of the run starts."""
+
+    def __init__(self, link: Link, progress: Progress, real: RealSites | None) -> None:
+        self._link, self._progress, self.real = link, progress, real
+        patience = Patience()
+        if real:
+            settings, roster = real.settings, real.roster
+            patience = Patience(settings.deadline, settings.round_grace, lambda node: node in roster().values())
+        self.asker = Asker(link, progress, patience)
+        self.names: tuple[str, ...] = ()
+        self.nodes: dict[str, int] = {}
+        self._turned_away = set[str]()
+
+    def addressed(self, parcel: Parcel) -> Parcel:
+        return parcel.replace(terms=self.real.terms.model_dump()) if self.real else parcel
+
+    def greet(self) -> list[Greeting]:
+        """Learn who is there, and check that they agree on version, columns and classes."""
+        if self.real:
+            names = {node: name for name, node in self.real.wanted().items()}
+        else:
+            names = dict.fromkeys(self._link.simulated_nodes(), "a site")
+        greetings, faults = self._greetings(names, None)
+        if faults:
+            is_wrong = any(reply.fault == "refused" for reply in faults.values())
+            lines = sorted(f"{names[node]}: {reply.reason}." for node, reply in faults.items())
+            raise (InputError if is_wrong else RunError)("\n".join(["Not every site can take part.", *lines]))
+        self.nodes = {greeting.site: node for node, greeting in greetings.items()}
+        self.names = tuple(sorted(self.nodes))
+        check_agreement(ordered := [greetings[self.nodes[name]] for name in self.names])
+        return ordered
+
+    def muster(self, usual: Greeting | None, may_change: bool) -> None:
+        """Before an exchange. `usual` is a greeting that a newcomer must agree with."""
+        if not self.real:
+            if not self.nodes:
+                self.greet()
+            return
+        self.nodes |= (wanted := self.real.wanted())
+        if may_change and usual:
+            self.names = tuple(sorted({*wanted} & {*self.names} | self._admit(wanted, usual)))
+            if not self.names:
+                raise RunError("No site is left. Enrol some, or leave fewer out.")
+
+    def _admit(self, wanted: Mapping[str, int], usual: Greeting) -> set[str]:
+        assert self.real
+        new = {node: name for name, node in wanted.items() if name not in (*self.names, *self._turned_away)}
+        online = self._link.online() if new else ()
+        names = {node: name for node, name in new.items() if node in online}
+        greetings, faults = self._greetings(names, self.real.settings.round_grace or 1) if names else ({}, {})
+        reasons = {names[node]: reply.reason for node, reply in faults.items() if reply.fault != "lost"}
+        reasons |= {found.site: why for found in greetings.values() if (why := differences(found, usual))}
+        for name, reason in reasons.items():
+            self._turned_away.add(name)
+            self._progress.note(f"{name} cannot join: {reason}.")
+        return {greeting.site for greeting in greetings.values()} - self._turned_away
+
+    def _greetings(
+        self, names: Mapping[int, str], deadline: float | None
+    ) -> tuple[dict[int, Greeting], dict[int, Parcel]]:
+        letter = Letter(Greeting.message_type, self.addressed(Parcel()), 0, check_greeting)
+        replies = dict(self.asker.ask(letter, names, len(names), deadline))
+        greetings = {node: Greeting(**reply.header) for node, reply in replies.items() if not reply.fault}
+        if self.real:
+            # A real site goes by the name that its key was enrolled under, whatever it says.
+            greetings = {node: greeting.replace(site=names[node]) for node, greeting in greetings.items()}
+        return greetings, {node: reply for node, reply in replies.items() if reply.fault}

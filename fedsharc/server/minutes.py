@@ -1,0 +1,54 @@
+"""What a run's exchanges cost, and who took part in them."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fedsharc.server.checkpoint import Exchange
+from fedsharc.shared.results import Attendance
+
+
+class Minutes:
+    def __init__(self) -> None:
+        self.exchanges = 0
+        self.seconds: dict[str, float] = {}
+        self.replayed_seconds = 0.0  # that exchanges took before the run was resumed
+        self.bytes_sent, self.bytes_received = Counter[str](), Counter[str]()  # by each site
+        self.attendance: dict[str, Attendance] = {}
+        self.notices: list[str] = []
+        self.last = Exchange(answered=())
+        self._stage, self._answered = "", Counter[str]()
+
+    def clock(self) -> float:
+        """Seconds that also pass for a replayed exchange, as they did when it was asked."""
+        return time.perf_counter() + self.replayed_seconds
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        started, exchanges = self.clock(), self.exchanges
+        self._stage, self._answered = name, Counter()
+        yield
+        self.seconds[name] = self.clock() - started
+        self.attendance[name] = Attendance(exchanges=self.exchanges - exchanges, answered=dict(self._answered))
+
+    def notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)
+
+    def record(self, exchange: Exchange, consent: str | None) -> None:
+        self.exchanges += 1
+        self._answered.update(exchange.answered)
+        self.bytes_received.update(dict.fromkeys(exchange.answered, exchange.question_bytes))
+        self.bytes_sent.update(dict.fromkeys(exchange.answered, exchange.reply_bytes))
+        for name, reason in exchange.faults.items():
+            if not any(notice.startswith(f"{name} was left out of at least") for notice in self.notices):
+                self.notice(f"{name} was left out of at least one round: {reason}.")
+        if exchange.abstained and consent != "own_scores":
+            self.notice(f"By their policy, these sites took no part in the {consent}: {', '.join(exchange.abstained)}.")
+        before, now = set(self.last.cohort), set(exchange.cohort)
+        for name in sorted(before - now):
+            self.notice(f"{name} left in the stage '{self._stage}'. Its rows count in the survey, but are not scored.")
+        for name in sorted(now - before) if before else ():
+            self.notice(f"{name} joined in the stage '{self._stage}'. The table of rows may not count its own.")
+        self.last = exchange

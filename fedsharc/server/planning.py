@@ -1,0 +1,44 @@
+"""How long a run will take, from its settings and from the exchanges so far."""
+
+import math
+from statistics import median
+
+from fedsharc.server.mixture_fitting import EM_STEPS
+from fedsharc.server.survey import MOST_EXCHANGES as SURVEY_EXCHANGES
+from fedsharc.shared.settings import Settings
+
+_RECENT = 9
+
+
+class Forecast:
+    """For a deployment. It counts on no early stop, so it errs on the long side."""
+
+    def __init__(self, settings: Settings) -> None:
+        retrainings = sum(k > 0 for k in settings.top_k)
+        first = later = settings.rounds * settings.depth
+        if settings.model == "network":
+            first = settings.rounds + settings.refit_steps
+            later = math.ceil(settings.rounds / (1 + settings.warm_retrain)) + settings.refit_steps
+        # Each model is shifted, explained and scored twice. Then there are the vote, the sites' scores and delivery.
+        others = SURVEY_EXCHANGES + EM_STEPS * settings.needs_mixtures + 4 * (1 + retrainings) + 3
+        self._planned = {True: first + retrainings * later, False: others}
+        self._seconds: dict[bool, list[float]] = {True: [], False: []}
+
+    @property
+    def most_exchanges(self) -> int:
+        return sum(self._planned.values())
+
+    @property
+    def training_exchanges_done(self) -> int:
+        return len(self._seconds[True])
+
+    def add(self, seconds: float, is_training: bool) -> None:
+        self._seconds[is_training].append(seconds)
+
+    def seconds_left(self) -> float:
+        """Until training has begun, its exchanges are taken to be as quick as the others."""
+        return sum(
+            max(planned - len(self._seconds[kind]), 0)
+            * median((self._seconds[kind] or self._seconds[False])[-_RECENT:])
+            for kind, planned in self._planned.items()
+        )

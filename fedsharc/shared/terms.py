@@ -1,0 +1,33 @@
+"""What a real site is told about a run, beside the questions. It is plain data, and names no path and no code."""
+
+import secrets
+from datetime import UTC, datetime
+
+from pydantic import Field
+
+from fedsharc.shared.data.layout import Task
+from fedsharc.shared.records import Record
+from fedsharc.shared.settings import Seed, Settings
+from fedsharc.shared.version import __version__
+
+
+class Terms(Record):
+    """They ride on every message, so a site that restarts or joins late needs no other introduction."""
+
+    version: str
+    run: str = Field(pattern=r"^\d{8}-\d{6}-[0-9a-f]{8}$")
+    attempt: str  # new with each resume, which may take back a step that a site remembers
+    task: Task
+    split_seed: Seed
+    keep_artefacts: bool
+    leave_out: tuple[str, ...]
+    keep_rates: tuple[float, ...] | None = None  # of each class, once the sites have been counted
+
+
+def new_run_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+
+
+def terms_of(settings: Settings, run: str) -> Terms:
+    told = settings.model_dump(include={"task", "split_seed", "keep_artefacts", "leave_out"})
+    return Terms(version=__version__, run=run, attempt=secrets.token_hex(4), **told)
