@@ -5,7 +5,7 @@ from threading import Event
 
 import numpy as np
 
-from fedsharc.client.app import build_client_app
+from fedsharc.client.app import build_client_app, simulated
 from fedsharc.client.site import Site
 from fedsharc.server.app import GridLink
 from fedsharc.server.federation import Federation
@@ -30,16 +30,18 @@ _pool = ThreadPoolExecutor(2)
 
 
 def federate(sites, tamper=None):
-    """`tamper(site index, reply)` may change a reply on its way back."""
-    app = build_client_app(lambda context: sites[context.node_config["partition-id"]])
+    """`tamper(site index, arrays)` may change a reply on its way back."""
+    respond = simulated(lambda context: sites[context.node_config["partition-id"]])
 
-    def deliver(message, context):
-        reply = app(message, context)
+    def deliver(kind, parcel, context):
+        reply = respond(kind, parcel, context)
         if tamper:
-            tamper(context.node_config["partition-id"], reply)
+            tamper(context.node_config["partition-id"], reply.arrays)
         return reply
 
-    return Federation(GridLink(LocalGrid(deliver, len(sites), _pool), len(sites), Event()), Progress())
+    return Federation(
+        GridLink(LocalGrid(build_client_app(deliver), len(sites), _pool), len(sites), Event()), Progress()
+    )
 
 
 def surveyed(sites, tamper=None, base=QUICK, **changes):

@@ -71,7 +71,10 @@ class Asker:
                     unsent -= online
                 if elapsed > _QUIET_SECONDS:
                     self._progress.wait(
-                        ", ".join(names[node] + " (offline)" * (node not in online) for node in waiting)
+                        ", ".join(
+                            names[node] + " (offline)" * (node not in online)
+                            for node in sorted(waiting, key=names.__getitem__)
+                        )
                     )
             if not sound < needed <= sound + len(waiting):
                 # The outcome is settled. A site that merely has more rows gets as long again as the others took.

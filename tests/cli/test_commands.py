@@ -79,7 +79,7 @@ def test_a_failed_run_gives_status_1(traffic_files, tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_stopped_run_says_so_and_leaves_no_folder(traffic_files, tmp_path, stop):
+def test_a_stopped_run_says_how_to_go_on(traffic_files, tmp_path, stop):
     command = [sys.executable, "-m", "fedsharc", "simulate", traffic_files[0], "--out", tmp_path / "run"]
     # A test run in the background would otherwise pass on its ignored SIGINT.
     with subprocess.Popen(
@@ -87,8 +87,9 @@ def test_a_stopped_run_says_so_and_leaves_no_folder(traffic_files, tmp_path, sto
     ) as process:
         next(line for line in process.stderr if line.startswith("survey"))
         process.send_signal(stop)
-        assert process.stderr.read().splitlines()[-1] == "Stopped."
-    assert (process.returncode, list(tmp_path.iterdir())) == (130, [])
+        assert process.stderr.read().endswith(f"Continue with --resume --out {tmp_path / 'run'}\n")
+    assert process.returncode == 130
+    assert "holds an unfinished run" in fedsharc("simulate", traffic_files[0], "--out", tmp_path / "run").stderr
 
 
 def test_inspect_prints_a_summary_or_json(tmp_path):

@@ -13,8 +13,8 @@ from tests.federations import BOOSTING, planted, site_of, sites_of, surveyed
 
 def boosted(sites, tamper=None, **changes):
     federation, survey, settings = surveyed(sites, tamper, BOOSTING, **changes)
-    before = federation.exchanges
-    return train_boosting(federation, survey, settings, survey.features, "train"), federation.exchanges - before
+    before = federation.minutes.exchanges
+    return train_boosting(federation, survey, settings, survey.features, "train"), federation.minutes.exchanges - before
 
 
 def test_the_trees_are_the_same_whoever_holds_the_rows(traffic):

@@ -4,24 +4,38 @@ import pytest
 
 from fedsharc.client import answers
 from fedsharc.shared import messages
-from fedsharc.shared.errors import InputError
+from fedsharc.shared.errors import InputError, RunError
 from tests.federations import federate, sites_of
 
 
-def test_sites_with_other_columns_are_refused(traffic):
-    first, second = sites_of(traffic)
-    with pytest.raises(InputError, match="site-2: has the columns"):
-        federate([first, replace(second, columns=second.columns[::-1])]).greet()
+def test_the_odd_site_out_is_refused_with_its_differences(traffic):
+    first, *others = sites_of(traffic, sites=3)
+    odd = replace(first, columns=(*first.columns[2:], "Extra"))
+    with pytest.raises(InputError) as refusal:
+        federate([odd, *others]).greet()
+    expected = "site-1: unlike site-2, it lacks the columns Header_Length, Protocol Type; has the columns Extra."
+    assert str(refusal.value).splitlines()[0] == expected
+
+
+def test_a_negative_count_is_rejected(traffic):
+    def tamper(index, arrays):
+        if index == 1 and arrays:
+            arrays["rows"][0, 0] = -1
+
+    federation = federate(sites_of(traffic), tamper)
+    federation.greet()
+    with pytest.raises(RunError, match="site-2: 'rows' is not finite or is out of bounds"):
+        federation.total(messages.Census(classes=8, columns=33))
 
 
 def test_exchanges_and_bytes_are_counted(traffic):
     federation = federate(sites_of(traffic))
     federation.greet()
     federation.total(messages.Census(classes=8, columns=33))
-    assert federation.exchanges == 2
-    assert list(federation.bytes_sent.values()) == [8 * (3 * 8 + 8 + 33 * 33)] * 2
+    assert federation.minutes.exchanges == 2
+    assert list(federation.minutes.bytes_sent.values()) == [8 * (3 * 8 + 8 + 33 * 33)] * 2
 
 
 def test_a_site_answers_exactly_the_listed_questions():
-    assert set(answers._ANSWERS) == set(messages.QUESTIONS)
+    assert {*answers._ANSWERS, messages.Headcount, messages.Deliver} == set(messages.QUESTIONS)
     assert len({question.message_type for question in messages.QUESTIONS}) == len(messages.QUESTIONS)

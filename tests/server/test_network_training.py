@@ -2,7 +2,6 @@ import time
 
 import numpy as np
 import pytest
-from flwr.app import Array
 
 from fedsharc.client.answers import answer
 from fedsharc.server.local_work import local_work
@@ -74,10 +73,9 @@ def test_a_repeated_question_gets_the_same_answer_even_from_a_site_with_state(tr
 
 
 def spoil_update(sites, spoil):
-    def tamper(index, reply):
-        arrays = reply.content["arrays"]
+    def tamper(index, arrays):
         if index in sites and "update" in arrays:
-            arrays["update"] = Array(spoil(arrays["update"].numpy()))
+            arrays["update"] = spoil(arrays["update"])
 
     return tamper
 
@@ -89,7 +87,9 @@ def test_a_broken_reply_is_rejected_and_its_site_named(traffic, spoil):
     sites = sites_of(traffic, sites=3)
     weights, federation = trained(sites, spoil_update([1], spoil))
     assert np.abs(weights).max() < 5
-    assert [notice.split(":")[0] for notice in federation.notices] == ["site-2 was left out of at least one round"]
+    assert [notice.split(":")[0] for notice in federation.minutes.notices] == [
+        "site-2 was left out of at least one round"
+    ]
 
 
 def test_without_a_quorum_the_run_fails(traffic):

@@ -4,8 +4,9 @@ import torch
 from scipy.optimize import minimize
 
 from fedsharc.server import refitting
+from fedsharc.server.checkpoint import Exchange
 from fedsharc.server.network_training import new_network
-from fedsharc.server.training import adjust_logits, best_round, class_weights, has_stalled, round_scores
+from fedsharc.server.training import History, adjust_logits, class_weights, round_scores
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.models.last_layer import hessian, loss_and_gradient
 from fedsharc.shared.models.runtime import hidden, load_module
@@ -70,6 +71,19 @@ def test_a_restricted_network_keeps_each_features_own_weights(traffic):
     ("losses", "stalled", "kept"), [([3, 2, 1], False, 3), ([3, 1, 2], False, 1), ([3, 1, 2, 2], True, 1)]
 )
 def test_early_stopping_by_hand(losses, stalled, kept):
-    history = [round_scores(index, 0, loss, np.eye(2)) for index, loss in enumerate(losses)]
-    assert (has_stalled(history, patience=2), best_round(history, len(losses))) == (stalled, kept)
-    assert not has_stalled(history, patience=0)
+    history = history_of(losses)
+    assert (history.has_stalled(patience=2), history.rounds_to_keep(len(losses))) == (stalled, kept)
+    assert not history.has_stalled(patience=0)
+
+
+def history_of(losses, partial_rounds=()):
+    history = History()
+    for index, loss in enumerate(losses):
+        answered = ("a",) if index in partial_rounds else ("a", "b")
+        history.add(round_scores(index, 0, loss, np.eye(2, dtype=int)), Exchange(cohort=("a", "b"), answered=answered))
+    return history
+
+
+def test_a_round_that_a_site_missed_cannot_be_the_best():
+    history = history_of([5, 0.1, 4, 3], partial_rounds=[1])
+    assert (history.has_stalled(patience=2), history.rounds_to_keep(4)) == (False, 4)

@@ -15,24 +15,17 @@ from flwr.clientapp import ClientApp
 from flwr.supercore import telemetry
 
 import fedsharc
+from fedsharc.deployment.flower.process import silence_telemetry
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.settings import resolve_settings
-from fedsharc.simulations.engines import flower_internals
 from fedsharc.simulations.engines.flwr_engine import write_app
 from fedsharc.simulations.engines.local_engine import LocalGrid
 from fedsharc.simulations.engines.offline import environment, offline_environment
 from fedsharc.simulations.engines.ray_engine import site_resources
+from tests.deployments import processes_marked
 from tests.federations import BOOSTING
 
 needs_ray = pytest.mark.skipif(find_spec("ray") is None, reason="Ray is not installed")
-
-
-def processes_marked(mark):
-    return [
-        process.pid
-        for process in psutil.process_iter(["environ"])
-        if (process.info["environ"] or {}).get("FEDSHARC_TEST_MARK") == mark
-    ]
 
 
 @needs_ray
@@ -96,5 +89,5 @@ def test_flowers_non_public_names_still_do_what_the_local_grid_needs():
     assert [reply.content["node"]["id"] for reply in replies] == grid.get_node_ids()
     assert [reply.metadata.reply_to_message_id for reply in replies] == ["0", "1", "2"]
     assert isinstance(telemetry.FLWR_TELEMETRY_ENABLED, str)
-    flower_internals.silence_telemetry()
+    silence_telemetry()
     assert telemetry.event(telemetry.EventType.PING).result() == "disabled"

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 import fedsharc
-from fedsharc import InputError, RunError
+from fedsharc import InputError
 from fedsharc.shared.data.layout import load_layout
 from fedsharc.simulations.synthetic import synthetic_traffic
 from tests.federations import BOOSTING, PLAIN, QUICK
@@ -150,9 +150,9 @@ def test_an_existing_run_folder_is_never_overwritten(run, traffic):
     assert weights(run) == before
 
 
-def test_a_failed_run_gives_its_folder_name_back(traffic, tmp_path):
-    with pytest.raises(RunError):
-        fedsharc.simulate(traffic, out=tmp_path / "run", learning_rate=1e9, **TINY)
+def test_wrong_settings_give_the_folder_name_back(traffic, tmp_path):
+    with pytest.raises(InputError):
+        fedsharc.simulate(traffic, out=tmp_path / "run", **TINY | {"fixed_features": "absent"})
     assert list(tmp_path.iterdir()) == []
 
 
