@@ -31,9 +31,8 @@ _REPEATS = 15
 
 def exchanges(sites: Annotated[list[int] | None, typer.Option(help="Default: 3 and 10.")] = None) -> None:
     """A round of one small step on synthetic rows, so that nearly all the time is the link's. Medians of 15."""
-    print(
-        "| Sites | Network | MB to + from a site | In process, s | Deployed, s | Overhead, s |\n|---|---|---|---|---|---|"
-    )
+    print("| Sites | Network | MB to + from a site | In process, s | Deployed, s | Overhead, s |")
+    print("|---|---|---|---|---|---|")
     for count in sites or (3, 10):
         changes = {"sites": count, "engine": "deployment", "device": "cpu", "local_steps": 1, "batch_size": 16}
         assignment = assign(settings := resolve_settings(changes))
