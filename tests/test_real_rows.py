@@ -1,5 +1,6 @@
 """The promises that only real rows can test."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
@@ -96,3 +97,11 @@ def test_the_mixtures_do_not_memorise(real_data, edition):
     fitted = training_and_held_out(pd.read_parquet(real_data / edition / "train.parquet"))
     assert nearest_training_share(*fitted) <= 0.55
     assert membership_auc(*fitted) <= 0.6
+
+
+@pytest.mark.parametrize("rows", [100, 280])
+def test_the_mixture_of_a_rare_attack_does_not_give_its_members_away(real_data, rows):
+    """On either side of the size from which a class has full covariances."""
+    frame = pd.read_parquet(real_data / "ciciot2023-39" / "train.parquet")
+    frame = pd.concat([frame.query("Label == 'BruteForce'")[: 2 * rows], frame.query("Label == 'Recon'")])
+    assert np.mean([membership_auc(*training_and_held_out(frame, seed)) for seed in range(3)]) <= 0.6

@@ -33,5 +33,10 @@ def detect(
         errors.print(f"Note: {found.incomplete:,} rows were scored with some of the model's features missing.")
     if found.empty:
         errors.print(f"Note: {found.empty:,} rows have none of the model's features, and so no prediction.")
+    for name, cells in found.rare.most_common():
+        doubt = " Check that it is written as in the training rows." * (cells > found.predicted.total() / 2)
+        errors.print(f"Note: {cells:,} rows have a value of {name} that training saw seldom or never.{doubt}")
+    if found.garbled:
+        errors.print(f"Note: {found.garbled:,} cells hold U+FFFD for bytes that are not UTF-8. Save as CSV UTF-8.")
     if detector.bundle.synthetic:
         errors.print("Note: this model was trained on synthetic traffic, and knows nothing of a real network.")

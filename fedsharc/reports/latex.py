@@ -18,10 +18,12 @@ def latex_table(results: pd.DataFrame) -> str:
     rows = [" & ".join([method.translate(_ESCAPES), *row]) + r" \\" for method, row in cells.iterrows()]
     header = " & ".join(["Method", *((skew or "Pooled").translate(_ESCAPES) for skew in cells.columns)]) + r" \\"
     synthetic = " on synthetic traffic" * bool(results["synthetic"].any())
+    seeds = results["seed"].nunique()
+    short = " Cells marked * have fewer." * any(cell.endswith("*") for cell in cells.to_numpy().flat)
     lines = [
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{Test macro-F1{synthetic}: mean and 95\% interval over {results['seed'].nunique()} seed(s).}}",
+        rf"\caption{{Test macro-F1{synthetic}: mean and 95\% interval over {seeds} seed(s).{short}}}",
         rf"\begin{{tabular}}{{l{'r' * len(cells.columns)}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}",

@@ -24,6 +24,8 @@ def format_interval(row: pd.Series, plus_minus: str = "\N{PLUS-MINUS SIGN}") -> 
 
 
 def method_by_skew(results: pd.DataFrame, column: str, plus_minus: str = "\N{PLUS-MINUS SIGN}") -> pd.DataFrame:
-    """Formatted cells in the study's order. A pooled method has the one column ""."""
-    cells = means_over_seeds(results, column).apply(format_interval, axis=1, plus_minus=plus_minus).unstack()
+    """Formatted cells in the study's order. A pooled method has the one column "", and * marks fewer seeds."""
+    means = means_over_seeds(results, column)
+    marks = (means["seeds"] < results["seed"].nunique()).map({True: "*", False: ""})
+    cells = (means.apply(format_interval, axis=1, plus_minus=plus_minus) + marks).unstack()
     return cells.reindex(index=results["method"].unique(), columns=results["skew"].unique()).fillna("")

@@ -8,7 +8,7 @@ from fedsharc.reports import study_plots
 from fedsharc.reports.pages import render_page
 from fedsharc.reports.study_means import means_over_seeds, method_by_skew
 
-_COSTS = ("false_alarm_rate", "exchanges", "bytes_sent", "bytes_received", "seconds")
+_COSTS = ("false_alarm_rate", "rounds_kept", "exchanges", "bytes_sent", "bytes_received", "seconds")
 _GAINS = ("recall_federated", "flagged_alone", "flagged_federated", "false_alarms_alone", "false_alarms_federated")
 
 
@@ -22,7 +22,7 @@ def render_study_report(title: str, results: pd.DataFrame, unseen: pd.DataFrame,
         failures=failures,
         plots=study_plots,
         table=method_by_skew(results, "macro_f1"),
-        untrained=int((~results["trained"]).sum()),
+        untrained=int((results["trained"] == 0).sum()),
         costs=_means(federated, _COSTS),
         gains=_means(unseen, _GAINS),
         site_gains=site_gains.agg(attacks=("attack", ", ".join), **{name: (name, "mean") for name in _GAINS})

@@ -8,11 +8,10 @@ import numpy as np
 from fedsharc.server.federation import Federation
 from fedsharc.server.local_work import local_work
 from fedsharc.server.refitting import refit_last_layer
-from fedsharc.server.strategies import Strategy, load_strategy
+from fedsharc.server.strategies import Strategy, blaming, checked, load_strategy
 from fedsharc.server.survey import Survey
 from fedsharc.server.training import History, Trained, adjust_logits, round_scores
 from fedsharc.server.warm_start import warm_start
-from fedsharc.shared.errors import RunError
 from fedsharc.shared.messages import SingleUpdate, TrainNetwork
 from fedsharc.shared.mixtures import Mixtures
 from fedsharc.shared.models.layers import initial_weights
@@ -86,10 +85,9 @@ def _run_rounds(
             best = network
         if history.has_stalled(settings.patience):
             break
-        change, state = strategy.step(update, state, settings)
-        if np.shape(change) != update.shape or not np.isfinite(change).all():
-            raise RunError(f"The strategy {settings.strategy} gave a change that is not one finite number per weight.")
-        network = network.with_vector(network.vector() + change)
+        with blaming(settings.strategy):
+            change, state = strategy.step(update, state, settings)
+            network = network.with_vector(network.vector() + checked(change, network.parameters))
         if control is not None:
             control = (control + totals["control_change"] / survey.class_rows.sum()).astype(np.float32)
     for name, sites in zip(survey.classes, totals["smote_skipped"], strict=True):
@@ -97,6 +95,8 @@ def _run_rounds(
             federation.notice(f"SMOTE skipped {name} at {sites} site(s) that hold only one row of it.")
     done = len(history.rounds)
     kept = history.rounds_to_keep(done) if settings.patience else done
+    if not kept:
+        federation.notice(f"In the stage '{stage}', no round improved the validation loss, so none was kept.")
     return (network if kept == done else best), history.rounds, kept
 
 
@@ -111,6 +111,13 @@ def _collect(
         totals = federation.total(question, _QUORUM, sites)
         return totals["update"] / max(totals["weight"][0], 1e-9), totals
     replies = list(federation.each(question, _QUORUM, sites).values())
-    updates = np.array([reply["update"] / reply["weight"] for reply in replies if reply["weight"][0] > 0])
     totals = {name: np.sum([reply[name] for reply in replies], axis=0) for name in question.reply}
-    return strategy.combine(updates, settings) if len(updates) else totals["update"], totals
+    if not (trained := [reply for reply in replies if reply["weight"][0] > 0]):
+        return totals["update"], totals
+    if settings.strategy in ("trimmed-mean", "krum") and settings.distrusted_share * len(trained) < 1:
+        federation.notice(
+            f"{settings.strategy} distrusted no site: distrusted_share of {len(trained)} sites is less than one."
+        )
+    updates, rows = (np.array([reply[name] for reply in trained]) for name in ("update", "weight"))
+    with blaming(settings.strategy):
+        return checked(strategy.combine(updates / rows, rows[:, 0], settings), question.network.parameters), totals

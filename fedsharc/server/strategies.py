@@ -4,7 +4,8 @@ FedProx, SCAFFOLD and logit adjustment change local training instead, through th
 """
 
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +13,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.stats import trim_mean
 
-from fedsharc.shared.errors import InputError
+from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.records import Arrays
 from fedsharc.shared.settings import Settings
 
@@ -30,12 +31,12 @@ def momentum_step(update: np.ndarray, state: Arrays, settings: Settings) -> tupl
 class Strategy:
     """`step` turns the combined update [weights] and its state into a change of the weights and a new state.
 
-    `combine` turns the single updates [sites, weights], in the order of the sites' names, into one. Without
-    it the coordinator asks only for their weighted sum.
+    `combine` turns the single updates [sites, weights], in the order of the sites' names, and the sites'
+    weighted rows [sites] into one update. Without it the coordinator asks only for their weighted sum.
     """
 
     step: Callable[[np.ndarray, Arrays, Settings], tuple[np.ndarray, Arrays]] = momentum_step
-    combine: Callable[[np.ndarray, Settings], np.ndarray] | None = None
+    combine: Callable[[np.ndarray, np.ndarray, Settings], np.ndarray] | None = None
 
 
 def _adaptive_step(
@@ -55,15 +56,15 @@ def _yogi_drift(variance: np.ndarray, square: np.ndarray) -> np.ndarray:
     return square * np.sign(variance - square)
 
 
-def _median(updates: np.ndarray, settings: Settings) -> np.ndarray:
+def _median(updates: np.ndarray, rows: np.ndarray, settings: Settings) -> np.ndarray:
     return np.median(updates, axis=0)
 
 
-def _trimmed_mean(updates: np.ndarray, settings: Settings) -> np.ndarray:
+def _trimmed_mean(updates: np.ndarray, rows: np.ndarray, settings: Settings) -> np.ndarray:
     return trim_mean(updates, settings.distrusted_share, axis=0)
 
 
-def _krum(updates: np.ndarray, settings: Settings) -> np.ndarray:
+def _krum(updates: np.ndarray, rows: np.ndarray, settings: Settings) -> np.ndarray:
     """Blanchard et al. (2017): the update that is closest to its n - f - 2 nearest neighbours."""
     neighbours = max(len(updates) - int(settings.distrusted_share * len(updates)) - 2, 1)
     distances = np.sort(cdist(updates, updates, "sqeuclidean"), axis=1)
@@ -90,3 +91,18 @@ def load_strategy(name: str) -> Strategy:
     if not isinstance(found, Strategy):
         raise InputError(f"{name}: defines no strategy. End it with `strategy = fedsharc.Strategy(...)`.")
     return found
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Around a call of a strategy, whose fault must fail its run and not a whole study."""
+    try:
+        yield
+    except Exception as error:
+        raise RunError(f"The strategy {name} failed ({type(error).__name__}: {error}). Correct it.") from error
+
+
+def checked(vector: np.ndarray, weights: int) -> np.ndarray:
+    if np.shape(vector) != (weights,) or not np.isfinite(vector).all():
+        raise ValueError("its result is not one finite number per weight")
+    return vector

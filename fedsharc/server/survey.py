@@ -11,7 +11,7 @@ from fedsharc.shared import histograms
 from fedsharc.shared.data.layout import Layout
 from fedsharc.shared.data.split import PARTS
 from fedsharc.shared.encoding import Encoding, RankEncoding, StandardEncoding
-from fedsharc.shared.errors import InputError
+from fedsharc.shared.errors import TooFewRowsError
 from fedsharc.shared.histograms import Distribution
 from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.messages import Categories, Census, Greeting, Histograms, Moments
@@ -72,7 +72,7 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
         useless = _useless_columns(columns, distribution, census["differences"])
         kept = [index for index, name in enumerate(columns) if name not in useless]
         if not kept:
-            raise InputError("No column varies over the training rows. Give more rows, or more varied ones.")
+            raise TooFewRowsError("No column varies over the training rows. Give more rows, or more varied ones.")
         encoding: Encoding = (
             RankEncoding.fit(distribution.select(kept))
             if settings.encoding == "rank"
@@ -98,12 +98,12 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
 def _check_rows(rows: np.ndarray, classes: Sequence[str]) -> None:
     for part, count in zip(PARTS, rows.sum(axis=1), strict=True):
         if count < FEWEST_ROWS:
-            raise InputError(
+            raise TooFewRowsError(
                 f"The sites hold {count} {part} rows in all, and {FEWEST_ROWS} are needed. Give more rows."
             )
     if (rows[0] >= FEWEST_ROWS).sum() < 2:
         held = ", ".join(f"{name} {count:,}" for name, count in zip(classes, rows[0], strict=True) if count)
-        raise InputError(
+        raise TooFewRowsError(
             f"Training needs two classes of at least {FEWEST_ROWS} rows, and the sites hold: {held}. "
             "Add rows of another class, or choose another --task."
         )

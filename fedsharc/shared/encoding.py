@@ -30,6 +30,10 @@ class RankEncoding(Record):
         median = np.take_along_axis(ranks, np.abs(by_mass - 0.5).argmin(axis=1, keepdims=True), axis=1)
         return cls(bins=distribution.bins, ranks=np.hstack([ranks, median]).astype(np.float32))
 
+    @property
+    def orders(self) -> Orders:
+        return self.bins.orders
+
     def select(self, columns: Sequence[int]) -> "RankEncoding":
         return RankEncoding(bins=self.bins.select(columns), ranks=self.ranks[list(columns)])
 

@@ -5,5 +5,9 @@ class InputError(ValueError):
     """The input or the settings are wrong. The command line exits with status 2."""
 
 
+class TooFewRowsError(InputError):
+    """Nothing can be trained on these rows."""
+
+
 class RunError(RuntimeError):
     """The input was acceptable but the run failed. The command line exits with status 1."""

@@ -16,6 +16,8 @@ from fedsharc.shared.records import Arrays, Record
 
 # A full covariance of fewer rows than this for each feature would reveal the subspace they lie in.
 _FULL_COVARIANCE_ROWS = 3
+# And a full covariance of a whole class under this many tells its members by their likelihood.
+_FULL_COVARIANCE_CLASS_ROWS = 8
 _COMPONENT_ROWS = 6  # for each feature, on average
 _LEAST_VARIANCE = 0.0003
 _CHUNK = 4096
@@ -119,5 +121,6 @@ def maximise(rows: np.ndarray, first: np.ndarray, second: np.ndarray) -> Mixture
     rows, features = rows[kept], first.shape[1]
     means = first[kept] / rows[:, None]
     covariances = second[kept] / rows[:, None, None] - means[:, :, None] * means[:, None]
-    covariances[rows < _FULL_COVARIANCE_ROWS * features] *= np.eye(features)
+    is_small = (rows < _FULL_COVARIANCE_ROWS * features) | (rows.sum() < _FULL_COVARIANCE_CLASS_ROWS * features)
+    covariances[is_small] *= np.eye(features)
     return Mixture(weights=rows / rows.sum(), means=means, covariances=covariances + _LEAST_VARIANCE * np.eye(features))

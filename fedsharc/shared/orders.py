@@ -19,6 +19,16 @@ class Orders(Record):
     def select(self, columns: Sequence[int]) -> "Orders":
         return Orders(places=tuple(self.places[column] for column in columns)) if self.places else self
 
+    def count_rare(self, values: np.ndarray) -> dict[int, int]:
+        """For each categorical column, the cells whose value training saw seldom or never."""
+        ordered = {column: places for column, places in enumerate(self.places) if places is not None}
+        return {
+            column: int(
+                (places[values[:, column][~np.isnan(values[:, column])].astype(int)] == places[UNUSED_CODE]).sum()
+            )
+            for column, places in ordered.items()
+        }
+
     def apply(self, values: np.ndarray) -> np.ndarray:
         """The values with each code replaced by its place, or by NaN if it has none."""
         values = values.copy() if self.places else values

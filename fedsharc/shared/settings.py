@@ -168,7 +168,10 @@ class Settings(Record):
             raise ValueError(
                 f"strategy: should be one of {', '.join(STRATEGIES)}, or a .py file, not {self.strategy!r}"
             )
-        if (self.partition == "column") != bool(self.site_column):
+        if self.server_momentum and self.strategy in ("fedadam", "fedyogi"):
+            raise ValueError(f"server_momentum: {self.strategy} has a momentum of its own. Remove it")
+        # With one site, the column is merely dropped, as it must be for a study's pooled controls.
+        if (self.partition == "column") != bool(self.site_column) and not (self.site_column and self.sites == 1):
             raise ValueError("site_column: it goes with the column partition. Give both, or neither")
         for name, partitions in _PARTITION_SETTINGS.items():
             if self.partition not in partitions and getattr(self, name) != Settings.model_fields[name].default:

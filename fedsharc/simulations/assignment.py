@@ -53,7 +53,8 @@ def assign(
         names, sites[has_part] = sites_as_given(dataset, classes, parts, settings)
     else:
         names = [f"site-{index + 1:0{len(str(settings.sites))}}" for index in range(settings.sites)]
-        sites[has_part] = deal(_strata(dataset, classes, settings, has_part), parts[has_part], settings)
+        kept_out = np.unique(_strata(dataset, classes, settings, is_labelled(dataset, settings.leave_out))).tolist()
+        sites[has_part] = deal(_strata(dataset, classes, settings, has_part), parts[has_part], settings, kept_out)
     class_rows = np.bincount(classes[parts == TRAIN], minlength=len(class_names))
     cap = Cap.at(settings.class_cap, class_rows, settings.split_seed)
     flipping, scaling = choose_attackers(names, settings)

@@ -1,6 +1,6 @@
 """Dealing rows to simulated sites. A partition is each stratum's shares over the sites."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,10 +13,10 @@ _DRAWS = 1000
 Shares = Callable[[np.ndarray, Settings, np.random.Generator], np.ndarray]
 
 
-def deal(strata: np.ndarray, parts: np.ndarray, settings: Settings) -> np.ndarray:
+def deal(strata: np.ndarray, parts: np.ndarray, settings: Settings, left_out: Sequence[int] = ()) -> np.ndarray:
     """Each row's site. A site's three parts have the same proportions of the strata, such as the classes."""
     rng = np.random.default_rng(settings.partition_seed)
-    stratum_rows = np.bincount(strata[parts == 0], minlength=strata.max() + 1)
+    stratum_rows = np.bincount(strata[parts == 0], minlength=max((strata.max(), *left_out)) + 1)
     if stratum_rows.sum() < settings.sites * settings.smallest_site:
         raise InputError(
             f"sites: {stratum_rows.sum():,} training rows cannot give {settings.sites} sites "
@@ -24,6 +24,8 @@ def deal(strata: np.ndarray, parts: np.ndarray, settings: Settings) -> np.ndarra
         )
     # A stratum that only the test rows have is shared evenly, and must not change the others' draws.
     held, shares = stratum_rows > 0, _iid(stratum_rows, settings, rng)
+    # One that was left out of training keeps its draw, for the same reason.
+    held[list(left_out)] = True
     for _ in range(_DRAWS):
         shares[held] = _SHARES[settings.partition](stratum_rows[held], settings, rng)
         if _apportion(stratum_rows, shares).sum(axis=0).min() >= settings.smallest_site:

@@ -58,6 +58,10 @@ def split_into_files(
     A training file holds the validation rows too, and those beyond the cap: the same seed parts them again.
     """
     settings, progress = resolve_settings(changes, config), progress or Progress()
+    if settings.flipping_sites or settings.scaling_sites:
+        raise InputError(
+            "flipping_sites and scaling_sites: files hold true labels and play no attacker. Set both to 0."
+        )
     check_unused(out)
     progress.begin("read", 1)
     assignment = assign(settings, progress=progress)

@@ -24,7 +24,7 @@ UPDATES = np.random.default_rng(0).normal(size=(3, 10, 4))  # [round, site, weig
 def ours(name, updates):
     strategy, settings, state, weights = load_strategy(name), resolve_settings({"strategy": name}), {}, 0
     for singles in updates:
-        update = strategy.combine(singles, settings) if strategy.combine else singles.mean(axis=0)
+        update = strategy.combine(singles, np.ones(10), settings) if strategy.combine else singles.mean(axis=0)
         change, state = strategy.step(update, state, settings)
         weights = weights + change
     return weights

@@ -118,3 +118,13 @@ def test_a_sites_name_cannot_lead_out_of_the_folder(traffic, tmp_path):
     written = sorted(tmp_path.rglob("*.parquet"))
     assert [file.parent for file in written] == [tmp_path / "out" / "test", tmp_path / "out" / "train"]
     assert sum(len(pd.read_parquet(file)) for file in written) == len(traffic)
+
+
+def test_leaving_a_class_out_does_not_move_the_others(traffic):
+    def held(**changes):
+        dealt = assign(resolve_settings({"data": "frame", "sites": 3, "partition": "dirichlet"} | changes), traffic)
+        return pd.crosstab(dealt.classes[dealt.parts == 0], dealt.sites[dealt.parts == 0])
+
+    whole, without = held(), held(leave_out="BruteForce")
+    assert len(without) == len(whole) - 1
+    assert (whole.loc[without.index] - without).abs().to_numpy().max() <= 1

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,10 @@ from fedsharc.reports.latex import latex_table
 from fedsharc.reports.study_means import means_over_seeds
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.progress import Progress
+from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.studies.plan import plan_study
 from fedsharc.simulations.studies.study import run_study
+from tests.tables import sensor_export
 
 STUDY = """
 title = "A <small> study"
@@ -26,6 +29,7 @@ partition = "classes"
 rounds = 2
 top_k = 0
 features = 6
+mixture_components = 2
 
 [grid]
 method = [{ name = "=FedAvg", strategy = "fedavg" }, { strategy = "fedprox" }]
@@ -155,3 +159,32 @@ def test_means_intervals_and_latex_by_hand():
     assert row.tolist() == pytest.approx([0.6, 4.3027 * 0.1 / 3**0.5, 3], abs=1e-4)
     assert r"a\_b \& 5\% & 0.600 $\pm$ 0.248 \\" in latex_table(results)
     assert "on synthetic traffic" in latex_table(results)
+
+
+def planned(tmp_path, text):
+    (tmp_path / "study.toml").write_text(f"seeds = [0]\n{text}")
+    return plan_study(tmp_path / "study.toml", {}).trials
+
+
+def test_the_controls_have_the_columns_and_the_split_of_their_run(tmp_path):
+    sensor_export().assign(gateway=[1.5, 2.5] * 450).to_csv(tmp_path / "rows.csv", index=False)
+    text = '[settings]\ndata = "rows.csv"\nlabel = "verdict"\npartition = "column"\nsite_column = "gateway"'
+    found = [assign(trial.settings) for trial in planned(tmp_path, text)]
+    assert len({(each.dataset.columns, each.parts.tobytes()) for each in found}) == 1 < len(found)
+
+
+def test_runs_that_differ_are_never_averaged_under_one_name(tmp_path):
+    with pytest.raises(InputError, match=r"both be called 'own\.py'"):
+        planned(tmp_path, '[grid]\nstrategy = ["a/own.py", "b/own.py"]')
+
+
+def test_a_baseline_with_a_part_of_the_recipe_says_so(tmp_path):
+    trials = planned(tmp_path, '[settings]\nwarm_start_steps = 40\n[grid]\nstrategy = ["default", "fedavg"]')
+    assert [trial.method for trial in trials[:3]] == ["default", "fedavg, warm_start_steps 40", "pooled"]
+    assert trials[2].settings.warm_start_steps == 40
+
+
+def test_the_report_counts_the_sites_that_could_not_train(folder):
+    untrained = int((pd.read_csv(folder / "out" / "results.csv").trained == 0).sum())
+    counted = re.findall(r"In (\S+) cases", (folder / "out" / "report.html").read_text())
+    assert counted == [str(untrained)] * bool(untrained)

@@ -1,5 +1,6 @@
 """A trained model, ready for tables."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,12 @@ class Detector:
         """float32 [rows, the model's features]."""
         listed = self.bundle.layout.categorical
         return np.column_stack([feature_values(batch[own], listed.get(name)) for name, own in columns.items()])
+
+    def count_rare(self, values: np.ndarray) -> Counter[str]:
+        """Feature -> cells with a categorical value that training saw seldom or never."""
+        model = self.bundle.model
+        orders = model.encoding.orders if model.kind == "network" else model.bins.orders
+        return Counter({model.features[column]: cells for column, cells in orders.count_rare(values).items()})
 
     def score(self, values: np.ndarray) -> np.ndarray:
         return self.bundle.model.probabilities(values, Hardware())

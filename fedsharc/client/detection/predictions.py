@@ -9,6 +9,7 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow.parquet import ParquetWriter
 
 from fedsharc.client.detection.detector import Detector
@@ -28,6 +29,8 @@ class Findings:
     left_out: Counter[str] = field(default_factory=Counter)  # reason -> lines that were not rows
     incomplete: int = 0  # rows that lack some of the model's features
     empty: int = 0  # rows that lack all of them, and have no prediction
+    rare: Counter[str] = field(default_factory=Counter)  # feature -> cells with a value that training hardly saw
+    garbled: int = 0  # cells of text that were not UTF-8
 
 
 def detect(detector: Detector, source: Path, out: Path | IO[bytes]) -> Findings:
@@ -86,6 +89,9 @@ def _scored(
         )
         findings.incomplete += int((missing.any(axis=1) & ~is_empty).sum())
         findings.empty += int(is_empty.sum())
+        findings.rare += detector.count_rare(values)
+        texts = [column for column in chunk.batch.columns if column.type == pa.string()]
+        findings.garbled += sum(pc.match_substring(column, "\ufffd").true_count for column in texts)
         cells = {
             "sourcefile": pa.repeat(file, len(values)),
             **dict(zip(map(plain, chunk.batch.schema.names), chunk.batch.columns, strict=True)),

@@ -27,7 +27,8 @@ def sniff(text: str) -> Dialect:
     if not text.strip():
         raise ValueError("is empty. Copy or export it again")
     if "\0" in text:
-        raise ValueError("is not a text table or a Parquet file. Save the table as CSV")
+        line = text[: text.index("\0")].count("\n") + 1
+        raise ValueError(f"is not a text table or a Parquet file: line {line} has a NUL byte. Save the table as CSV")
     readings = {delimiter: _records(text, delimiter) for delimiter in _DELIMITERS}
     # Decimal commas can cut the rows evenly too, but not the header.
     delimiter = max(readings, key=lambda delimiter: _usual_width(readings[delimiter])[::-1])
@@ -78,4 +79,8 @@ def _find_header(records: list[list[str]], width: int) -> tuple[int, bool]:
         return max(above, key=lambda place: (len(records[place]) == width, min(len(filled[place]), width - 1))), True
     if first_row == len(records):
         raise ValueError("has no line that names most of its columns. Add a header")
-    return first_row, filled[first_row] == [str(column) for column in range(len(filled[first_row]))]
+    # pandas numbers the columns of an array, and users add a label to those.
+    numbers = list(filter(looks_numeric, filled[first_row]))
+    return first_row, numbers == filled[first_row][: len(numbers)] == [
+        str(place) for place in range(max(len(numbers), 2))
+    ]

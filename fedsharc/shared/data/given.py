@@ -28,9 +28,11 @@ def read_given(
     """The frames, where given, take the place of the settings' paths."""
     reading = reading_of(settings)
     (tables, notes), (given, test_notes) = _open(settings.data, data), _open(settings.test, test)
-    if not given and (given := _official_test(tables, reading)):
-        notes.append(f"{Path(given[0].title).name} is the publishers' test file, and gives the test rows.")
-    elif both := [table for table in tables if any(_is_same_file(table, other) for other in given)]:
+    if official := _official_test(tables, reading):
+        use = "gives no training rows" if given else "gives the test rows"
+        notes.append(f"{Path(official[0].title).name} is the publishers' test file, and {use}.")
+        tables, given = [table for table in tables if table not in official], given or official
+    if both := [table for table in tables if any(_is_same_file(table, other) for other in given)]:
         notes.append(f"{Path(both[0].title).name} gives test rows, so it gives no training rows.")
     tables = [table for table in tables if not any(_is_same_file(table, other) for other in given)]
     if not tables:

@@ -74,7 +74,7 @@ def _scan(dataset: Dataset) -> tuple[Counter[str], dict[str, str]]:
         for name, values in dataset.values(segment).items():
             bits = (values if len(known) == len(values) else values[known]).view(np.uint32)
             extremes = {int(bits.min()), int(bits.max())} if len(bits) else set()
-            found[name] = int(np.isnan(values).sum()), extremes, hash(bits.tobytes())
+            found[name] = int(np.isnan(bits.view(np.float32)).sum()), extremes, hash(bits.tobytes())
         return found
 
     summaries = list(map_in_order(summarise, spans(dataset.tables)))

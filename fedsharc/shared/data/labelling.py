@@ -1,14 +1,14 @@
 """Each row's label: from its cell or its file's name, and in the layout's spelling."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from fedsharc.shared.data.layout import Layout
-from fedsharc.shared.data.names import plain_label, plain_value
+from fedsharc.shared.data.names import plain, plain_label, plain_value
 from fedsharc.shared.data.notation import is_missing, looks_numeric
 from fedsharc.shared.data.recognition import Draft
 from fedsharc.shared.data.segments import StoredTable
@@ -31,11 +31,8 @@ class LabelPlace:
     def find(cls, table: Table, layout: Layout) -> "LabelPlace":
         if column := next(filter(None, map(table.find, layout.label_column)), None):
             return cls(column=column)
-        if layout.labelled_by_name:
-            path = Path(table.title).absolute()
-            names = path.name.split(".")[0].rstrip("0123456789"), path.parent.name
-            if label := next(filter(None, layout.find_labels(names)), None):
-                return cls(label=label)
+        if layout.labelled_by_name and (label := _label_by_name(table, layout)):
+            return cls(label=label)
         raise InputError(
             f"{table.title}: has no '{layout.label_column[0]}' column"
             + ", and neither it nor its folder is named for a label" * layout.labelled_by_name
@@ -53,10 +50,31 @@ class LabelPlace:
                 check_label_count(counts, table.title, self.column)
         return +counts
 
+    def last_text(self, table: StoredTable) -> str:
+        if not (self.column and table.segments[-1].rows):
+            return self.label
+        return table.segments[-1].open()[plain(self.column)][-1].as_py()
+
     def indices(self, table: StoredTable, index_of_text: dict[str, int]) -> np.ndarray:
         if not self.column:
             return np.full(table.rows, index_of_text.get(self.label, -1), np.int16)
         return table.coded(self.column, lambda texts: [index_of_text.get(text, -1) for text in texts])
+
+
+def _label_by_name(table: Table, layout: Layout) -> str | None:
+    """A name is weak evidence, so whatever in the file speaks against it is an error."""
+    path, category = Path(table.title).absolute(), layout.class_of_label("category")
+    own, folders = layout.find_labels([stem := path.name.split(".")[0].rstrip("0123456789"), path.parent.name])
+    if not (label := own or folders):
+        return None
+    for name in table.names:
+        if (cells := set(table.first_cells(name))) and all(layout.find_labels(cells)):
+            raise InputError(f"{table.title}: its labels seem to be in '{name.strip()}'. Name that with --label.")
+    if others := [name for name in layout.labels if name != category[label] and plain(stem).startswith(plain(name))]:
+        raise InputError(
+            f"{table.title}: its folder says {label}, but its name suggests {others[0]}. Add a label column."
+        )
+    return label
 
 
 def check_label_count(texts: Iterable[str], title: str, column: str) -> None:
@@ -76,15 +94,21 @@ def closest_by_labels(draft: Draft, counts: Counter[str]) -> Layout:
     return max((draft.layout, *draft.rivals), key=known_rows)
 
 
-def adopt_labels(layout: Layout, counts: Counter[str], title: str) -> Layout:
+def adopt_labels(layout: Layout, counts: Counter[str], last_texts: Collection[str], title: str) -> Layout:
     """The layout, with a class for each label that it lacks. Spellings of one label take the commonest."""
     found = dict(zip(counts, layout.find_labels(counts), strict=True))
     names: dict[str, str] = {}
     for text, _ in counts.most_common():
-        if not found[text] and not _is_empty(text) and not _is_cut(text, counts):
+        if "\ufffd\ufffd" in text:
+            raise InputError(f"{title}: its labels are not in UTF-8, and cannot be told apart. Save it as CSV UTF-8.")
+        if not found[text] and not _is_empty(text) and not (text in last_texts and _is_cut(text, counts)):
             names.setdefault(plain_label(text), plain_value(text) if looks_numeric(text) else text.strip())
     if layout.labels and not any(found.values()):
         layout = layout.replace(labels={}, spellings={}, benign="")
+    if layout.labels and layout.benign:
+        # Another word for benign must not become an attack.
+        synonyms = {names.pop(name): layout.benign for name in _BENIGN_NAMES if name in names}
+        layout = layout.replace(spellings=layout.spellings | synonyms)
     labels = layout.labels | {name: (name,) for name in sorted(names.values())}
     check_label_count((label for fine in labels.values() for label in fine), title, layout.label_column[0])
     completed = layout.replace(labels=labels, spellings=layout.spellings if layout.labels else {})

@@ -20,6 +20,7 @@ from fedsharc.shared.toml_files import read_toml
 Task = Literal["binary", "category", "fine"]
 
 ATTACK = "Attack"
+_COLUMN_TABLES = ("identifiers", "artefacts", "categorical")
 _FOLDER = files(__package__) / "layouts"
 
 
@@ -112,17 +113,36 @@ def load_layout(name: str) -> Layout:
 @cache
 def built_in_layouts() -> tuple[Layout, ...]:
     names = sorted(file.name.removesuffix(".toml") for file in _FOLDER.iterdir() if file.name.endswith(".toml"))
-    return tuple(_build({"name": name, "extends": name}) for name in names)
+    return tuple(map(_built_in, names))
 
 
 def _build(fields: dict[str, Any]) -> Layout:
-    """`extends` names a built-in layout, whose keys hold where this one gives none."""
+    """A user's layout. `extends` names a built-in one, whose keys hold where this one gives none."""
+    own = Layout(**{"label_column": "unused"} | {key: fields[key] for key in _COLUMN_TABLES if key in fields})
+    if base := fields.pop("extends", None):
+        if base not in (built_in := {layout.name: layout for layout in built_in_layouts()}):
+            raise InputError(f"layout: extends '{base}', which is not built in. Choose from {', '.join(built_in)}.")
+        inherited, dropped = dict(built_in[base]), set(map(plain, own.identifiers))
+        inherited["columns"] = [name for name in inherited["columns"] if plain(name) not in dropped]
+        # Merged, or else naming one more column to drop would bring the built-in ones back.
+        fields = inherited | fields | {key: inherited[key] | getattr(own, key) for key in _COLUMN_TABLES}
+    layout = Layout(**fields)
+    spelled = {plain(name): name for name in layout.columns}
+    for key in ("artefacts", "categorical") if spelled else ():
+        if unknown := [name for name in getattr(own, key) if plain(name) not in spelled]:
+            raise InputError(f"layout: {key}.{unknown[0]} is not among its columns. Add it there, or remove it.")
+        respelled = {
+            spelled[plain(name)]: value for name, value in getattr(layout, key).items() if plain(name) in spelled
+        }
+        layout = layout.replace(**{key: respelled})
+    return layout
+
+
+def _built_in(name: str) -> Layout:
+    """Its file may extend one in `parts`, and may give a header in place of the columns."""
+    fields: dict[str, Any] = {"name": name, "extends": name}
     while base := fields.pop("extends", None):
-        if not (_FOLDER / f"{base}.toml").is_file():
-            raise InputError(f"layout: extends '{base}', which is not built in. Correct the name.")
         fields = tomllib.loads((_FOLDER / f"{base}.toml").read_text(encoding="utf-8")) | fields
-    if "header" in fields and "columns" not in fields:
-        described = Layout(**fields)
-        others = set(map(plain, (*described.label_column, *described.identifiers)))
-        fields["columns"] = [name for name in described.header if plain(name) not in others]
-    return Layout(**fields)
+    layout = Layout(**fields)
+    others = set(map(plain, (*layout.label_column, *layout.identifiers)))
+    return layout.replace(columns=layout.columns or tuple(name for name in layout.header if plain(name) not in others))

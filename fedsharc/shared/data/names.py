@@ -1,19 +1,22 @@
 """Names as they are compared: without what differs between copies of one file."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from unicodedata import normalize
 
+_MANGLED = "\xef\xbf\xbd"  # U+FFFD after a second wrong encoding, which NFKC would turn into a fraction
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?(e[+-]?\d+)?")
 
 
 def plain(name: object) -> str:
     """Without case, spaces and punctuation, nor the Latin-1 characters that a wrong encoding leaves behind."""
-    return re.sub(r"[\W_\x80-\xff]", "", str(name).lower()) or str(name).strip()
+    text = normalize("NFKC", re.sub(r"[\x80-\xff]", "", normalize("NFC", str(name)))).lower()
+    return re.sub(r"[\W_]", "", text) or str(name).strip()
 
 
 def plain_value(cell: str) -> str:
     """A categorical cell without case and padding. 17, 17.0 and 17,0 are one value."""
-    text = cell.strip().strip("'\"").lower()
+    text = normalize("NFKC", cell.replace(_MANGLED, "\ufffd")).strip().strip("'\"").lower()
     return f"{float(text.replace(',', '.')) + 0:.7g}" if _NUMBER.fullmatch(text) else text
 
 
@@ -23,14 +26,15 @@ def plain_label(cell: str) -> str:
     return value if _NUMBER.fullmatch(value) else plain(value)
 
 
-def unique_names(header: Iterable[str]) -> tuple[str, ...]:
+def unique_names(header: Sequence[str]) -> tuple[str, ...]:
     """Empty and repeated names as pandas writes them, so that a copy that went through it has the same."""
-    names: dict[str, str] = {}
-    for place, cell in enumerate(header):
-        name = first = cell if cell.strip() else f"Unnamed: {place}"
-        copies = 0
-        while plain(name) in names:
+    names = [cell if cell.strip() else f"Unnamed: {place}" for place, cell in enumerate(header)]
+    taken = set[str]()
+    # By name, so that bytes< and bytes>, which differ only in punctuation, are told apart in any order.
+    for place in sorted(range(len(names)), key=lambda place: names[place].strip().lower()):
+        first, copies = names[place], 0
+        while plain(names[place]) in taken:
             copies += 1
-            name = f"{first}.{copies}"
-        names[plain(name)] = name
-    return tuple(names.values())
+            names[place] = f"{first}.{copies}"
+        taken.add(plain(names[place]))
+    return tuple(names)

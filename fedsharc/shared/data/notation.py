@@ -67,6 +67,12 @@ def looks_numeric(cell: str) -> bool:
     return bool(text in _WORDS or _DECIMAL.fullmatch(text) or _GROUPED.fullmatch(text))
 
 
+def is_mostly_numbers(cells: Iterable[str]) -> bool:
+    """Of those that are not missing. True if all are."""
+    filled = [cell for cell in cells if not is_missing(cell)]
+    return sum(map(looks_numeric, filled)) >= len(filled) / 2
+
+
 def _certain_point(cell: str) -> str | None:
     text = _tidy(cell)
     found = _GROUPED.fullmatch(text) or _DECIMAL.fullmatch(text)

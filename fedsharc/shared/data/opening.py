@@ -17,14 +17,19 @@ def open_tables(paths: Iterable[str | Path]) -> tuple[list[Table], list[str]]:
     """The tables, and a note on each file that was passed over."""
     sources, reasons = find_sources(paths), {}
     ignored = {plain(name): why for layout in built_in_layouts() for name, why in layout.ignored_files.items()}
-    has_other_kinds = not all(source.is_txt for source in sources)
+    has_other_kinds = not all(source.is_txt or source.is_unread_kind for source in sources)
+    extracted = {(source.path.name, source.size) for source in sources if not source.member}
     for source in sources:
         if source.was_named or len(sources) == 1:
             continue
         if reason := ignored.get(stem(source)):
             reasons[source] = reason
+        elif source.is_unread_kind:
+            reasons[source] = "not a kind of file that is read. If it holds rows, unpack or export it"
+        elif source.member and (source.path.name, source.size) in extracted:
+            reasons[source] = f"it is there both unpacked and in {source.file.name}, and is read once"
         elif source.is_txt and not _holds_rows(source, must_be_known=has_other_kinds):
-            reasons[source] = "not a table of rows"
+            reasons[source] = "not a table of a known layout. If it holds rows, name it"
     # With nothing left, the first file's own fault is the most useful message.
     tables = [open_table(source) for source in [source for source in sources if source not in reasons] or sources]
     passed_over = reasons if len(tables) < len(sources) else {}

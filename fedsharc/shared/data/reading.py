@@ -13,6 +13,7 @@ from fedsharc.shared.data.hashing import hash_rows
 from fedsharc.shared.data.labelling import LabelPlace
 from fedsharc.shared.data.layout import Layout
 from fedsharc.shared.data.names import plain
+from fedsharc.shared.data.notation import is_mostly_numbers
 from fedsharc.shared.data.recognition import Draft, check_layout, check_unrepeated, draft_layout, lacking_columns, named
 from fedsharc.shared.data.screening import screen_columns
 from fedsharc.shared.data.segments import Segment, StoredTable
@@ -53,8 +54,16 @@ def _read(draft: Draft, tables: Sequence[Table], data_tables: int, reading: Read
     all_counts, title = sum(counts, Counter[str]()), _title(tables[:data_tables])
     if (closest := labelling.closest_by_labels(draft, all_counts)) is not draft.layout:
         return _read(replace(draft, layout=closest, rivals=()), tables, data_tables, reading, progress)
+    notes = _on_named_labels(places)
     if draft.open_labels:
-        layout = labelling.adopt_labels(layout, all_counts, title)
+        last_texts = {place.last_text(table) for place, table in zip(places, stored, strict=True)}
+        layout = labelling.adopt_labels(layout, all_counts, last_texts, title)
+        if (
+            layout.benign
+            and (added := layout.labels.keys() - draft.layout.labels.keys()) != layout.labels.keys()
+            and added
+        ):
+            notes.append(f"These labels are not {layout.name}'s, and count as attacks: {', '.join(sorted(added))}.")
     found = zip(all_counts, layout.find_labels(all_counts), strict=True)
     index_of_text = {text: layout.label_names.index(label) for text, label in found if label}
     labels = np.concatenate([place.indices(table, index_of_text) for place, table in zip(places, stored, strict=True)])
@@ -63,10 +72,15 @@ def _read(draft: Draft, tables: Sequence[Table], data_tables: int, reading: Read
         reasons = _left_out(layout, given, counts[data_tables:], _title(tables[data_tables:]))
         left_out.update({f"{reason} among the test rows": lines for reason, lines in reasons.items()})
 
-    notes: list[str] = []
     if draft.guessed_columns:
         data_rows = sum(table.rows for table in stored[:data_tables])
-        layout, notes = screen_columns(layout, *even_sample(stored[:data_tables], labels[:data_rows], layout.columns))
+        sample, sample_labels = even_sample(stored[:data_tables], labels[:data_rows], layout.columns)
+        if numeric := [name for name in draft.undecided if is_mostly_numbers(sample[name].tolist())]:
+            textual = {name: values for name, values in layout.categorical.items() if name not in numeric}
+            decided = replace(draft, layout=draft.layout.replace(categorical=textual), undecided=())
+            return _read(decided, tables, data_tables, reading, progress)
+        layout, findings = screen_columns(layout, sample, sample_labels)
+        notes += findings
     columns = layout.kept_columns(reading.keep_artefacts)
     dropped = _dropped_columns(tables, places, layout, columns)
     if not columns:
@@ -130,6 +144,12 @@ def _dropped_columns(
             name, reason = described.get(key, (name, f"not a column of {layout.name}"))
             dropped[name] = reason
     return dropped
+
+
+def _on_named_labels(places: Sequence[LabelPlace]) -> list[str]:
+    labels = [place.label for place in places if not place.column]
+    found = ", ".join(sorted(set(labels)))
+    return [f"Files without a label column took the label from their name or their folder's: {found}."] * bool(labels)
 
 
 def _on_guesses(draft: Layout, layout: Layout, dropped: dict[str, str]) -> list[str]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from fedsharc.shared.data.layout import Layout, built_in_layouts, load_layout
 from fedsharc.shared.data.names import plain, plain_value
-from fedsharc.shared.data.notation import is_missing, looks_numeric
+from fedsharc.shared.data.notation import is_missing, is_mostly_numbers
 from fedsharc.shared.data.tables import Table
 from fedsharc.shared.errors import InputError
 
@@ -20,12 +21,14 @@ class Draft:
     rivals: Sequence[Layout] = ()  # the header fits these too, so the labels decide
     guessed_columns: bool = False  # they have yet to be screened
     open_labels: bool = False  # a label that the layout lacks becomes a class
+    undecided: Sequence[str] = ()  # columns whose first cells are all empty: read as text, to see what they hold
 
 
 def draft_layout(table: Table, label: str = "", layout_name: str = "", site_column: str = "") -> Draft:
     """`label` and `layout_name` are the user's, and may be empty."""
     resembled = [load_layout(layout_name)] if layout_name else resembled_layouts(table)
     complete = [layout for layout in resembled if not lacking_columns(table, layout)]
+    _check_unmixed(table, complete)
     layout = next(iter(complete or resembled), None) or Layout(label_column=label or _usual_label_column(table))
     table = named(table, layout)
     if label and not table.find(label):
@@ -39,7 +42,8 @@ def draft_layout(table: Table, label: str = "", layout_name: str = "", site_colu
     if label:
         layout = _with_label(layout, label)
     if not layout.columns:
-        return Draft(_with_guessed_columns(layout, table, site_column), (), True, bool(label) or not layout.labels)
+        guessed, undecided = _with_guessed_columns(layout, table, site_column)
+        return Draft(guessed, (), True, bool(label) or not layout.labels, undecided)
     if not complete:
         layout = layout.replace(columns=tuple(filter(table.find, layout.columns)))
     rivals = [_with_label(rival, label) if label else rival for rival in complete[1:]]
@@ -61,8 +65,22 @@ def resembled_layouts(table: Table) -> list[Layout]:
 
 
 def named(table: Table, layout: Layout) -> Table:
-    """A table without a header takes the layout's, if it is as wide."""
-    return table.with_header(layout.header) if layout.header and len(table.numbered) == len(layout.header) else table
+    """A table without a header takes the layout's, if it is as wide.
+
+    Empty columns and an index do not count, and it may lack labels and identifiers at its end.
+    """
+    header, columns = layout.header, table.numbered
+    if header and len(columns) > len(header):
+        columns = [name for name in columns if any(map(str.strip, table.first_cells(name)))]
+    if header and len(columns) == len(header) + 1 and _is_index(table.first_cells(columns[0])):
+        columns = columns[1:]
+    optional = set(map(plain, (*layout.label_column, *layout.identifiers)))
+    fits = 0 < len(columns) <= len(header) and set(map(plain, header[len(columns) :])) <= optional
+    return table.renamed(dict(zip(columns, header, strict=False))) if fits else table
+
+
+def _is_index(cells: Sequence[str]) -> bool:
+    return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
 
 
 def lacking_columns(table: Table, layout: Layout) -> list[str]:
@@ -93,6 +111,20 @@ def check_unrepeated(table: Table, layout: Layout, needed: Sequence[str]) -> Non
     for name in needed:
         if plain(f"{name}.1") in unexpected:
             raise InputError(f"{table.title}: two columns are named '{name.strip()}'. Keep one of them.")
+
+
+def _check_unmixed(table: Table, complete: Sequence[Layout]) -> None:
+    """Rows of two layouts that were joined into one table have the columns of both."""
+
+    def own(layout: Layout, other: Layout) -> set[str]:
+        return set(map(plain, layout.kept_columns(False))) - set(map(plain, (*other.columns, *other.identifiers)))
+
+    for first, second in combinations(complete, 2):
+        if own(first, second) and own(second, first):
+            raise InputError(
+                f"{table.title}: has the columns of both {first.name} and {second.name}, in which columns of one "
+                "name may mean different things. Use rows of one layout."
+            )
 
 
 def _cells_agree(table: Table, layout: Layout) -> bool:
@@ -131,7 +163,7 @@ def _with_label(layout: Layout, label: str) -> Layout:
     )
 
 
-def _with_guessed_columns(layout: Layout, table: Table, site_column: str) -> Layout:
+def _with_guessed_columns(layout: Layout, table: Table, site_column: str) -> tuple[Layout, list[str]]:
     """All that the layout does not rule out. A column is categorical if most of its first cells are not numbers."""
     identifiers = layout.identifiers | ({site_column: "names the site"} if site_column else {})
     ruled_out = set(map(plain, (*layout.label_column, *identifiers)))
@@ -142,13 +174,11 @@ def _with_guessed_columns(layout: Layout, table: Table, site_column: str) -> Lay
     columns = {name: spelled.get(plain(name), name.strip()) for name in table.names if plain(name) not in ruled_out}
     if not columns:
         raise InputError(f"{table.title}: has no column beside the label. Give a table with features.")
-    textual = []
-    for own, name in columns.items():
-        cells = [cell for cell in table.first_cells(own) if not is_missing(cell)]
-        if sum(map(looks_numeric, cells)) < len(cells) / 2:
-            textual.append(name)
+    cells = {name: table.first_cells(own) for own, name in columns.items() if name not in layout.categorical}
+    undecided = [name for name, first in cells.items() if all(map(is_missing, first))]
+    textual = [name for name, first in cells.items() if name in undecided or not is_mostly_numbers(first)]
     categorical = dict.fromkeys(textual, ()) | layout.categorical
-    return layout.replace(columns=tuple(columns.values()), categorical=categorical, identifiers=identifiers)
+    return layout.replace(columns=tuple(columns.values()), categorical=categorical, identifiers=identifiers), undecided
 
 
 def _listing(table: Table) -> str:

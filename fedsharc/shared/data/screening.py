@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from fedsharc.shared.data.categories import MOST_LISTED
+from fedsharc.shared.data.categories import EMPTY, MOST_LISTED
 from fedsharc.shared.data.layout import Layout
 from fedsharc.shared.data.names import plain_value
 from fedsharc.shared.data.suspects import find_suspects
@@ -17,7 +17,7 @@ def screen_columns(layout: Layout, sample: pd.DataFrame, labels: np.ndarray) -> 
     suspects = find_suspects(sample.drop(columns=list(layout.artefacts)), labels, layout)
     listed = {
         remedy: {name: found.reason for name, found in suspects.items() if found.remedy == remedy}
-        for remedy in ("identifiers", "artefacts", "")
+        for remedy in ("identifiers", "artefacts", "keep")
     }
     columns = tuple(name for name in layout.columns if name not in listed["identifiers"])
     screened = layout.replace(
@@ -31,7 +31,8 @@ def screen_columns(layout: Layout, sample: pd.DataFrame, labels: np.ndarray) -> 
         },
     )
     notes = [
-        f"The column {name} {reason}. It was kept: check that it is a feature." for name, reason in listed[""].items()
+        f"The column {name} {reason}. It was kept: check that it is a feature."
+        for name, reason in listed["keep"].items()
     ]
     return screened, notes
 
@@ -41,4 +42,6 @@ def _common_values(cells: pd.Series) -> tuple[str, ...]:
     counts = Counter[str]()
     for text, rows in cells.value_counts().items():
         counts[plain_value(text)] += rows
-    return tuple(sorted(value for value, rows in counts.most_common(MOST_LISTED) if rows >= FEWEST_ROWS and value))
+    return tuple(
+        sorted(value for value, rows in counts.most_common(MOST_LISTED) if rows >= FEWEST_ROWS and value not in EMPTY)
+    )

@@ -17,6 +17,8 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.limits import FREE_EXPANSION, MOST_EXPANSION
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
+# These may hold rows, so they are named when they are passed over.
+_UNREAD = (".zip", ".bz2", ".xz", ".zst", ".7z", ".rar", ".tar", ".tgz", ".xls", ".xlsx")
 _GZIP_START = b"\x1f\x8b"
 
 
@@ -36,6 +38,10 @@ class Source:
     @property
     def is_txt(self) -> bool:
         return self.path.name.lower().removesuffix(".gz").endswith(".txt")
+
+    @property
+    def is_unread_kind(self) -> bool:
+        return self.path.name.lower().removesuffix(".gz").endswith(_UNREAD)
 
     @contextmanager
     def open(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
@@ -62,14 +68,14 @@ def find_sources(paths: Iterable[str | Path]) -> list[Source]:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder. Check the path.")
         if path.is_dir():
-            files = [file for file in sorted(path.rglob("*")) if _is_wanted(file.relative_to(path), ".zip")]
+            files = [file for file in sorted(_walk(path, ())) if _is_wanted(file.relative_to(path))]
             inside = [source for file in files if file.is_file() for source in _unpack(file, was_named=False)]
         elif path.is_file():
             inside = _unpack(path, was_named=True)
         else:
             raise InputError(f"{path}: is a pipe or a device, which can be read only once. Save it to a file.")
-        if not inside:
-            raise InputError(f"{path}: holds no {', '.join(_SUFFIXES)} file. Name the folder or archive that does.")
+        if all(source.is_unread_kind and not source.was_named for source in inside):
+            raise InputError(f"{path}: holds no {', '.join(_SUFFIXES)} file. Unpack or export the rows to one.")
         found |= {(source.file.resolve(), source.member): source for source in inside}
     return list(found.values())
 
@@ -80,6 +86,19 @@ def check_expansion(path: Path, stored: int, unpacked: int) -> None:
             f"{path}: unpacks to over {MOST_EXPANSION} times its size, which is past the limit. "
             "If it really holds traffic, unpack it yourself."
         )
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Follows links, but not in circles."""
+    try:
+        entries = list(folder.iterdir())
+    except OSError as error:
+        raise _unreadable(folder, error) from error
+    for entry in entries:
+        if not entry.is_dir():
+            yield entry
+        elif not entry.name.startswith((".", "lost+found")) and entry.resolve() not in (*above, folder.resolve()):
+            yield from _walk(entry, (*above, folder.resolve()))
 
 
 def _unpack(file: Path, was_named: bool) -> list[Source]:
@@ -95,10 +114,10 @@ def _unpack(file: Path, was_named: bool) -> list[Source]:
     return [Source(file, member.file_size, member.filename) for member in members if not member.is_dir()]
 
 
-def _is_wanted(relative: PurePosixPath | Path, *also: str) -> bool:
+def _is_wanted(relative: PurePosixPath | Path) -> bool:
     """Hidden files are editors' checkpoints and macOS's metadata."""
     is_hidden = any(part.startswith((".", "__MACOSX")) for part in relative.parts)
-    return not is_hidden and relative.name.lower().removesuffix(".gz").endswith((*_SUFFIXES, *also))
+    return not is_hidden and relative.name.lower().removesuffix(".gz").endswith(_SUFFIXES + _UNREAD)
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ _ADDRESS = r"\d{1,3}(\.\d{1,3}){3}|[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,7}$|([0-9a-f]
 @dataclass(frozen=True)
 class Suspicion:
     reason: str
-    remedy: str  # "identifiers" or "artefacts": where a layout should list it; empty if it may well be a feature
+    remedy: Literal["identifiers", "artefacts", "keep"]  # where a layout should list it, unless it may be a feature
 
 
 def find_suspects(sample: pd.DataFrame, labels: np.ndarray, layout: Layout) -> dict[str, Suspicion]:
@@ -54,7 +55,7 @@ def _suspect(name: str, cells: pd.Series, labels: np.ndarray, is_benign: np.ndar
     if _PORT_NAME.fullmatch(plain(name)):
         return Suspicion("looks like a port number", "artefacts")
     if not is_text and _sorts_the_labels(cells.to_numpy(), labels):
-        return Suspicion("tells the label almost without fail", "")
+        return Suspicion("tells the label almost without fail", "keep")
     return None
 
 
@@ -86,6 +87,11 @@ def _is_row_number(values: np.ndarray) -> bool:
 def _is_label_copy(cells: pd.Series, labels: np.ndarray, is_benign: np.ndarray) -> bool:
     """The same label under other names, a coarser one that still sets benign rows apart, or a finer one."""
     codes, values = pd.factorize(cells, use_na_sentinel=False)
+    # A sensor's alert, signature or severity: one value, or none, on the benign rows and on no others.
+    if is_benign.any() and _decides(
+        (codes == np.bincount(codes[is_benign]).argmax()).astype(int), is_benign.astype(int)
+    ):
+        return True
     if len(values) > len(cells) / 10:
         return False
     # A flag that one attack alone sets follows from the label too, but it is a feature.

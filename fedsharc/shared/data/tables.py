@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -58,9 +58,9 @@ class Table(ABC):
         names = [name for name in self.names if name != "Unnamed: 0"]
         return names if names == [str(place) for place in range(len(names))] else []
 
-    def with_header(self, header: Sequence[str]) -> Self:
-        table, given = copy(self), dict(zip(self.numbered, header, strict=True))
-        table.names = tuple(given.get(name, name) for name in self.names)
+    def renamed(self, new_names: Mapping[str, str]) -> Self:
+        table = copy(self)
+        table.names = tuple(new_names.get(name, name) for name in self.names)
         return table
 
     def find(self, name: str) -> str | None:

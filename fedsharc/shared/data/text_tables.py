@@ -24,6 +24,7 @@ from fedsharc.shared.limits import LONGEST_LINE
 
 BLOCK = 2**23  # characters
 _HEAD = 2**18
+_FLAGS = ("True", "False", "TRUE", "FALSE", "true", "false")
 
 
 @dataclass(frozen=True)
@@ -100,19 +101,20 @@ class TextTable(Table):
         is_quoted = b'"' in block.text
         if not numbers or not self._dialect.notation.decimal or (is_quoted and block.text.count(b'"') % 2):
             return None
+        flags = [name for name in numbers if self.first_rows and self.first_rows[0][self.names.index(name)] in _FLAGS]
         with suppress(pa.ArrowInvalid):
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(block.text),
                 pyarrow.csv.ReadOptions(column_names=self.names, use_threads=False, block_size=len(block.text) + 1),
                 pyarrow.csv.ParseOptions(delimiter=self._dialect.delimiter),
                 pyarrow.csv.ConvertOptions(
-                    column_types=schema,
+                    column_types=dict(zip(schema.names, schema.types, strict=True)) | dict.fromkeys(flags, pa.bool_()),
                     include_columns=schema.names,
                     null_values=MISSING_CELLS,
                     decimal_point=self._dialect.notation.decimal,
                     check_utf8=False,
                 ),
-            )
+            ).cast(schema)
             # A row of empty cells, or a line break in a cell, would be miscounted.
             may_have_empty_rows = all(table[name].null_count for name in numbers)
             # A header of numbers would pass for a row.

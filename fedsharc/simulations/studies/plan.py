@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
+from fedsharc.server.resuming import absolute
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.recipes import PARTS_OFF, STRATEGIES
 from fedsharc.shared.records import Record
@@ -27,6 +28,7 @@ _ROWS = {
     "task",
     "keep_artefacts",
     "leave_out",
+    "site_column",
     "seed",
     "split_seed",
     "training_seed",
@@ -38,8 +40,8 @@ _FEDERATION = {
     *("strategy", "participation", "distrusted_share", "mixture_components"),
     *("flipping_sites", "scaling_sites", "update_scale"),
 }.union(*STRATEGIES.values())
-# Stand-ins stand for rows held elsewhere, which a control has none of.
-_NO_STAND_INS = {name: PARTS_OFF[name] for name in ("stand_in_vote", "warm_start_steps", "rehearsal")}
+# These stand-ins are for rows held elsewhere, which a control has none of. Its warm start stays, as a part of training.
+_NO_STAND_INS = {"stand_in_vote": False, "rehearsal": False}
 _CONTROL_NAMES = {"pooled": "pooled", "alone": "each site alone", "lightgbm": "pooled LightGBM"}
 
 
@@ -82,6 +84,7 @@ def plan_study(file: Path, changes: Mapping[str, Any]) -> Study:
     if "seed" in base.keys() | varied:
         raise InputError(f"{file}: seed: a study takes its seeds from the list `seeds` at the top. Move it there.")
     trials, alone_of = dict[tuple[str, str], Trial](), dict[str, str]()
+    labelled = dict[tuple[int, str, str], str]()
     for seed, *points in product(written.seeds, *axes):
         try:
             group = list(_trial_and_controls(base | {"seed": seed}, points, sorted(varied)))
@@ -91,6 +94,11 @@ def plan_study(file: Path, changes: Mapping[str, Any]) -> Study:
         for trial in group:
             trials.setdefault((trial.key, trial.method * (trial.kind == "federated")), trial)
         alone_of[group[0].key] = group[2].key
+        if labelled.setdefault((seed, group[0].method, group[0].skew), group[0].key) != group[0].key:
+            raise InputError(
+                f"{file}: two different runs would both be called '{group[0].method}', and be averaged as one. "
+                'Write their points as tables with different names, as in { name = "first", ... }.'
+            )
         if len(trials) > _MOST_RUNS:
             raise InputError(f"{file}: the grid makes more than {_MOST_RUNS:,} runs. Split it into several studies.")
     order = {kind: place for place, kind in enumerate(("federated", *_CONTROL_NAMES))}
@@ -124,24 +132,31 @@ def _trial_and_controls(
     if chosen.get("engine", "local") != "local":
         raise InputError("engine: a study runs each simulation in one process. Use --ray to spread the runs.")
     without_stand_ins = {"stand_in_vote": False} if chosen.get("model") == "boosting" else _NO_STAND_INS
-    own = {name: value for name, value in chosen.items() if name not in _FEDERATION} | without_stand_ins
+    own = {name: value for name, value in base.items() if name in PARTS_OFF}
+    own |= {name: value for name, value in chosen.items() if name not in _FEDERATION} | without_stand_ins
     kinds: dict[Kind, dict[str, Any]] = {
         "federated": chosen,
-        "pooled": {name: value for name, value in own.items() if name not in _SITES} | {"sites": 1},
+        "pooled": {name: value for name, value in own.items() if name not in _SITES - _ROWS} | {"sites": 1},
         "alone": own,
         "lightgbm": {name: value for name, value in chosen.items() if name in _ROWS} | {"sites": 1},
     }
     for kind, kept in kinds.items():
-        settings = resolve_settings(kept)
+        settings = absolute(resolve_settings(kept))
         is_pooled = kind in ("pooled", "lightgbm")
         shown = kept.keys() - _SKEW - (set() if kind == "federated" else _FEDERATION) - (_SITES if is_pooled else set())
         labels = [label for label, changed in points if label and kind == "federated" and not changed.keys() & _SKEW]
         for label, changed in points:
             if label not in labels:
                 labels += [_describe(name, value) for name, value in changed.items() if name in shown]
+        if kind == "federated" and settings.strategy != "default":
+            # A baseline that got a part of the recipe back from [settings] must not pass for the plain one.
+            plain = STRATEGIES.get(settings.strategy, PARTS_OFF)
+            restored = [name for name in plain if name in base and name not in varied and base[name] != plain[name]]
+            labels += [_describe(name, base[name]) for name in restored]
         method = ", ".join(labels if kind == "federated" else [_CONTROL_NAMES[kind], *labels]) or "federated"
         values = {name: getattr(settings, name) for name in varied if name in Settings.model_fields}
-        yield Trial(kind, method, "" if is_pooled else settings.skew, values, settings)
+        skew = next((label for label, changed in points if label and changed.keys() & _SKEW), settings.skew)
+        yield Trial(kind, method, "" if is_pooled else skew, values, settings)
 
 
 def _describe(name: str, value: Any) -> str:

@@ -16,7 +16,7 @@ def results_table(study: Study, outcomes: Mapping[str, Outcome], folders: Mappin
     return pd.DataFrame(
         _identify(trial)
         | {"site": tested.site, "trained": tested.trained, "synthetic": outcome.synthetic, "folder": folders[trial.key]}
-        | tested.model_dump(include={"exchanges", "bytes_sent", "bytes_received"})
+        | tested.model_dump(include={"rounds_kept", "exchanges", "bytes_sent", "bytes_received"})
         | {"seconds": outcome.seconds / len(outcome.tested)}
         | _scores(outcome, tested)
         for trial in study.trials
@@ -38,12 +38,16 @@ def unseen_table(study: Study, outcomes: Mapping[str, Outcome]) -> pd.DataFrame:
             rows += [
                 _identify(trial)
                 | {"site": tested.site, "attack": name, "recall_federated": shared[f"recall_{name}"]}
-                | {"flagged_alone": own[f"flagged_{name}"], "flagged_federated": shared[f"flagged_{name}"]}
+                | {"flagged_alone": own.get(f"flagged_{name}"), "flagged_federated": shared.get(f"flagged_{name}")}
                 | {"false_alarms_alone": own["false_alarm_rate"], "false_alarms_federated": shared["false_alarm_rate"]}
                 for name, held in zip(apart.classes, tested.training_rows or (), strict=True)
-                if not held and f"flagged_{name}" in shared
+                if not held and name != apart.benign and f"recall_{name}" in shared
             ]
-    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["method", "skew", "seed", "site", "attack"])
+    return (
+        pd.DataFrame(rows).fillna(np.nan).infer_objects()
+        if rows
+        else pd.DataFrame(columns=["method", "skew", "seed", "site", "attack"])
+    )
 
 
 def _identify(trial: Trial) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from fedsharc.server.app import Job
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.reuse import TotalsCache
 from fedsharc.server.run_folder import read_summary
+from fedsharc.server.survey import take_survey
 from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.errors import InputError
+from fedsharc.shared.errors import TooFewRowsError
 from fedsharc.shared.metrics import count_confusion
 from fedsharc.shared.outcomes import Outcome, Tested
 from fedsharc.shared.results import Summary
@@ -46,6 +47,7 @@ def _simulate(trial: Trial, population: Population, out: Path, cache: Path | Non
     return [
         Tested(
             confusion=_confusion(summary, population.classes),
+            rounds_kept=summary.models[0].rounds_kept,
             exchanges=summary.exchanges,
             bytes_sent=summary.bytes_per_site["sent"],
             bytes_received=summary.bytes_per_site["received"],
@@ -62,9 +64,11 @@ def _each_site_alone(trial: Trial, population: Population, out: Path, cache: Pat
         held = np.bincount(split.train.labels, minlength=len(classes))
         try:
             with local_federation(alone, settings) as federation:
-                summary, _ = run_pipeline(federation, settings, alone.origin)
+                usable = take_survey(federation, settings).features
+                fixed = tuple(feature for feature in settings.fixed_features if feature in usable)
+                summary, _ = run_pipeline(federation, settings.replace(fixed_features=fixed), alone.origin)
             confusion, trained = _confusion(summary, classes), True
-        except InputError:
+        except TooFewRowsError:
             # Too few rows or classes to train on. The best that it can do is to name its commonest class.
             guesses = np.full(len(test), held.argmax())
             confusion, trained = count_confusion(test.labels, guesses, len(classes)).tolist(), False
