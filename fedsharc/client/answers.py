@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from fedsharc.client import scoring
-from fedsharc.client.network_training import train_network
+from fedsharc.client.network_training import gradient_sums, train_network
 from fedsharc.client.refitting import last_layer_sums
 from fedsharc.client.site import Site
 from fedsharc.client.tree_growing import BehindError, grow_level
@@ -145,6 +145,7 @@ _ANSWERS: dict[type[messages.Question], Callable[[Site, Any], Arrays]] = {
     messages.MixtureStep: _mixture_step,
     messages.TrainNetwork: _train,
     messages.SingleUpdate: _train,
+    messages.Gradient: gradient_sums,
     messages.LastLayer: last_layer_sums,
     messages.GrowLevel: grow_level,
     messages.ShiftedScores: scoring.shifted_scores,

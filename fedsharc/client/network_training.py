@@ -1,4 +1,4 @@
-"""One round of a network's local training."""
+"""One round of a network's training: local steps, or a gradient for the coordinator to step along."""
 
 import math
 from collections.abc import Sequence
@@ -11,21 +11,33 @@ from fedsharc.client.site import Site
 from fedsharc.shared import sums
 from fedsharc.shared.data.split import Part
 from fedsharc.shared.errors import RunError
-from fedsharc.shared.messages import TrainNetwork
+from fedsharc.shared.messages import Gradient, TrainNetwork
 from fedsharc.shared.metrics import count_confusion
-from fedsharc.shared.models.descent import Examples, descend, focal_loss, shuffled_batches
+from fedsharc.shared.models.descent import Examples, descend, focal_loss, shuffled_batches, summed_gradient
 from fedsharc.shared.models.layers import CnnAttentionGru
 from fedsharc.shared.models.oversampling import oversample, too_few_for_smote
 from fedsharc.shared.models.rehearsal import rehearsal_mix
 from fedsharc.shared.models.runtime import load_module, logits, read_weights
 from fedsharc.shared.records import Arrays
 
+_GRADIENT_SALT = 6
 _LEAST_SHARE = 1e-4  # stands in for a share of zero under a logarithm
 
 
 def train_network(sites: Sequence[Site], question: TrainNetwork) -> list[Arrays]:
     """Each site's reply. It takes a list so that an engine may batch the sites that share a device."""
     return [_train_site(site, question) for site in sites]
+
+
+def gradient_sums(site: Site, question: Gradient) -> Arrays:
+    network, work = question.network, question.work
+    module, examples = load_module(network, site.hardware), _examples(site, question, "train")
+    sample = site.sample(network.classes, question.sample_rates, _GRADIENT_SALT, question.seed, question.round)
+    # The first rows are the real ones, whatever SMOTE added.
+    chosen = examples[torch.as_tensor(np.flatnonzero(sample), device=examples.labels.device)]
+    weights = np.divide(work.class_weights, question.sample_rates)
+    loss, gradient = summed_gradient(module, chosen, weights, work.descent.focal_gamma)
+    return {"gradient": gradient, "training_loss": np.array([loss])} | _validate(site, module, question)
 
 
 def _train_site(site: Site, question: TrainNetwork) -> Arrays:
@@ -86,7 +98,7 @@ def _round_examples(
     return examples, offsets + np.log(np.maximum(real_mix + made_mix, _LEAST_SHARE) / np.maximum(shared, _LEAST_SHARE))
 
 
-def _validate(site: Site, module: CnnAttentionGru, question: TrainNetwork) -> Arrays:
+def _validate(site: Site, module: CnnAttentionGru, question: TrainNetwork | Gradient) -> Arrays:
     examples, work = _examples(site, question, "monitored"), question.work
     scores, known = logits(module, examples.inputs), examples.labels >= 0
     weights = torch.tensor(np.multiply(work.descent.focal_alpha, work.class_weights), dtype=scores.dtype)
@@ -98,7 +110,7 @@ def _validate(site: Site, module: CnnAttentionGru, question: TrainNetwork) -> Ar
     }
 
 
-def _examples(site: Site, question: TrainNetwork, part: Part) -> Examples:
+def _examples(site: Site, question: TrainNetwork | Gradient, part: Part) -> Examples:
     """The part's rows, encoded and on the device. They stay there from round to round."""
     network, factors = question.network, question.work.smote_factors
 

@@ -1,12 +1,13 @@
-"""Stages 3 and 5 for the network: a warm start, rounds of local training, then the last layer."""
+"""Stages 3 and 5 for the network: a warm start, local rounds, pooled rounds, then the last layer."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fedsharc.server.federation import Federation
 from fedsharc.server.local_work import local_work
+from fedsharc.server.pooled_rounds import take_pooled_rounds
 from fedsharc.server.refitting import refit_last_layer
 from fedsharc.server.strategies import Strategy, blaming, checked, load_strategy
 from fedsharc.server.survey import Survey
@@ -18,7 +19,6 @@ from fedsharc.shared.models.layers import initial_weights
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.models.network import Architecture, Network
 from fedsharc.shared.records import Arrays
-from fedsharc.shared.results import RoundScores
 from fedsharc.shared.settings import Settings
 
 _QUORUM = 0.5
@@ -37,15 +37,19 @@ def train_network(
     # Training is on the kept rows, so the teacher's correction for the cap comes off again.
     teacher = previous.shifted(-survey.cap_offsets) if isinstance(previous, Network) and settings.warm_retrain else None
     network = teacher.restricted(features) if teacher else new_network(survey, settings, features)
-    if teacher:
-        settings = settings.replace(rounds=math.ceil(settings.rounds / 2))
-    with federation.stage(stage, settings.rounds + settings.refit_steps + settings.shift_logits):
+    local_rounds, pooled_rounds = settings.split_rounds(is_warm_retraining=bool(teacher))
+    with federation.stage(stage, local_rounds + pooled_rounds + settings.refit_steps + settings.shift_logits):
         if mixtures and settings.warm_start_steps:
             network = warm_start(network, mixtures, settings, teacher)
         rehearsed = mixtures.select(features) if mixtures and settings.rehearsal else None
-        network, history, kept = _run_rounds(federation, survey, settings, network, rehearsed, stage)
-        network = refit_last_layer(federation, survey, settings, network)
-        return Trained(adjust_logits(federation, survey, settings, network), history, kept)
+        trained = _run_rounds(federation, survey, settings.replace(rounds=local_rounds), network, rehearsed, stage)
+        if pooled_rounds:
+            trained = take_pooled_rounds(federation, survey, settings, trained, pooled_rounds, stage)
+        if not trained.rounds_kept:
+            federation.notice(f"In the stage '{stage}', no round improved the validation loss, so none was kept.")
+        assert isinstance(trained.model, Network)
+        network = refit_last_layer(federation, survey, settings, trained.model)
+        return replace(trained, model=adjust_logits(federation, survey, settings, network))
 
 
 def new_network(survey: Survey, settings: Settings, features: Sequence[str]) -> Network:
@@ -62,7 +66,7 @@ def new_network(survey: Survey, settings: Settings, features: Sequence[str]) -> 
 
 def _run_rounds(
     federation: Federation, survey: Survey, settings: Settings, network: Network, mixtures: Mixtures | None, stage: str
-) -> tuple[Network, list[RoundScores], int]:
+) -> Trained:
     strategy, state = load_strategy(settings.strategy), Arrays()
     control = np.zeros(network.parameters, np.float32) if settings.control_variates else None
     best, history = network, History()
@@ -95,9 +99,7 @@ def _run_rounds(
             federation.notice(f"SMOTE skipped {name} at {sites} site(s) that hold only one row of it.")
     done = len(history.rounds)
     kept = history.rounds_to_keep(done) if settings.patience else done
-    if not kept:
-        federation.notice(f"In the stage '{stage}', no round improved the validation loss, so none was kept.")
-    return (network if kept == done else best), history.rounds, kept
+    return Trained(network if kept == done else best, history.rounds, kept)
 
 
 def _collect(

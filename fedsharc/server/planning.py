@@ -1,6 +1,5 @@
 """How long a run will take, from its settings and from the exchanges so far."""
 
-import math
 from statistics import median
 
 from fedsharc.server.mixture_fitting import EM_STEPS
@@ -18,7 +17,7 @@ class Forecast:
         first = later = settings.rounds * settings.depth
         if settings.model == "network":
             first = settings.rounds + settings.refit_steps
-            later = math.ceil(settings.rounds / (1 + settings.warm_retrain)) + settings.refit_steps
+            later = sum(settings.split_rounds(settings.warm_retrain)) + settings.refit_steps
         # Each model is shifted, explained and scored twice. Then there are the vote, the sites' scores and delivery.
         others = SURVEY_EXCHANGES + EM_STEPS * settings.needs_mixtures + 4 * (1 + retrainings) + 3
         self._planned = {True: first + retrainings * later, False: others}

@@ -200,6 +200,32 @@ class TrainNetwork(Question):
         }
 
 
+class Gradient(Question):
+    """The focal loss and its gradient over a sample of the training rows, and the validation scores as in a round."""
+
+    message_type = "train.gradient"
+    training: str
+    classes: int
+    network: Network
+    work: LocalWork
+    sample_rates: tuple[float, ...]
+    seed: int
+    round: int
+
+    @property
+    def opens_round(self) -> bool:
+        return True
+
+    @property
+    def reply(self) -> Reply:
+        return {
+            "gradient": Sum.of_reals(self.network.parameters, per_row=_LARGEST_STEP),
+            "training_loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
+            "validation_loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
+            "validation_confusion": Sum.of_counts(self.classes, self.classes),
+        }
+
+
 class LastLayer(Question):
     """The log loss and its gradient in the last layer, and its Hessian from a sample of the rows."""
 
@@ -361,6 +387,7 @@ QUESTIONS: tuple[type[Question], ...] = (
     MixtureStep,
     Vote,
     TrainNetwork,
+    Gradient,
     LastLayer,
     GrowLevel,
     ShiftedScores,

@@ -12,6 +12,7 @@ PARTS_OFF: dict[str, Any] = {
     "balance": 0.0,
     "server_momentum": 0.0,
     "patience": 0,
+    "pooled_share": 0.0,
     "refit_steps": 0,
     "shift_logits": False,
 }

@@ -39,7 +39,15 @@ _BOOSTING_ONLY = ("depth", "tree_bins", "feature_share")
 _NETWORK_ONLY = (
     *("recipe", "strategy", "encoding", "size", "tables", "direct_path", "smote", "local_steps", "local_epochs"),
     *("batch_size", "optimiser", "schedule", "fine_tune_share", "focal_gamma", "clip_norm", "participation"),
-    *("warm_start_steps", "rehearsal", "warm_retrain", "refit_steps", "server_momentum", "server_learning_rate"),
+    *(
+        "warm_start_steps",
+        "rehearsal",
+        "warm_retrain",
+        "pooled_share",
+        "refit_steps",
+        "server_momentum",
+        "server_learning_rate",
+    ),
     *("proximal_mu", "control_variates", "logit_adjustment", "distrusted_share", "scaling_sites"),
 )
 
@@ -81,7 +89,7 @@ class Settings(Record):
     # Training
     model: Literal["network", "boosting"] = "network"
     recipe: Recipe = "default"
-    rounds: int = Field(40, ge=1)
+    rounds: int = Field(46, ge=1)
     learning_rate: float = Field(0.003, gt=0)
 
     # The network and its local work
@@ -108,6 +116,7 @@ class Settings(Record):
     balance: float = Field(0.25, ge=0, le=1)
     server_momentum: float = Field(0.5, ge=0, lt=1)
     patience: int = Field(20, ge=0)
+    pooled_share: float = Field(0.5, ge=0, lt=1)
     refit_steps: int = Field(5, ge=0)
     shift_logits: bool = True
 
@@ -206,6 +215,11 @@ class Settings(Record):
             "files": "one site per file",
             "column": f"one site per {self.site_column}",
         }[self.partition]
+
+    def split_rounds(self, is_warm_retraining: bool) -> tuple[int, int]:
+        """The network's local and pooled rounds."""
+        pooled = int(self.rounds * self.pooled_share)
+        return -(-(self.rounds - pooled) // (1 + is_warm_retraining)), pooled
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump())

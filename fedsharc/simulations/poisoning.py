@@ -14,12 +14,12 @@ from fedsharc.shared.settings import Settings
 
 @dataclass
 class ScalingSite(Site):
-    """Multiplies its network updates by a factor, and answers all else truthfully."""
+    """Multiplies its network updates and gradients by a factor, and answers all else truthfully."""
 
     factor: float = 1.0
 
     def outgoing(self, reply: Arrays) -> Arrays:
-        return reply | {"update": reply["update"] * self.factor} if "update" in reply else reply
+        return reply | {name: reply[name] * self.factor for name in reply.keys() & {"update", "gradient"}}
 
 
 def choose_attackers(names: Sequence[str], settings: Settings) -> tuple[list[str], list[str]]:

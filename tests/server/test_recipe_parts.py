@@ -6,7 +6,8 @@ from scipy.optimize import minimize
 from fedsharc.server import refitting
 from fedsharc.server.checkpoint import Exchange
 from fedsharc.server.network_training import new_network
-from fedsharc.server.training import History, adjust_logits, class_weights, round_scores
+from fedsharc.server.pooled_rounds import take_pooled_rounds
+from fedsharc.server.training import History, Trained, adjust_logits, class_weights, round_scores
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.models.last_layer import hessian, loss_and_gradient
 from fedsharc.shared.models.runtime import hidden, load_module
@@ -46,6 +47,19 @@ def test_with_one_class_at_each_site_the_refit_finds_the_pooled_optimum(traffic)
     pooled = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", tol=1e-12).x
     refitted = refitting.refit_last_layer(federation, survey, settings, network).last_layer
     np.testing.assert_allclose(refitted.ravel(), pooled, atol=1e-3)
+
+
+def test_pooled_rounds_lower_the_loss_and_do_not_depend_on_who_holds_the_rows(traffic):
+    def stepped(**partition):
+        federation, survey, settings = surveyed(sites_of(traffic, **partition))
+        start = Trained(new_network(survey, settings, survey.features[:6]), [], 0)
+        return [
+            scores.validation_loss for scores in take_pooled_rounds(federation, survey, settings, start, 8, "").rounds
+        ]
+
+    pooled, skewed = stepped(sites=1), stepped(sites=8, partition="classes", classes_per_site=1)
+    assert skewed == pytest.approx(pooled, rel=0.01)
+    assert pooled[-1] < 0.8 * pooled[0]
 
 
 def test_the_shift_rescues_a_rare_class_that_loses_narrowly():

@@ -17,6 +17,8 @@ _OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": torch.optim.SGD,
 }
 
+_ROWS_AT_ONCE = 1024
+
 # The gradient, as one vector in the order of `sorted_parameters` -> the gradient to step along.
 Correction = Callable[[Tensor], Tensor]
 
@@ -99,6 +101,21 @@ def descend(
         # Left on the device: reading it here would stall a GPU at every step.
         losses.append(loss.detach())
     return torch.stack(losses).mean().item()
+
+
+def summed_gradient(
+    module: nn.Module, examples: Examples, class_weights: np.ndarray, gamma: float
+) -> tuple[float, np.ndarray]:
+    """The weighted focal loss and its gradient, summed over the rows. In float32, since the sums of sites are added."""
+    parameters, device = sorted_parameters(module), examples.labels.device
+    weights = torch.tensor(class_weights, dtype=torch.float32, device=device)
+    loss, gradient = torch.zeros((), device=device), torch.zeros(sum(map(torch.numel, parameters)), device=device)
+    for start in range(0, len(examples), _ROWS_AT_ONCE):
+        batch = examples[start : start + _ROWS_AT_ONCE]
+        own = focal_loss(module(batch.inputs), batch.labels, weights, gamma).sum()
+        loss += own.detach()
+        gradient += torch.cat([piece.flatten() for piece in torch.autograd.grad(own, parameters)])
+    return loss.item(), gradient.cpu().numpy()
 
 
 def _correct(gradients: Sequence[Tensor], corrections: Sequence[Correction]) -> None:

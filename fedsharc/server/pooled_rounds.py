@@ -1,0 +1,58 @@
+"""The last rounds of the default recipe: each is one step of Adam on the sum of the sites' gradients.
+
+That is pooled training, whoever holds the rows. It is too slow to start with, but it undoes what skew and stand-ins
+left in the weights.
+"""
+
+import math
+
+import numpy as np
+import torch
+
+from fedsharc.server.federation import Federation
+from fedsharc.server.local_work import local_work
+from fedsharc.server.survey import Survey
+from fedsharc.server.training import History, Trained, round_scores
+from fedsharc.shared.messages import Gradient
+from fedsharc.shared.models.network import Network
+from fedsharc.shared.settings import Settings
+
+_SAMPLE_ROWS = 24_000  # in all, so that a step costs the same on any number of rows
+_RATE = 2  # times the local one, since the batch is far larger
+_WARM_UP = 3
+
+
+def take_pooled_rounds(
+    federation: Federation, survey: Survey, settings: Settings, local: Trained, rounds: int, stage: str
+) -> Trained:
+    """They start from the network that the `local` rounds kept."""
+    network = local.model
+    assert isinstance(network, Network)
+    work, rows, first = local_work(survey.class_rows, settings, 0), survey.class_rows.sum(), len(local.rounds)
+    question = Gradient(
+        training=stage,
+        classes=len(survey.task_classes),
+        network=network,
+        work=work,
+        sample_rates=np.minimum(_SAMPLE_ROWS * np.array(work.class_weights) / rows, 1).tolist(),
+        seed=settings.training_seed,
+        round=0,
+    )
+    weights, best, history = torch.tensor(network.vector()), network, History()
+    optimiser = torch.optim.Adam([weights], betas=(0.8, 0.99))
+    for step in range(rounds):
+        # It waits for every site: without stand-ins, a step that lacked one would unlearn its classes.
+        totals = federation.total(question.replace(network=network, round=step))
+        losses = totals["training_loss"][0] / rows, totals["validation_loss"][0]
+        history.add(round_scores(first + step, *losses, totals["validation_confusion"]), federation.minutes.last)
+        if history.lowest == first + step:
+            best = network
+        schedule = min((step + 1) / _WARM_UP, 1) * (1 + math.cos(math.pi * step / rounds)) / 2
+        optimiser.param_groups[0]["lr"] = _RATE * settings.learning_rate * schedule
+        weights.grad = torch.tensor(totals["gradient"] / rows, dtype=torch.float32)
+        optimiser.step()
+        network = network.with_vector(weights.numpy())
+    kept = history.rounds_to_keep(first + rounds) if settings.patience else first + rounds
+    if kept == first:
+        return Trained(local.model, local.rounds + history.rounds, local.rounds_kept)
+    return Trained(network if kept == first + rounds else best, local.rounds + history.rounds, kept)
