@@ -13,7 +13,12 @@ if TYPE_CHECKING:
 
 def print_closing_table(summary: "Summary", report: Path) -> None:
     rows = "synthetic test rows" if summary.data.origin.synthetic else "test rows"
-    table = Table("", title=f"\nScores on {summary.scores.rows:,} {rows}", title_justify="left", box=None)
+    table = Table(
+        "",
+        title=f"\n{'Scores' if summary.privacy.epsilon is None else 'Noised scores'} on {summary.scores.rows:,} {rows}",
+        title_justify="left",
+        box=None,
+    )
     for heading in ("Macro-F1", "Accuracy", "False alarms", "Validation F1"):
         table.add_column(heading, justify="right")
     for model in summary.models:

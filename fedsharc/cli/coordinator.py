@@ -103,6 +103,8 @@ def train(
     recipe: options.Recipe = None,
     size: options.Size = None,
     rounds: options.Rounds = None,
+    masking: options.Masking = None,
+    epsilon: options.Epsilon = None,
     device: options.Device = None,
 ) -> None:
     """Train a detector with the enrolled sites, write the report, and give each site the model."""
@@ -118,9 +120,9 @@ def train(
 @app.command()
 def status(folder: Folder = _FOLDER) -> None:
     """Show the sites and the run's progress."""
-    from fedsharc.deployment import keys
     from fedsharc.deployment.flower.grid import last_heard
     from fedsharc.deployment.status import describe_run
+    from fedsharc.shared import keys
 
     with exit_status():
         coordinator = _open(folder)

@@ -57,6 +57,14 @@ Strategy = Annotated[
 Recipe = Annotated[str | None, _option("Method", "default or paper.", default="default", metavar="NAME")]
 Size = Annotated[str | None, _option("Method", "compact or paper.", default="the recipe's", metavar="NAME")]
 Rounds = Annotated[int | None, _option("Method", "Rounds of training.", default="the recipe's")]
+Masking = Annotated[
+    bool | None,
+    _option("Privacy", "Show the coordinator totals only.", "--masking/--no-masking", default="on in a deployment"),
+]
+Epsilon = Annotated[
+    float | None,
+    _option("Privacy", "Differential privacy for rows: the whole run's budget at each site.", default="none"),
+]
 Engine = Annotated[str | None, _option("Machine", "local, ray, flwr or deployment.", default="local", metavar="NAME")]
 Device = Annotated[str | None, _option("Machine", "auto, cpu, cuda or mps.", default="auto", metavar="NAME")]
 Out = Annotated[Path | None, _option("Options", "A new run folder.", default="runs/DATE-TIME")]

@@ -32,6 +32,8 @@ def simulate(
     recipe: options.Recipe = None,
     size: options.Size = None,
     rounds: options.Rounds = None,
+    masking: options.Masking = None,
+    epsilon: options.Epsilon = None,
     engine: options.Engine = None,
     device: options.Device = None,
 ) -> None:

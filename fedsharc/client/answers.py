@@ -7,8 +7,10 @@ import numpy as np
 import torch
 
 from fedsharc.client import scoring
+from fedsharc.client.ledger import Ledger
 from fedsharc.client.network_training import gradient_sums, train_network
 from fedsharc.client.refitting import last_layer_sums
+from fedsharc.client.releases import release
 from fedsharc.client.site import Site
 from fedsharc.client.tree_growing import BehindError, grow_level
 from fedsharc.shared import messages, sums
@@ -27,10 +29,12 @@ _EXPLAIN_SALT, _MIXTURE_SALT = 2, 3  # 0 and 1 make the split, and 5 the cap
 _STAND_INS_TO_JUDGE = 300  # of each class
 
 
-def reply_to(site: Site, question: messages.Question | None) -> Parcel:
-    """No question stands for the greeting."""
+def reply_to(site: Site, question: messages.Question, ledger: Ledger) -> Parcel:
+    """Not yet masked."""
     try:
-        return Parcel(arrays=answer(site, question)) if question else Parcel.of(greet(site))
+        if isinstance(question, messages.Release):
+            return Parcel(arrays=release(site, question, ledger))
+        return Parcel(arrays=answer(site, question))
     except RunError as error:
         return Parcel(fault="behind" if isinstance(error, BehindError) else "failed", reason=str(error))
 

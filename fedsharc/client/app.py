@@ -6,9 +6,11 @@ from functools import partial
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedsharc.client.answers import reply_to
+from fedsharc.client.answers import greet, reply_to
+from fedsharc.client.ledger import Ledger
+from fedsharc.client.masker import simulated_masker
 from fedsharc.client.site import Site
-from fedsharc.shared.messages import QUESTIONS, Greeting, Question
+from fedsharc.shared.messages import QUESTIONS, Greeting, Handshake, MaskWith, Question
 from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.records import Arrays
 
@@ -30,7 +32,15 @@ def simulated(open_site: Callable[[Context], Site]) -> Respond:
     def respond(kind: type[Question] | None, parcel: Parcel, context: Context) -> Parcel:
         site = open_site(context)
         site.memory = _NodeState(context.state)
-        return reply_to(site, kind.unpack(parcel.header, parcel.arrays) if kind else None)
+        if kind is None:
+            return Parcel.of(greet(site))
+        question, ledger = kind.unpack(parcel.header, parcel.arrays), Ledger(site.secrets, run="simulated")
+        if isinstance(question, Handshake):
+            return simulated_masker(site.name, site.memory).shake(question)
+        answer = partial(reply_to, site, question, ledger)
+        if parcel.masking:
+            return simulated_masker(site.name, site.memory).masked(question, MaskWith(**parcel.masking), answer)
+        return answer()
 
     return respond
 

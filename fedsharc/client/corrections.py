@@ -28,7 +28,7 @@ class ControlVariates:
         assert question.control is not None
         self._site, self._slot, self._round = site, f"control {question.training}", question.round
         self._own = np.zeros(len(question.control), np.float32)
-        if stored := site.recall(self._slot):
+        if stored := site.secrets.get(self._slot):
             # A repeated question must start from where the first one did.
             self._own = stored["after" if stored["round"][0] < question.round else "before"]
         self._shift = torch.tensor(question.control - self._own, device=site.hardware.device)
@@ -43,5 +43,5 @@ class ControlVariates:
     def commit(self) -> np.ndarray:
         """Store the site's new variate, and return how it changed."""
         after = (self._total / self._steps).cpu().numpy()
-        self._site.commit(self._slot, {"round": np.array([self._round]), "before": self._own, "after": after})
+        self._site.secrets[self._slot] = {"round": np.array([self._round]), "before": self._own, "after": after}
         return after.astype(np.float64) - self._own

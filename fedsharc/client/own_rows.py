@@ -55,9 +55,7 @@ class OwnRows:
         has_test_files = self.dataset.test_tables > 0
         counts = {
             "lines_left_out": sum(self.lines_left_out.values()),
-            "sites_with_test_files": has_test_files,
             "test_rows_in_training": count_overlap(self.dataset.hashes, self.parts) if has_test_files else 0,
-            "synthetic_sites": self.dataset.synthetic,
         }
         training_rows = np.bincount(self.classes[self.parts == TRAIN], minlength=len(self.class_names))
         return {"training_rows": training_rows} | {name: np.array([count], int) for name, count in counts.items()}

@@ -1,12 +1,16 @@
 """A real site's own rules, which outrank whatever the coordinator asks for."""
 
+import math
 from pathlib import Path
 
 from pydantic import Field
 
+from fedsharc.shared.accounting import Budget
 from fedsharc.shared.hardware import Device, Precision
-from fedsharc.shared.messages import Consent
+from fedsharc.shared.limits import SMALLEST_COHORT
+from fedsharc.shared.messages import Consent, Disclosure, Question, Release
 from fedsharc.shared.records import Record
+from fedsharc.shared.terms import Terms
 from fedsharc.shared.toml_files import read_record
 
 POLICY = "policy.toml"
@@ -25,6 +29,14 @@ refuse = ["own_scores", "single_updates"]
 # The fewest rows behind a statistic, or 0. A class with fewer rows here is not used. Any number refuses "trees".
 fewest_rows = 0
 
+# Masking hides this site's sums in a total of at least this many sites. It cannot protect a federation of one or two.
+smallest_cohort = 3
+accept_unmasked = false    # true lets the coordinator see this site's own sums
+
+# The most epsilon for all runs together, at this delta. Any number but inf also refuses runs without --epsilon.
+most_epsilon = inf
+delta = 1e-6
+
 device = "auto"       # or "cpu", "cuda", "mps"
 precision = "auto"    # or "float32", "bfloat16", "float16"
 threads = 1
@@ -36,14 +48,35 @@ most_seconds = 0      # for one answer; 0 for no limit
 class Policy(Record):
     refuse: tuple[Consent, ...] = ("own_scores", "single_updates")
     fewest_rows: int = Field(0, ge=0)
+    smallest_cohort: int = Field(SMALLEST_COHORT, ge=SMALLEST_COHORT)
+    accept_unmasked: bool = False
+    most_epsilon: float = Field(math.inf, gt=0)
+    delta: float = Field(1e-6, gt=0, lt=1)
     device: Device = "auto"
     precision: Precision = "auto"
     threads: int = Field(1, ge=1)
     most_memory_gb: float = Field(0.0, ge=0)
     most_seconds: float = Field(0.0, ge=0)
 
-    def refuses(self, consent: Consent | None) -> bool:
-        return consent in self.refuse or (consent == "trees" and self.fewest_rows > 0)
+    @property
+    def lifetime_budget(self) -> Budget | None:
+        return Budget(epsilon=self.most_epsilon, delta=self.delta) if math.isfinite(self.most_epsilon) else None
+
+    def objection(self, question: Question | None, terms: Terms, is_masked: bool) -> str:
+        """Why the site does not answer, or nothing. It tells at the greeting what it will refuse later."""
+        reads_rows = bool(question and question.reply)
+        if self.lifetime_budget and not (isinstance(question, Release) if reads_rows else terms.is_private):
+            return "its policy demands differential privacy. Add --epsilon"
+        if terms.is_private and reads_rows and not isinstance(question, Release):
+            return "it answers only with noise in a private run"
+        if terms.is_private and self.fewest_rows:
+            return "its `fewest_rows` would void the privacy guarantee. Set it to 0 there, or drop --epsilon"
+        is_bare = reads_rows and not (is_masked or isinstance(question, Disclosure))
+        if not self.accept_unmasked and (is_bare or not terms.is_masked):
+            return "the coordinator would see its own sums, and its policy does not set `accept_unmasked`"
+        if question and (question.consent in self.refuse or (question.consent == "trees" and self.fewest_rows)):
+            return f"its policy refuses `{question.consent}`"
+        return ""
 
 
 def read_policy(folder: Path) -> Policy:

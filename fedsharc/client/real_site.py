@@ -9,14 +9,20 @@ import logging
 import os
 import shutil
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fedsharc.client.answers import reply_to
+from fedsharc.client.ledger import Ledger
+from fedsharc.client.masker import Masker
 from fedsharc.client.own_rows import Files, OwnRows
+from fedsharc.client.peers import check_peers
 from fedsharc.client.policy import Policy, read_policy
 from fedsharc.client.site import Site
+from fedsharc.client.stores import FolderStore
 from fedsharc.client.watchdog import within_limits
 from fedsharc.shared import sums
 from fedsharc.shared.atomic import write_atomically
@@ -24,7 +30,8 @@ from fedsharc.shared.bundle import Bundle, write_bundle
 from fedsharc.shared.data.split import Cap
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.hardware import choose_hardware, limit_threads
-from fedsharc.shared.messages import Deliver, Greeting, Headcount, Question
+from fedsharc.shared.keys import PrivateKey
+from fedsharc.shared.messages import Deliver, Greeting, Handshake, Headcount, MaskWith, Question
 from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.terms import Terms
@@ -35,8 +42,8 @@ _log = logging.getLogger(__name__)
 
 
 class RealSite:
-    def __init__(self, name: str, files: Files, folder: Path) -> None:
-        self._name, self._files, self._folder = name, files, folder
+    def __init__(self, name: str, files: Files, folder: Path, key: PrivateKey) -> None:
+        self._name, self._files, self._folder, self._key = name, files, folder, key
         self._rows: tuple[object, OwnRows] | None = None
         self._site: tuple[object, Site] | None = None
 
@@ -48,7 +55,7 @@ class RealSite:
                 reply = _refusal(f"it runs fedsharc {__version__}, and the coordinator {version}. Install one version")
             else:
                 run = (terms := Terms(**parcel.terms or {})).run
-                reply = self._reply(kind.unpack(parcel.header, parcel.arrays) if kind else None, terms)
+                reply = self._reply(kind.unpack(parcel.header, parcel.arrays) if kind else None, terms, parcel.masking)
         except RunError as error:
             reply = Parcel(fault="failed", reason=str(error))
         except InputError as error:
@@ -65,18 +72,26 @@ class RealSite:
         self._record(run, message_type, reply)
         return reply
 
-    def _reply(self, question: Question | None, terms: Terms) -> Parcel:
+    def _reply(self, question: Question | None, terms: Terms, masking: dict[str, Any] | None) -> Parcel:
         policy, state = read_policy(self._folder), self._folder / RUNS / terms.run
-        if question and policy.refuses(question.consent):
-            return _refusal(f"its policy refuses `{question.consent}`")
+        if objection := policy.objection(question, terms, is_masked=bool(masking)):
+            return _refusal(objection)
         if isinstance(question, Deliver):
             self._store(question.bundle, terms.run)
             shutil.rmtree(state, ignore_errors=True)
             self._rows = self._site = None
-            return Parcel(arrays={"stored": np.ones(1, np.int64)})
+            return Parcel()
         state.mkdir(parents=True, exist_ok=True)
+        pinned = partial(check_peers, self._folder, self._name)
+        masker = Masker(self._name, self._key, FolderStore(state), policy.smallest_cohort, pinned)
+        if isinstance(question, Handshake):
+            return masker.shake(question)
+        answer = partial(self._answer, question, terms, policy, state)
+        return masker.masked(question, MaskWith(**masking), answer) if question and masking else answer()
+
+    def _answer(self, question: Question | None, terms: Terms, policy: Policy, state: Path) -> Parcel:
         has_limits = policy.most_seconds or policy.most_memory_gb
-        asked = question.fingerprint()[:16] if question and has_limits else ""
+        asked = question.identity()[:16] if question and has_limits else ""
         with within_limits(policy, state / f"given-up-{asked}-{policy.fingerprint()[:16]}"):
             rows = self._own_rows(terms, policy, state)
             if question is None:
@@ -84,7 +99,8 @@ class RealSite:
             if isinstance(question, Headcount):
                 return Parcel(arrays=sums.encode(question.reply, rows.headcount()))
             with limit_threads(policy.threads):
-                return reply_to(self._open(rows, terms, policy, state), question)
+                ledger = Ledger(FolderStore(self._folder), terms.run, policy.lifetime_budget)
+                return reply_to(self._open(rows, terms, policy, state), question, ledger)
 
     def _own_rows(self, terms: Terms, policy: Policy, state: Path) -> OwnRows:
         """Read anew for each run, so that new files count. Within a run they must stay the same."""
@@ -108,6 +124,8 @@ class RealSite:
             columns=rows.dataset.columns,
             classes=rows.class_names,
             hardware=choose_hardware(policy.device, policy.precision, policy.threads),
+            has_test_files=rows.dataset.test_tables > 0,
+            synthetic=rows.dataset.synthetic,
         )
 
     def _open(self, rows: OwnRows, terms: Terms, policy: Policy, state: Path) -> Site:
@@ -116,7 +134,7 @@ class RealSite:
             cap = Cap(np.array(terms.keep_rates or [1.0] * len(known.classes)), terms.split_seed)
             split = rows.fetch(cap, policy.fewest_rows)
             site = Site(self._name, known.layout, known.columns, known.classes, split, known.hardware)
-            site.vault, site.fewest_rows = state, policy.fewest_rows
+            site.vault, site.fewest_rows = FolderStore(state), policy.fewest_rows
             self._site = (terms, policy), site
         return self._site[1]
 
@@ -125,9 +143,9 @@ class RealSite:
         models = self._folder / MODELS
         models.mkdir(exist_ok=True)
         if not (folder := models / f"{run}-{bundle.fingerprint()[:8]}").exists():
-            shutil.rmtree(partial := models / ".partial", ignore_errors=True)
-            write_bundle(bundle, partial)
-            partial.rename(folder)
+            shutil.rmtree(draft := models / ".partial", ignore_errors=True)
+            write_bundle(bundle, draft)
+            draft.rename(folder)
         (link := self._folder / ".partial-model").unlink(missing_ok=True)
         link.symlink_to(folder.relative_to(self._folder))
         link.replace(self._folder / MODEL)
@@ -144,7 +162,9 @@ class RealSite:
             "bytes": len(packed),
             "sha256": hashlib.sha256(packed).hexdigest(),
             "arrays": {name: array.shape for name, array in reply.arrays.items()},
-            "text": reply.reason or reply.header or None,
+            "masked": "shares" in reply.header and bool(reply.arrays),
+            # Seeds and shares are not written down.
+            "text": reply.reason or (reply.header if message_type == Greeting.message_type else None),
         }
         with (self._folder / SENT).open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")

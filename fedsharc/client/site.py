@@ -3,13 +3,11 @@
 import zlib
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import safetensors.numpy
 
-from fedsharc.shared.atomic import write_atomically
+from fedsharc.client.stores import Store
 from fedsharc.shared.data.hashing import uniform_from_hash
 from fedsharc.shared.data.layout import Layout
 from fedsharc.shared.data.split import Part, Split
@@ -28,7 +26,7 @@ class Site:
     rows: Split
     hardware: Hardware
     memory: MutableMapping[str, Arrays] = field(default_factory=dict)  # of earlier questions; unlike `keep`, no cache
-    vault: Path | None = None  # a folder for what nobody else knows, and that must outlive the process
+    vault: Store | None = None  # for what nobody else knows, where it must outlive the process
     fewest_rows: int = 0  # behind a statistic, by its policy
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
@@ -53,22 +51,9 @@ class Site:
             chosen[rows[np.argsort(draws[rows])[:at_least]]] = True
         return chosen
 
-    def recall(self, slot: str) -> Arrays | None:
-        """What `commit` stored."""
-        if not self.vault:
-            return self.memory.get(slot)
-        return safetensors.numpy.load_file(file) if (file := self._vault_file(slot)).exists() else None
-
-    def commit(self, slot: str, arrays: Arrays) -> None:
-        if self.vault:
-            self.vault.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._vault_file(slot), safetensors.numpy.save(arrays))
-        else:
-            self.memory[slot] = arrays
-
-    def _vault_file(self, slot: str) -> Path:
-        # The slot comes from the coordinator, and must not name a path.
-        return Path(str(self.vault), f"{zlib.crc32(slot.encode()):08x}.safetensors")
+    @property
+    def secrets(self) -> Store:
+        return self.vault or self.memory
 
     def outgoing(self, reply: Arrays) -> Arrays:
         """The reply as it leaves. Simulated attackers override this."""

@@ -8,8 +8,11 @@ from email.utils import parsedate_to_datetime
 import httpx
 import numpy as np
 
+from fedsharc.client.ledger import Ledger
 from fedsharc.client.own_rows import OwnRows
+from fedsharc.client.peers import PEERS, read_pins
 from fedsharc.client.policy import Policy, read_policy
+from fedsharc.client.stores import FolderStore
 from fedsharc.deployment.flower.fleet import MOST_SECONDS_AHEAD, MOST_SECONDS_BEHIND, knock
 from fedsharc.deployment.gates import VERSION_HEADER
 from fedsharc.deployment.site_folder import CONFIG, SiteFolder
@@ -35,6 +38,8 @@ def local_checks(site: SiteFolder) -> Iterator[Check]:
     yield _attempt("invitation", lambda: _describe_invitation(site))
     yield (found := _attempt("policy", lambda: f"Refuses {', '.join(read_policy(site.path).refuse) or 'nothing'}."))
     policy = read_policy(site.path) if found.passed else Policy()
+    yield _attempt("peers", lambda: _describe_peers(site))
+    yield _attempt("privacy", lambda: _describe_ledger(site, policy))
     yield _attempt("device", lambda: f"{choose_hardware(policy.device, policy.precision, policy.threads)}.")
     try:
         rows = OwnRows.read(site.files, Settings(), policy.fewest_rows)
@@ -97,6 +102,18 @@ def _describe_invitation(site: SiteFolder) -> str:
     if (left := end - datetime.now(UTC)) < timedelta(0):
         raise InputError(f"Its certificate ended on {end:%Y-%m-%d}. {_RENEW}")
     return f"From the coordinator {pinned}, valid until {end:%Y-%m-%d}." + f" {_RENEW}" * (left < _NOTICE)
+
+
+def _describe_peers(site: SiteFolder) -> str:
+    if (pins := read_pins(site.path)) is None:
+        return f"None is pinned. Those of the first masked run will be, unless you write {site.path / PEERS} before."
+    return f"Pinned: {', '.join(f'{name} {pin}' for name, pin in pins.items()) or 'none'}."
+
+
+def _describe_ledger(site: SiteFolder, policy: Policy) -> str:
+    spent = Ledger(FolderStore(site.path), run="").spent(policy.delta)
+    cap = f" of at most {policy.most_epsilon:g}" if policy.lifetime_budget else ". Runs without privacy are allowed"
+    return f"Private runs have spent an epsilon of {spent:.3g}{cap}."
 
 
 def _attempt(subject: str, describe: Callable[[], str]) -> Check:

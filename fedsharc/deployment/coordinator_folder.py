@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fedsharc.deployment import folders, keys
+from fedsharc.deployment import certificates, folders
 from fedsharc.deployment.papers import (
     INVITATION,
     Address,
@@ -19,6 +19,7 @@ from fedsharc.deployment.papers import (
     full_address,
     split_address,
 )
+from fedsharc.shared import keys
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.toml_files import read_record
 
@@ -44,14 +45,14 @@ class CoordinatorFolder:
         with folders.writing(path):
             folders.make_private(path)
             key = keys.write_new_key(path / _KEY)
-            Invitation(address=address, certificate=keys.certify_authority(key)).write(path / INVITATION)
+            Invitation(address=address, certificate=certificates.certify_authority(key)).write(path / INVITATION)
             Roster(sites={}).write(path / _ROSTER)
             CoordinatorConfig(listen=listen).write(path / CONFIG)
         return cls(path)
 
     def renew(self, address: str | None) -> None:
         """A new invitation for the same key, so that the fingerprint stays."""
-        listen, certificate = address and _listening_address(address), keys.certify_authority(self.key)
+        listen, certificate = address and _listening_address(address), certificates.certify_authority(self.key)
         with folders.writing(self.path):
             Invitation(address=address or self.invitation.address, certificate=certificate).write(self.invitation_file)
             if listen:

@@ -26,7 +26,7 @@ def join(path: Path) -> None:
     from fedsharc.client.real_site import RealSite
     from fedsharc.deployment.flower.supernode import run_supernode
 
-    app = build_client_app(RealSite(site.config.name, site.files, path).respond)
+    app = build_client_app(RealSite(site.config.name, site.files, path, site.key).respond)
     _log.info("%s is ready for questions from %s.", site.config.name, site.invitation.address)
     run_supernode(app, site.invitation, site.key)
 

@@ -10,7 +10,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import AfterValidator
 
-from fedsharc.deployment import keys
+from fedsharc.deployment import certificates
+from fedsharc.shared import keys
 from fedsharc.shared.atomic import write_atomically
 from fedsharc.shared.records import Record
 
@@ -40,7 +41,7 @@ def check_name(name: str) -> str:
 def _one_certificate(pem: str) -> str:
     """Written anew, so that nothing else in the text is trusted with it."""
     try:
-        keys.certified_key(certificate := x509.load_pem_x509_certificate(pem.encode()))
+        certificates.certified_key(certificate := x509.load_pem_x509_certificate(pem.encode()))
     except ValueError as error:
         raise ValueError("is damaged. Copy the file from the coordinator again") from error
     return certificate.public_bytes(Encoding.PEM).decode()

@@ -12,7 +12,7 @@ from typing import Any
 import anyio.to_thread
 import uvicorn
 
-from fedsharc.deployment import keys
+from fedsharc.deployment import certificates
 from fedsharc.deployment.control import Control
 from fedsharc.deployment.coordinator_folder import CONFIG, CoordinatorFolder
 from fedsharc.deployment.flower.superlink import build_superlink, is_own_reply
@@ -20,11 +20,12 @@ from fedsharc.deployment.folders import writing
 from fedsharc.deployment.gates import App, control_gate, sites_gate
 from fedsharc.deployment.papers import split_address
 from fedsharc.deployment.supervision import run_as_child
+from fedsharc.shared import keys
 from fedsharc.shared.atomic import write_atomically
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.settings import MOST_SITES
 
-_RENEW_SECONDS = (keys.SERVER_DAYS - 60) * 24 * 3600
+_RENEW_SECONDS = (certificates.SERVER_DAYS - 60) * 24 * 3600
 _log = logging.getLogger("fedsharc.serving")
 
 
@@ -36,7 +37,7 @@ def serve(path: Path) -> None:
     with writing(path):
         key = keys.write_new_key(key_file).public_key()
         write_atomically(
-            certificate_file, keys.certify_server(coordinator.key, key, split_address(address)[0]).encode()
+            certificate_file, certificates.certify_server(coordinator.key, key, split_address(address)[0]).encode()
         )
         app = build_superlink(coordinator.sites)
         Control(port=private.getsockname()[1], secret=secret).publish(path)

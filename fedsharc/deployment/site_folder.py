@@ -5,8 +5,9 @@ from pathlib import Path
 
 from fedsharc.client.own_rows import Files
 from fedsharc.client.policy import DEFAULT_POLICY, POLICY
-from fedsharc.deployment import folders, keys
+from fedsharc.deployment import certificates, folders
 from fedsharc.deployment.papers import INVITATION, REQUEST, Invitation, Paper, Request, SiteName, check_name
+from fedsharc.shared import keys
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.records import Names
 from fedsharc.shared.toml_files import read_record
@@ -47,7 +48,7 @@ class SiteFolder:
             raise InputError(f"{absent[0]}: no such file or folder. Check the path.")
         config = SiteConfig(
             name=name,
-            coordinator_fingerprint=keys.fingerprint(keys.certified_key(invitation.authority)),
+            coordinator_fingerprint=keys.fingerprint(certificates.certified_key(invitation.authority)),
             data=tuple(str(file.absolute()) for file in data),
             test=tuple(str(file.absolute()) for file in test),
             layout=str(Path(layout).absolute()) if layout.endswith(".toml") else layout,
@@ -87,7 +88,7 @@ class SiteFolder:
 
 def _trusted(file: Path, fingerprint: str) -> Invitation:
     invitation = read_record(Invitation, file)
-    if not keys.same_fingerprint(fingerprint, keys.certified_key(invitation.authority)):
+    if not keys.same_fingerprint(fingerprint, certificates.certified_key(invitation.authority)):
         raise InputError(
             f"{file}: is not from the coordinator with the fingerprint {fingerprint}. Check it with them, where "
             "`fedsharc coordinator status` shows it. If it is right, the file was changed on its way."

@@ -14,6 +14,7 @@ from fedsharc.server.app import Job, build_server_app
 from fedsharc.server.resuming import absolute, plan_run
 from fedsharc.server.strategies import load_strategy
 from fedsharc.shared.errors import InputError
+from fedsharc.shared.limits import SMALLEST_COHORT
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.records import listed
 from fedsharc.shared.settings import Settings, chosen_in
@@ -40,19 +41,25 @@ def train(
         raise InputError(f"{wrong[0]}: is a setting of simulations. Real sites name their own rows. Remove it.")
     from_file = chosen_in(config, read_toml(config)) if config else {}
     unused = {name: from_file.pop(name) for name in _OF_SIMULATIONS if name in from_file}
-    settings, folder = plan_run(from_file | dict(changes) | {"engine": "deployment"}, None, out, resume)
+    chosen, enrolled = from_file | dict(changes) | {"engine": "deployment"}, coordinator.nodes()
+    if not resume:
+        chosen["sites"] = max(sum(name not in listed(chosen.get("without", ())) for name in enrolled), 1)
+    settings, folder = plan_run(chosen, None, out, resume)
     if passed_over := [name for name, value in unused.items() if list(listed(value)) != _default(name)]:
         progress.note(f"Passed over in {config}, as settings of simulations: {', '.join(passed_over)}.")
     load_strategy(settings.strategy)
 
-    enrolled = coordinator.nodes()
     if unknown := [name for name in listed(changes.get("without", ())) if name not in enrolled]:
         raise InputError(f"without: {unknown[0]} is not enrolled. The sites are: {', '.join(enrolled) or 'none'}.")
     if not (sites := [name for name in enrolled if name not in settings.without]):
         raise InputError(f"{coordinator.path}: there is no site to train with. Run `fedsharc coordinator enrol`.")
     if not folders.is_running(coordinator.path, SERVE):
         raise InputError(f"{coordinator.path}: is not being served. Start `fedsharc {SERVE}`, and leave it running.")
-    settings = absolute(settings if resume else settings.replace(sites=len(sites)))
+    if len(sites) < SMALLEST_COHORT and not settings.masking:
+        progress.note(
+            f"Masking cannot protect fewer than {SMALLEST_COHORT} sites. Each must set accept_unmasked in its policy."
+        )
+    settings = absolute(settings)
     run_job(coordinator, Job(settings, None, folder, progress, resume, coordinator.fingerprint, coordinator.nodes))
     return folder
 

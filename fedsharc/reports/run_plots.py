@@ -63,6 +63,7 @@ def learning(models: Sequence[ModelResults]) -> Figure:
         axes.set(title=title, xlabel="Rounds done")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid()
+    loss.set_visible(models[0].rounds[0].validation_loss is not None)
     macro_f1.legend(loc="lower right")
     return figure
 

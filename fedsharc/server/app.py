@@ -54,7 +54,7 @@ def build_server_app(open_job: Callable[[Context], Job]) -> ServerApp:
         ):
             real = RealSites(job.roster, settings, terms_of(settings, checkpoint.run)) if job.roster else None
             link = GridLink(grid, settings.sites, job.cancelled)
-            federation = Federation(link, progress, job.cache, checkpoint, real)
+            federation = Federation(link, progress, job.cache, checkpoint, real, settings.masking)
             summary, bundle = run_pipeline(federation, settings, job.origin)
             progress.begin("report", 0)
             job.add_files(job.out)

@@ -36,6 +36,7 @@ class Letter:
     check: Callable[[Parcel], None]  # raises RunError for a reply that is not what was asked for
     catch_up: Callable[[], Parcel] | None = None  # for a site that is behind
     may_refuse: bool = False  # a refusal is as good as an answer
+    progress: float = 0.0  # of the stage's exchanges
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ here while it asks the questions that it asked before, and turns to the sites wh
 """
 
 import hashlib
-from collections.abc import Callable, Collection
+import json
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from fedsharc.shared.messages import Greeting
 from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.records import Arrays, Record
 
-_STEP = "step"
+_STEP, _PLEDGE = "step", "pledge"
 _DIGEST_BYTES = 32
 
 
@@ -24,6 +25,7 @@ class Exchange(Record):
     question: str = ""  # its fingerprint
     cohort: tuple[str, ...] = ()
     seconds: float = 0.0
+    round_trips: int = 1  # more where it was masked
     answered: tuple[str, ...]
     faults: dict[str, str] = Field(default_factory=dict)  # site -> why it was left out
     abstained: tuple[str, ...] = ()  # by their policy
@@ -63,6 +65,15 @@ class Checkpoint:
         packed = Parcel.of(exchange).to_bytes()
         write_atomically(self._file(self._next), hashlib.sha256(packed).digest() + packed, flush_to_disk=False)
         self._next += 1
+
+    def pledge(self, question: str, answered: Sequence[str]) -> None:
+        """Before a total is unmasked: whose replies are in it."""
+        write_atomically(self.folder / _PLEDGE, json.dumps({question: answered}).encode(), flush_to_disk=False)
+
+    def pledged(self, question: str) -> list[str]:
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads((self.folder / _PLEDGE).read_bytes()).get(question, [])
+        return []
 
     def take_back_step_unless_all_in(self, sites: Collection[str]) -> None:
         """An unfinished step starts again if one of its sites is gone."""

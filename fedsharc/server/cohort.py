@@ -1,6 +1,6 @@
 """Who takes part in a run, and at which node each of them is."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from fedsharc.server.agreement import check_agreement, check_greeting, differences
@@ -34,13 +34,19 @@ class Cohort:
         if real:
             settings, roster = real.settings, real.roster
             patience = Patience(settings.deadline, settings.round_grace, lambda node: node in roster().values())
-        self.asker = Asker(link, progress, patience)
+        self._asker = Asker(link, progress, patience)
         self.names: tuple[str, ...] = ()
         self.nodes: dict[str, int] = {}
         self._turned_away = set[str]()
 
     def addressed(self, parcel: Parcel) -> Parcel:
         return parcel.replace(terms=self.real.terms.model_dump()) if self.real else parcel
+
+    def ask(self, letter: Letter, names: Collection[str], needed: int) -> Iterator[tuple[str, Parcel]]:
+        by_node = {self.nodes[name]: name for name in names}
+        for node, reply in self._asker.ask(letter, by_node, needed):
+            self._progress.advance(letter.progress / len(by_node))
+            yield by_node[node], reply
 
     def greet(self) -> list[Greeting]:
         """Learn who is there, and check that they agree on version, columns and classes."""
@@ -58,15 +64,21 @@ class Cohort:
         check_agreement(ordered := [greetings[self.nodes[name]] for name in self.names])
         return ordered
 
-    def muster(self, usual: Greeting | None, may_change: bool) -> None:
+    def muster(self, usual: Greeting | None, may_leave: bool, may_join: bool) -> None:
         """Before an exchange. `usual` is a greeting that a newcomer must agree with."""
         if not self.real:
             if not self.nodes:
                 self.greet()
             return
         self.nodes |= (wanted := self.real.wanted())
-        if may_change and usual:
-            self.names = tuple(sorted({*wanted} & {*self.names} | self._admit(wanted, usual)))
+        if not may_leave and (left_out := [name for name in self.names if name in self.real.settings.without]):
+            raise RunError(
+                f"{left_out[0]} cannot leave here. This step would have to be done again, and the two totals would "
+                "give its values away, or cost more privacy. Bring it back with --set 'without=[]', or start a new run."
+            )
+        if may_leave:
+            joining = self._admit(wanted, usual) if usual and may_join else set()
+            self.names = tuple(sorted({*wanted} & {*self.names} | joining))
             if not self.names:
                 raise RunError("No site is left. Enrol some, or leave fewer out.")
 
@@ -87,7 +99,7 @@ class Cohort:
         self, names: Mapping[int, str], deadline: float | None
     ) -> tuple[dict[int, Greeting], dict[int, Parcel]]:
         letter = Letter(Greeting.message_type, self.addressed(Parcel()), 0, check_greeting)
-        replies = dict(self.asker.ask(letter, names, len(names), deadline))
+        replies = dict(self._asker.ask(letter, names, len(names), deadline))
         greetings = {node: Greeting(**reply.header) for node, reply in replies.items() if not reply.fault}
         if self.real:
             # A real site goes by the name that its key was enrolled under, whatever it says.

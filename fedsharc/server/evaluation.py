@@ -16,7 +16,7 @@ from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.messages import Evaluate, SiteScores
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.records import Arrays
-from fedsharc.shared.results import Cost, Importance, ModelResults, SiteResults
+from fedsharc.shared.results import Cost, Curves, Importance, ModelResults, Scores, SiteResults
 
 TOLERATED_LOSS = 0.01  # of validation macro-F1, for the sake of fewer features
 
@@ -49,21 +49,31 @@ def evaluate(federation: Federation, survey: Survey, candidates: Sequence[Candid
         models = []
         for candidate, confusion in zip(candidates, validated, strict=True):
             totals = federation.total(Evaluate(classes=len(classes), model=candidate.model, part="test"))
+            scores, curves = (
+                metrics.finalise_scores(totals, classes, survey.layout.benign),
+                metrics.finalise_curves(totals, classes),
+            )
             models.append(
-                ModelResults(
-                    features=list(candidate.model.features),
-                    delivered=candidate is delivered,
-                    validation_macro_f1=metrics.macro_f1(confusion),
-                    rounds=candidate.trained.rounds,
-                    rounds_kept=candidate.trained.rounds_kept,
-                    importance=candidate.importance,
-                    scores=metrics.finalise_scores(totals, classes, survey.layout.benign),
-                    curves=metrics.finalise_curves(totals, classes),
-                    cost=_measure_cost(candidate.model, survey),
-                )
+                model_results(candidate, candidate is delivered, metrics.macro_f1(confusion), scores, curves, survey)
             )
         disclosed = federation.each(SiteScores(classes=len(classes), model=delivered.model))
     return Evaluation(delivered.model, models, [_site_results(*site, survey) for site in disclosed.items()])
+
+
+def model_results(
+    candidate: Candidate, delivered: bool, validation_macro_f1: float, scores: Scores, curves: Curves, survey: Survey
+) -> ModelResults:
+    return ModelResults(
+        features=list(candidate.model.features),
+        delivered=delivered,
+        validation_macro_f1=validation_macro_f1,
+        rounds=candidate.trained.rounds,
+        rounds_kept=candidate.trained.rounds_kept,
+        importance=candidate.importance,
+        scores=scores,
+        curves=curves,
+        cost=_measure_cost(candidate.model, survey),
+    )
 
 
 def choose_delivered(validation_macro_f1: Sequence[float]) -> int:

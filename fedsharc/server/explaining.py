@@ -8,6 +8,7 @@ from fedsharc.shared.histograms import Distribution
 from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.messages import Explain
 from fedsharc.shared.models.model import Model
+from fedsharc.shared.records import Arrays
 from fedsharc.shared.results import Importance
 
 _EXPLAINED_ROWS = 512  # in all, shared evenly among the classes
@@ -20,6 +21,10 @@ def explain(federation: Federation, survey: Survey, model: Model, seed: int, sta
     background = draw_background(survey.distribution.select(survey.places(model.features)), seed)
     with federation.stage(stage, 1):
         totals = federation.total(Explain(model=model, background=background, sample_rates=rates.tolist(), seed=seed))
+    return importance_from(totals, model)
+
+
+def importance_from(totals: Arrays, model: Model) -> Importance:
     shown = np.flatnonzero(totals["rows"] >= FEWEST_ROWS)
 
     def class_means(name: str) -> dict[str, list[float]]:

@@ -11,6 +11,7 @@ import numpy as np
 from fedsharc.server.asking import Letter, Link
 from fedsharc.server.checkpoint import Checkpoint, Exchange
 from fedsharc.server.cohort import Cohort, RealSites
+from fedsharc.server.masked_sums import Collected, MaskedSums
 from fedsharc.server.minutes import Minutes
 from fedsharc.server.reuse import TotalsCache
 from fedsharc.shared import sums
@@ -31,11 +32,15 @@ class Federation:
         cache: TotalsCache | None = None,
         checkpoint: Checkpoint | None = None,
         real: RealSites | None = None,
+        masking: bool = False,
     ) -> None:
         self._progress, self._cache, self._checkpoint, self.real = progress, cache, checkpoint, real
         self._cohort, self._usual, self._stage_is_new = Cohort(link, progress, real), list[Greeting](), True
         self.minutes = Minutes()
-        if real and checkpoint:
+        self._masked, self._has_asked = MaskedSums(self._cohort, checkpoint) if masking else None, False
+        # Asking a finished question again, of fewer sites, would unmask the others or cost more privacy.
+        self._takes_back = not (masking or (real and real.settings.is_private))
+        if real and checkpoint and self._takes_back:
             checkpoint.take_back_step_unless_all_in(real.wanted())
 
     @property
@@ -120,7 +125,11 @@ class Federation:
             if checkpoint and opens_step:
                 checkpoint.open_step()
             if question:
-                self._cohort.muster(self._usual[0] if self._usual else None, may_change=opens_step)
+                may_leave = opens_step or not (self._takes_back or question.builds_on_the_last)
+                # A newcomer is a stranger to its peers until their people pin it, which must not stop a run at night.
+                may_join = opens_step and not (self._masked and self._has_asked)
+                self._cohort.muster(self._usual[0] if self._usual else None, may_leave, may_join)
+            self._has_asked |= opens_step
             done = ask().replace(question=fingerprint, cohort=self.sites, seconds=time.perf_counter() - started)
             if checkpoint:
                 checkpoint.append(done)
@@ -138,7 +147,6 @@ class Federation:
     ) -> Exchange:
         cohort, expected = self._cohort, question.reply
         asked = [name for name in self.sites if sites is None or name in sites] or self.sites
-        names, needed = {cohort.nodes[name]: name for name in asked}, math.ceil(quorum * len(asked))
         letter = Letter(
             question.message_type,
             cohort.addressed(Parcel.of(question)),
@@ -146,23 +154,35 @@ class Federation:
             check=lambda reply: sums.check(expected, reply.arrays),
             catch_up=catch_up and (lambda: cohort.addressed(Parcel.of(catch_up()))),
             may_refuse=question.consent in OPTIONAL,
+            progress=1,
         )
-        answered, faults = [], {}
-        for node, reply in cohort.asker.ask(letter, names, needed):
-            self._progress.advance(1 / len(names))
-            if reply.fault:
-                faults[names[node]] = reply
-            else:
-                take(names[node], reply.arrays)
-                answered.append(names[node])
-        refused = sorted(name for name, reply in faults.items() if reply.fault == "refused")
-        # The top features cannot be chosen if nobody explains.
-        abstained = refused if letter.may_refuse and (answered or question.consent != "explanations") else []
-        reasons = {name: faults[name].reason for name in sorted(faults) if name not in abstained}
-        if len(answered) + len(abstained) < needed or refused != abstained:
-            raise RunError(_failure(question, reasons, len(names)))
-        sizes = _sizes(letter.parcel, question)
-        return Exchange(answered=tuple(sorted(answered)), faults=reasons, abstained=tuple(abstained), **sizes)
+        found = Collected(math.ceil(quorum * len(asked)))
+        if self._masked and expected and not isinstance(question, Disclosure):
+            found = self._masked.collect(question, letter, asked, found.needed)
+            if found.total is not None:
+                take("", found.total)
+        else:
+            for name, reply in cohort.ask(letter, asked, found.needed):
+                if reply.fault:
+                    found.faults[name] = reply
+                else:
+                    take(name, reply.arrays)
+                    found.answered.append(name)
+        return _judge(question, found, len(asked)).replace(**_sizes(letter.parcel, question))
+
+
+def _judge(question: Question, found: Collected, asked: int) -> Exchange:
+    """Raises RunError without a quorum, or if a site refuses what a run cannot do without."""
+    refused = sorted(name for name, reply in found.faults.items() if reply.fault == "refused")
+    # The top features cannot be chosen if nobody explains.
+    is_optional = question.consent in OPTIONAL and (found.answered or question.consent != "explanations")
+    abstained = refused if is_optional else []
+    reasons = {name: reply.reason for name, reply in sorted(found.faults.items()) if name not in abstained}
+    is_stale = any(reply.fault == "stale" for reply in found.faults.values())
+    if len(found.answered) + len(abstained) < found.needed or refused != abstained or is_stale:
+        raise RunError(_failure(question, reasons, asked))
+    answered = tuple(sorted(found.answered))
+    return Exchange(answered=answered, faults=reasons, abstained=tuple(abstained), round_trips=found.round_trips)
 
 
 def _sizes(parcel: Parcel, question: Question) -> dict[str, Any]:

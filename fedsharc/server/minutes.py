@@ -18,7 +18,7 @@ class Minutes:
         self.attendance: dict[str, Attendance] = {}
         self.notices: list[str] = []
         self.last = Exchange(answered=())
-        self._stage, self._answered = "", Counter[str]()
+        self.current_stage, self._questions, self._answered = "", 0, Counter[str]()
 
     def clock(self) -> float:
         """Seconds that also pass for a replayed exchange, as they did when it was asked."""
@@ -26,18 +26,19 @@ class Minutes:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        started, exchanges = self.clock(), self.exchanges
-        self._stage, self._answered = name, Counter()
+        started = self.clock()
+        self.current_stage, self._questions, self._answered = name, 0, Counter()
         yield
         self.seconds[name] = self.clock() - started
-        self.attendance[name] = Attendance(exchanges=self.exchanges - exchanges, answered=dict(self._answered))
+        self.attendance[name] = Attendance(exchanges=self._questions, answered=dict(self._answered))
 
     def notice(self, text: str) -> None:
         if text not in self.notices:
             self.notices.append(text)
 
     def record(self, exchange: Exchange, consent: str | None) -> None:
-        self.exchanges += 1
+        self.exchanges += exchange.round_trips
+        self._questions += 1
         self._answered.update(exchange.answered)
         self.bytes_received.update(dict.fromkeys(exchange.answered, exchange.question_bytes))
         self.bytes_sent.update(dict.fromkeys(exchange.answered, exchange.reply_bytes))
@@ -48,7 +49,9 @@ class Minutes:
             self.notice(f"By their policy, these sites took no part in the {consent}: {', '.join(exchange.abstained)}.")
         before, now = set(self.last.cohort), set(exchange.cohort)
         for name in sorted(before - now):
-            self.notice(f"{name} left in the stage '{self._stage}'. Its rows count in the survey, but are not scored.")
+            self.notice(
+                f"{name} left in the stage '{self.current_stage}'. Its rows count in the survey, but are not scored."
+            )
         for name in sorted(now - before) if before else ():
-            self.notice(f"{name} joined in the stage '{self._stage}'. The table of rows may not count its own.")
+            self.notice(f"{name} joined in the stage '{self.current_stage}'. The table of rows may not count its own.")
         self.last = exchange

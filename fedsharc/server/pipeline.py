@@ -1,44 +1,36 @@
 """The six stages."""
 
-from fedsharc.server.boosting import train_boosting
-from fedsharc.server.evaluation import Candidate, evaluate
-from fedsharc.server.explaining import explain, top_features
+from fedsharc.server.evaluation import Candidate
+from fedsharc.server.explaining import top_features
 from fedsharc.server.federation import Federation
-from fedsharc.server.mixture_fitting import fit_mixtures
-from fedsharc.server.network_training import train_network
+from fedsharc.server.stages import ExactStages, PrivateStages
 from fedsharc.server.summary import summarise
-from fedsharc.server.survey import take_survey
-from fedsharc.server.voting import select_features
 from fedsharc.shared.bundle import Bundle
 from fedsharc.shared.results import Origin, Summary
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.version import __version__
 
-_TRAINERS = {"network": train_network, "boosting": train_boosting}
-
 
 def run_pipeline(federation: Federation, settings: Settings, origin: Origin | None) -> tuple[Summary, Bundle]:
-    started, seed = federation.minutes.clock(), settings.training_seed
-    train = _TRAINERS[settings.model]
+    started = federation.minutes.clock()
+    stages = PrivateStages(federation, settings) if settings.is_private else ExactStages(federation, settings)
 
-    survey = take_survey(federation, settings)
-    mixtures = fit_mixtures(federation, survey, settings) if settings.needs_mixtures else None
-    voted, vote = select_features(federation, survey, settings, mixtures)
-    trained = train(federation, survey, settings, voted, "train", mixtures)
-    importance = explain(federation, survey, trained.model, seed, "explain")
+    survey = stages.survey
+    voted, vote = stages.select()
+    trained = stages.train(voted, "train")
+    importance = stages.explain(trained.model, "explain")
 
     candidates = [Candidate(trained, importance)]
     for k in settings.top_k:
         model = trained.model
         if 0 < k < len(model.features):
-            features = top_features(model, importance, k)
-            trained = train(federation, survey, settings, features, f"retrain on {k}", mixtures, model)
-            importance = explain(federation, survey, trained.model, seed, f"explain {k}")
+            trained = stages.train(top_features(model, importance, k), f"retrain on {k}", model)
+            importance = stages.explain(trained.model, f"explain {k}")
             candidates.append(Candidate(trained, importance))
         elif k:
             federation.notice(f"No retraining on the top {k}: the model has only {len(model.features)} features.")
 
-    evaluation = evaluate(federation, survey, candidates)
+    evaluation = stages.evaluate(candidates)
     origin = origin or survey.origin
     assert origin
     bundle = Bundle(
@@ -48,4 +40,5 @@ def run_pipeline(federation: Federation, settings: Settings, origin: Origin | No
         synthetic=origin.synthetic,
         version=__version__,
     )
-    return summarise(federation, origin, survey, vote, evaluation, federation.minutes.clock() - started), bundle
+    seconds = federation.minutes.clock() - started
+    return summarise(federation, origin, survey, vote, evaluation, stages.privacy(), seconds), bundle

@@ -1,5 +1,6 @@
 """How long a run will take, from its settings and from the exchanges so far."""
 
+import math
 from statistics import median
 
 from fedsharc.server.mixture_fitting import EM_STEPS
@@ -18,6 +19,8 @@ class Forecast:
         if settings.model == "network":
             first = settings.rounds + settings.refit_steps
             later = sum(settings.split_rounds(settings.warm_retrain)) + settings.refit_steps
+        if settings.is_private:
+            first, later = settings.rounds, math.ceil(settings.rounds / 4)
         # Each model is shifted, explained and scored twice. Then there are the vote, the sites' scores and delivery.
         others = SURVEY_EXCHANGES + EM_STEPS * settings.needs_mixtures + 4 * (1 + retrainings) + 3
         self._planned = {True: first + retrainings * later, False: others}

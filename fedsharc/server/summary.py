@@ -8,12 +8,18 @@ from fedsharc.server.survey import Survey
 from fedsharc.shared.data.split import PARTS
 from fedsharc.shared.histograms import MISSING
 from fedsharc.shared.limits import FEWEST_ROWS
-from fedsharc.shared.results import Data, Features, Origin, Scores, Summary, Vote
+from fedsharc.shared.results import Data, Features, Origin, Privacy, Scores, Summary, Vote
 from fedsharc.shared.version import __version__
 
 
 def summarise(
-    federation: Federation, origin: Origin, survey: Survey, vote: Vote | None, evaluation: Evaluation, seconds: float
+    federation: Federation,
+    origin: Origin,
+    survey: Survey,
+    vote: Vote | None,
+    evaluation: Evaluation,
+    privacy: Privacy,
+    seconds: float,
 ) -> Summary:
     delivered = next(model for model in evaluation.models if model.delivered)
     minutes = federation.minutes
@@ -45,7 +51,13 @@ def summarise(
             "sent": max(minutes.bytes_sent.values()),
             "received": max(minutes.bytes_received.values()),
         },
-        notices=[*_on_rows(data, survey), *_on_classes(data, delivered.scores), *minutes.notices],
+        privacy=privacy,
+        notices=[
+            *_on_privacy(privacy),
+            *_on_rows(data, survey),
+            *_on_classes(data, delivered.scores),
+            *minutes.notices,
+        ],
         hardware=sorted({str(greeting.hardware) for greeting in survey.greetings}),
         data=data,
         attendance=minutes.attendance,
@@ -54,6 +66,14 @@ def summarise(
         vote=vote,
         models=evaluation.models,
     )
+
+
+def _on_privacy(privacy: Privacy) -> Iterator[str]:
+    if privacy.epsilon is not None:
+        yield (
+            f"Every count and score is noised: each site spent an epsilon of {privacy.epsilon:.3g}, at a delta of "
+            f"{privacy.delta:g}. A rare class may be missing from the model and from the scores."
+        )
 
 
 def _on_rows(data: Data, survey: Survey) -> Iterator[str]:

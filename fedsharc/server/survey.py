@@ -54,7 +54,7 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
     with federation.stage("survey", 3 + _REFINEMENTS + (settings.encoding == "standard") + bool(federation.real)):
         greetings = federation.greet()
         layout, columns, classes = greetings[0].layout, greetings[0].columns, greetings[0].classes
-        origin = count_heads(federation, federation.real, greetings[0]) if federation.real else None
+        origin = count_heads(federation, federation.real, greetings) if federation.real else None
         census = federation.total(Census(classes=len(classes), columns=len(columns)))
         _check_rows(census["rows"], classes)
         trained, asked = np.flatnonzero(census["rows"][0]), census["rows"][0] >= FEWEST_ROWS

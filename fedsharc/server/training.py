@@ -58,7 +58,7 @@ class History:
     @property
     def lowest(self) -> int | None:
         """The round with the lowest validation loss."""
-        return min(self._compared, key=lambda scores: scores.validation_loss).round if self._compared else None
+        return min(self._compared, key=lambda scores: scores.validation_loss or 0).round if self._compared else None
 
     def has_stalled(self, patience: int) -> bool:
         return self.lowest is not None and 0 < patience <= self._compared[-1].round - self.lowest

@@ -4,9 +4,10 @@ import numpy as np
 
 from fedsharc.server.federation import Federation
 from fedsharc.server.survey import Survey
-from fedsharc.shared import messages, results
+from fedsharc.shared import messages, results, sums
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.mixtures import Mixtures
+from fedsharc.shared.records import Arrays
 from fedsharc.shared.selection.election import elect, shares_from_histograms
 from fedsharc.shared.settings import Settings
 
@@ -17,7 +18,20 @@ def select_features(
     """The elected features, best first, and the vote behind them."""
     if settings.fixed_features:
         return _fixed_features(survey, settings), None
-    question = messages.Vote(
+    with federation.stage("select", 1):
+        totals = federation.total(_ballot(survey, settings, mixtures))
+    return _count(totals, survey, settings)
+
+
+def select_by_histograms(survey: Survey, settings: Settings) -> tuple[tuple[str, ...], results.Vote | None]:
+    """For a private run: as if every site abstained, so that no row is read."""
+    if settings.fixed_features:
+        return _fixed_features(survey, settings), None
+    return _count(sums.zeros(_ballot(survey, settings, None).reply, np.int64), survey, settings)
+
+
+def _ballot(survey: Survey, settings: Settings, mixtures: Mixtures | None) -> messages.Vote:
+    return messages.Vote(
         classes=survey.classes,
         features=survey.features,
         bins=survey.distribution.bins,
@@ -25,8 +39,9 @@ def select_features(
         boruta_alpha=settings.boruta_alpha,
         seed=settings.training_seed,
     )
-    with federation.stage("select", 1):
-        totals = federation.total(question)
+
+
+def _count(totals: Arrays, survey: Survey, settings: Settings) -> tuple[tuple[str, ...], results.Vote]:
     voted = totals["weighted_shares"] / np.maximum(totals["weighted_shares"].sum(axis=1, keepdims=True), 1e-12)
     shares = np.where(totals["voters"][:, None] > 0, voted, shares_from_histograms(survey.distribution))
     vote = results.Vote(

@@ -16,5 +16,11 @@ def write_atomically(path: Path, contents: bytes, flush_to_disk: bool = True, mo
                 os.fsync(descriptor)
         Path(partial).chmod(mode)
         Path(partial).replace(path)
+        if flush_to_disk:
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
     finally:
         Path(partial).unlink(missing_ok=True)

@@ -14,3 +14,7 @@ LONGEST_LINE = 2**17  # characters
 # A compressed file may unpack to this many bytes, or to this many times its size if that is more.
 FREE_EXPANSION = 2**28
 MOST_EXPANSION = 200
+
+# Sites in a masked total.
+SMALLEST_COHORT = 3  # of two, each could subtract its own reply from the total
+MOST_MASKED_SITES = 100  # the shares grow with the square

@@ -2,8 +2,10 @@
 
 A site answers a `Question` with the int64 arrays that its `reply` lists, and the coordinator uses only
 their totals. Every site answers for every class, with zeros where it has none. The exceptions come last:
-the greeting, and `Disclosure`s, whose replies the coordinator reads one by one. In place of a reply, a site
-may send one of the fixed sentences in `client/real_site.py`.
+`Disclosure`s, whose replies the coordinator reads one by one and which are never masked; the greeting; and the
+`Handshake`s of masking, which hold keys and no data. In place of a reply, a site may send a fixed sentence.
+
+In a private run, the only questions about rows are the `Release`s.
 
 "Classes" are all those of the task; a model's classes are those that have training rows somewhere.
 """
@@ -12,7 +14,9 @@ from abc import abstractmethod
 from typing import ClassVar, Literal
 
 import numpy as np
+from pydantic import Field
 
+from fedsharc.shared.accounting import Budget
 from fedsharc.shared.bundle import Bundle
 from fedsharc.shared.data.categories import CODES
 from fedsharc.shared.data.layout import Layout
@@ -51,6 +55,23 @@ class Question(Record):
         """Whether it starts a round of training, so that its totals need not fit those before it."""
         return False
 
+    @property
+    def builds_on_the_last(self) -> bool:
+        """Whether its totals are wrong unless they come from the same sites as the last ones."""
+        return False
+
+    def identity(self) -> str:
+        """Equal for questions with the same answer."""
+        return self.fingerprint()
+
+
+class _SurveyQuestion(Question):
+    reusable = True
+
+    @property
+    def builds_on_the_last(self) -> bool:
+        return True
+
 
 class Headcount(Question):
     """For real sites: their training rows before the cap, and counts of what could make the scores mislead."""
@@ -60,15 +81,14 @@ class Headcount(Question):
 
     @property
     def reply(self) -> Reply:
-        counts = ("lines_left_out", "sites_with_test_files", "test_rows_in_training", "synthetic_sites")
+        counts = ("lines_left_out", "test_rows_in_training")
         return {"training_rows": Sum.of_counts(self.classes)} | dict.fromkeys(counts, Sum.of_counts(1))
 
 
-class Census(Question):
+class Census(_SurveyQuestion):
     """Rows in each part and class, those beyond the cap, and the training rows in which two columns differ."""
 
     message_type = "query.census"
-    reusable = True
     classes: int
     columns: int
 
@@ -81,11 +101,10 @@ class Census(Question):
         }
 
 
-class Histograms(Question):
+class Histograms(_SurveyQuestion):
     """Training rows of each class in each cell of the grid. Zeros for a class that is not asked for."""
 
     message_type = "query.histograms"
-    reusable = True
     asked: np.ndarray  # bool [classes]: those with enough pooled rows that a histogram is not the rows
     grid: np.ndarray  # [columns, edges]
 
@@ -94,11 +113,10 @@ class Histograms(Question):
         return {"counts": Sum.of_counts(len(self.asked), *self.grid.shape)}
 
 
-class Categories(Question):
+class Categories(_SurveyQuestion):
     """Training rows of each class with each code of the categorical columns. No value's name is sent."""
 
     message_type = "query.categories"
-    reusable = True
     asked: np.ndarray  # as for the histograms
     columns: tuple[str, ...]
 
@@ -107,11 +125,10 @@ class Categories(Question):
         return {"counts": Sum.of_counts(len(self.asked), len(self.columns), CODES + 1)}
 
 
-class Moments(Question):
+class Moments(_SurveyQuestion):
     """Sums of the training values and of their squares, after scaling each column into [-1, 1]."""
 
     message_type = "query.moments"
-    reusable = True
     asked: np.ndarray  # the classes whose histograms gave the span
     centre: np.ndarray  # [columns]
     radius: np.ndarray
@@ -271,6 +288,13 @@ class GrowLevel(Question):
         return len(self.growing.feature) == len(self.growing.roots)
 
     @property
+    def builds_on_the_last(self) -> bool:
+        return not self.opens_round
+
+    def identity(self) -> str:
+        return self.replace(finished=()).fingerprint()
+
+    @property
     def starts(self) -> np.ndarray:
         return bin_starts(self.bins.sizes[self.columns])
 
@@ -339,7 +363,116 @@ class Deliver(Question):
 
     @property
     def reply(self) -> Reply:
-        return {"stored": Sum.of_counts(1)}
+        return {}
+
+
+class Release(Question):
+    """A question of a private run. The site adds Gaussian noise to each number, and charges its ledger."""
+
+    budget: Budget  # of the whole run
+    noise: float = Field(gt=0)  # the standard deviation, in units of the sensitivity
+    parts: tuple[Part, ...] = ("train",)  # whose rows it reads
+    sample_rate: float = Field(1.0, gt=0, le=1)  # of a Poisson sample that the site draws in secret
+
+    @property
+    def sensitivity(self) -> float:
+        """The most that adding or removing one row can move the whole reply, in Euclidean length."""
+        return 1.0
+
+
+class NoisedCounts(Release):
+    """Rows in each part and class."""
+
+    message_type = "query.noised_counts"
+    classes: int
+
+    @property
+    def reply(self) -> Reply:
+        return {"rows": Sum.of_reals(len(self.parts), self.classes)}
+
+
+class NoisedCells(Release):
+    """Rows in each cell of a fixed grid, all classes together."""
+
+    message_type = "query.noised_cells"
+    grid: np.ndarray  # [columns, edges]
+
+    @property
+    def sensitivity(self) -> float:
+        return len(self.grid) ** 0.5
+
+    @property
+    def reply(self) -> Reply:
+        return {"counts": Sum.of_reals(*self.grid.shape)}
+
+
+class NoisedHistograms(Release):
+    """Rows of each of the model's classes in each bin, and last those with no value."""
+
+    message_type = "query.noised_histograms"
+    classes: tuple[str, ...]
+    bins: Bins
+
+    @property
+    def sensitivity(self) -> float:
+        return len(self.bins.cuts) ** 0.5
+
+    @property
+    def reply(self) -> Reply:
+        return {"counts": Sum.of_reals(len(self.classes), len(self.bins.cuts), self.bins.cuts.shape[1] + 2)}
+
+
+class NoisedGradient(Release):
+    """The sum of the sampled rows' gradients, each clipped and divided by the clipping norm."""
+
+    message_type = "train.noised_gradient"
+    training: str
+    round: int
+    network: Network
+    logit_offsets: np.ndarray
+    focal_gamma: float
+    clip_norm: float = Field(gt=0)
+
+    @property
+    def opens_round(self) -> bool:
+        return True
+
+    @property
+    def reply(self) -> Reply:
+        return {"gradient": Sum.of_reals(self.network.parameters)}
+
+
+class NoisedExplanation(Release):
+    """As `Explain`. A row's three vectors are clipped together to a length of 1."""
+
+    message_type = "query.noised_explanation"
+    consent = "explanations"
+    model: Network
+    background: np.ndarray
+    thinning: tuple[float, ...]  # of the sample, for each of the model's classes
+
+    @property
+    def reply(self) -> Reply:
+        shape = len(self.model.classes), len(self.model.features)
+        return dict.fromkeys(("absolute_all_outputs", "absolute_own_output", "signed_own_output"), Sum.of_reals(*shape))
+
+
+class NoisedConfusions(Release):
+    """The confusion matrix for each of several shifts of the logits."""
+
+    message_type = "evaluate.noised_confusions"
+    classes: int
+    model: Network
+    offsets: np.ndarray  # [shifts, the model's classes]
+    occasion: str  # tells apart releases that are alike
+
+    @property
+    def sensitivity(self) -> float:
+        return len(self.offsets) ** 0.5
+
+    @property
+    def reply(self) -> Reply:
+        return {"confusions": Sum.of_reals(len(self.offsets), self.classes, self.classes)}
 
 
 class Disclosure(Question):
@@ -376,6 +509,72 @@ class Greeting(Record):
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     hardware: Hardware
+    has_test_files: bool = False
+    synthetic: bool = False
+
+
+class Identity(Record):
+    public_key: str  # in a deployment, the one that it was enrolled with
+    smallest_cohort: int
+
+
+class Offer(Record):
+    """A mask key for one question, signed, and for each peer a sealed share of its seed."""
+
+    mask_key: str
+    signature: str
+    shares: dict[str, str]
+
+
+class OwnSeedShares(Record):
+    """It goes with a masked reply. For each peer, a sealed share of the seed of the site's own mask."""
+
+    shares: dict[str, str]
+
+
+class Unmasking(Record):
+    own_seed: str | None  # if its reply is in the total
+    shares: dict[str, str]  # for each site of the cohort: of its own seed if it answered, else of its key's seed
+    offer: Offer  # for the next question
+
+
+class Handshake(Question):
+    """A step of masking. Its reply is a record of the kind `answer`."""
+
+    answer: ClassVar[type[Record]]
+
+    @property
+    def reply(self) -> Reply:
+        return {}
+
+
+class Introduce(Handshake):
+    message_type = "query.introduce"
+    answer = Identity
+
+
+class MakeOffer(Handshake):
+    message_type = "query.offer"
+    answer = Offer
+    peers: dict[str, str]  # site -> its public key
+
+
+class MaskWith(Record):
+    """It goes with a question whose reply is to be masked."""
+
+    peers: dict[str, str]
+    mask_keys: dict[str, str]  # of the sites that are asked
+    signatures: dict[str, str]
+
+
+class Unmask(Handshake):
+    message_type = "query.unmask"
+    answer = Unmasking
+    peers: dict[str, str]
+    question: str  # its identity
+    mask_keys: dict[str, str]
+    answered: tuple[str, ...]
+    shares: dict[str, dict[str, str]]  # sender -> peer -> sealed share
 
 
 QUESTIONS: tuple[type[Question], ...] = (
@@ -394,6 +593,15 @@ QUESTIONS: tuple[type[Question], ...] = (
     Explain,
     Evaluate,
     Deliver,
+    NoisedCounts,
+    NoisedCells,
+    NoisedHistograms,
+    NoisedGradient,
+    NoisedExplanation,
+    NoisedConfusions,
     SiteScores,
     SingleUpdate,
+    Introduce,
+    MakeOffer,
+    Unmask,
 )

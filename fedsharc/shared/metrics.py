@@ -8,7 +8,7 @@ from scipy.special import expit
 from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.records import Arrays
 from fedsharc.shared.results import Averages, Calibration, ClassCurves, ClassScores, Curves, Scores
-from fedsharc.shared.sums import Reply, Sum
+from fedsharc.shared.sums import Reply, Sum, zeros
 
 # Evenly spaced in log-odds, since a confident model puts most scores next to 0 or 1.
 _SCORE_EDGES = expit(np.linspace(-12, 12, 511))
@@ -85,6 +85,12 @@ def finalise_scores(totals: Arrays, classes: Sequence[str], benign: str) -> Scor
     )
 
 
+def noised_scores(confusion: np.ndarray, deviation: float, classes: Sequence[str], benign: str) -> Scores:
+    """The scores that need only the confusion matrix. The intervals cover its noise too."""
+    scores = finalise_scores(zeros(tally_reply(len(classes))) | {"confusion": confusion}, classes, benign)
+    return scores.replace(brier=None, calibration_error=None, intervals=_intervals(confusion, deviation))
+
+
 def _false_alarm_rate(confusion: np.ndarray, benign: int) -> float | None:
     return 1 - confusion[benign, benign] / rows if (rows := confusion[benign].sum()) else None
 
@@ -119,14 +125,17 @@ def _averages(confusion: np.ndarray) -> tuple[Averages, Averages]:
     return macro, weighted
 
 
-def _intervals(confusion: np.ndarray) -> dict[str, tuple[float, float]]:
+def _intervals(confusion: np.ndarray, noise: float = 0.0) -> dict[str, tuple[float, float]]:
     """95% bootstrap intervals. Resampling the rows is a multinomial draw from the confusion matrix."""
     rows = confusion.sum()
-    draws = np.random.default_rng(0).multinomial(rows, confusion.ravel() / rows, _RESAMPLES)
+    draws = (rng := np.random.default_rng(0)).multinomial(rows, confusion.ravel() / rows, _RESAMPLES)
+    if noise:
+        is_possible = np.outer(confusion.any(axis=1), confusion.any(axis=0)).ravel()
+        draws = (draws + is_possible * rng.normal(0, noise, draws.shape)).clip(0)
     samples = []
     for draw in draws.reshape(-1, *confusion.shape):
         macro, weighted = _averages(draw)
-        samples.append([macro.f1, macro.precision, macro.recall, weighted.f1, np.trace(draw) / rows])
+        samples.append([macro.f1, macro.precision, macro.recall, weighted.f1, np.trace(draw) / max(draw.sum(), 1)])
     names = ("macro_f1", "macro_precision", "macro_recall", "weighted_f1", "accuracy")
     low, high = np.quantile(samples, [0.025, 0.975], axis=0)
     return dict(zip(names, zip(low, high, strict=True), strict=True))

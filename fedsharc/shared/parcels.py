@@ -16,13 +16,15 @@ PIECE_BYTES = 2**22
 _JSON = "$json"
 
 # refused: by the site's policy. behind: the site lacks what earlier questions brought. lost: on the way.
-Fault = Literal["failed", "refused", "behind", "lost"]
+# stale: the site has used the mask key that the question names.
+Fault = Literal["failed", "refused", "behind", "lost", "stale"]
 
 
 class Parcel(Record):
     header: dict[str, Any] = Field(default_factory=dict)
     arrays: Arrays = Field(default_factory=dict)
     terms: dict[str, Any] | None = None  # on every message to a real site
+    masking: dict[str, Any] | None = None  # on a question whose reply is to be masked
     fault: Fault | None = None  # on a reply that holds no answer
     reason: str = ""
 
@@ -36,18 +38,24 @@ class Parcel(Record):
         """The bytes of the arrays."""
         return sum(array.nbytes for array in self.arrays.values())
 
-    def to_bytes(self) -> bytes:
+    def to_arrays(self) -> Arrays:
         text = json.dumps({name: value for name, value in self if name != "arrays"}).encode()
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
-        return safetensors.numpy.save(arrays | {_JSON: np.frombuffer(text, np.uint8)})
+        return arrays | {_JSON: np.frombuffer(text, np.uint8)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        rest = {name: array for name, array in arrays.items() if name != _JSON}
+        return cls(**json.loads(arrays[_JSON].tobytes()), arrays=rest)
+
+    def to_bytes(self) -> bytes:
+        return safetensors.numpy.save(self.to_arrays())
 
     @classmethod
     def from_bytes(cls, packed: bytes) -> Self:
         """Raises ValueError for anything that is not a parcel."""
         try:
-            arrays = safetensors.numpy.load(packed)
-            fields = json.loads(arrays.pop(_JSON).tobytes())
-            return cls(**fields, arrays=arrays)
+            return cls.from_arrays(safetensors.numpy.load(packed))
         except (safetensors.SafetensorError, KeyError, TypeError, RecursionError) as error:
             raise ValueError("not a parcel") from error
 

@@ -1,7 +1,10 @@
 """What choosing a recipe, a strategy, a size or a model implies for the other settings."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
+
+from fedsharc.shared.limits import SMALLEST_COHORT
 
 # The parts of the default recipe, each at the value that turns it off.
 PARTS_OFF: dict[str, Any] = {
@@ -46,9 +49,18 @@ _PAPER: dict[str, Any] = {
 }
 _PAPER_SIZE = {"tables": False, "direct_path": False}
 _BOOSTING = {"rounds": 80, "learning_rate": 0.25, "balance": 0.0, "patience": 10}
+PRIVATE: dict[str, Any] = {
+    "rounds": 200,
+    "learning_rate": 0.01,
+    "clip_norm": 0.5,
+    "focal_gamma": 0.0,
+    "balance": 0.5,
+    "warm_start_steps": 200,
+    "class_cap": 0,
+} | {name: PARTS_OFF[name] for name in ("stand_in_vote", "rehearsal", "server_momentum", "patience", "refit_steps", "pooled_share")}
 _SEEDS = ("split_seed", "partition_seed", "training_seed")
 
-IMPLIED_SETTINGS = {*_PAPER, *_PAPER_SIZE, *_BOOSTING, *_SEEDS}.union(*STRATEGIES.values())
+IMPLIED_SETTINGS = {*_PAPER, *_PAPER_SIZE, *_BOOSTING, *PRIVATE, *_SEEDS, "masking"}.union(*STRATEGIES.values())
 
 
 def implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,4 +77,8 @@ def implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
         implied |= {"tables": False}
     if in_effect.get("model") == "boosting":
         implied |= _BOOSTING
+    if in_effect.get("epsilon", math.inf) != math.inf:
+        implied |= PRIVATE
+    if in_effect.get("engine") == "deployment":
+        implied["masking"] = in_effect.get("sites") not in range(SMALLEST_COHORT)
     return implied

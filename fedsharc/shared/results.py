@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from fedsharc.shared.accounting import Charge
 from fedsharc.shared.records import Record
 
 
@@ -69,8 +70,8 @@ class RoundScores(Record):
     """The shared model after `round` rounds."""
 
     round: int
-    training_loss: float
-    validation_loss: float
+    training_loss: float | None  # the losses are not released in a private run
+    validation_loss: float | None
     validation_macro_f1: float
     validation_accuracy: float
 
@@ -116,8 +117,9 @@ class Origin(Record):
     synthetic: bool
     files: list[str]
     test_files: list[str]
+    has_test_files: bool
     left_out: dict[str, int]  # reason -> lines
-    test_rows_in_training: int | None  # None when the split rules that out
+    test_rows_in_training: int | None  # None when the split rules that out, or in a private deployment
     dropped: dict[str, str]  # column -> reason
     notes: list[str]
     flipping_sites: list[str] = Field(default_factory=list)
@@ -150,7 +152,11 @@ class Attendance(Record):
 
 
 class Privacy(Record):
-    epsilon: float | None = None
+    masked: bool = False
+    epsilon: float | None = None  # of the whole run, at each site; None without differential privacy
+    delta: float | None = None
+    by_stage: dict[str, float] = Field(default_factory=dict)  # each on its own; together they cost less than their sum
+    charges: list[Charge] = Field(default_factory=list)  # every release, for another accountant to check
 
 
 class Summary(Record):

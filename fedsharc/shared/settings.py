@@ -1,6 +1,7 @@
 """Every setting of a run. `docs/settings.md` says what each one means."""
 
 import difflib
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -11,9 +12,10 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_
 from fedsharc.shared.data.layout import Task
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.hardware import Device, Precision
+from fedsharc.shared.limits import MOST_MASKED_SITES, SMALLEST_COHORT
 from fedsharc.shared.models.network import Size
 from fedsharc.shared.models.work import Optimiser
-from fedsharc.shared.recipes import IMPLIED_SETTINGS, STRATEGIES, implied_by
+from fedsharc.shared.recipes import IMPLIED_SETTINGS, PRIVATE, STRATEGIES, implied_by
 from fedsharc.shared.records import Names, Record, listed
 from fedsharc.shared.toml_files import read_toml
 
@@ -36,6 +38,12 @@ _PARTITION_SETTINGS = {
 # These decide whom a run waits for, and are the only ones that may change when it is resumed.
 WAITING_SETTINGS = ("deadline", "round_grace", "without")
 _BOOSTING_ONLY = ("depth", "tree_bins", "feature_share")
+_WITHOUT_PRIVATE_FORM = (
+    *("model", "recipe", "strategy", "smote", "encoding", "class_cap", "boruta_alpha", "mixture_components"),
+    *("stand_in_vote", "rehearsal", "refit_steps", "patience", "local_steps", "local_epochs", "optimiser", "schedule"),
+    *("fine_tune_share", "participation", "server_momentum", "server_learning_rate", "proximal_mu"),
+    *("control_variates", "logit_adjustment", "scaling_sites", "pooled_share"),
+)
 _NETWORK_ONLY = (
     *("recipe", "strategy", "encoding", "size", "tables", "direct_path", "smote", "local_steps", "local_epochs"),
     *("batch_size", "optimiser", "schedule", "fine_tune_share", "focal_gamma", "clip_norm", "participation"),
@@ -134,6 +142,11 @@ class Settings(Record):
     tree_bins: int = Field(48, ge=2, le=255)
     feature_share: float = Field(0.7, gt=0, le=1)
 
+    # Privacy
+    masking: bool = False
+    epsilon: float = Field(math.inf, ge=0.05, allow_inf_nan=True)
+    delta: float = Field(1e-6, ge=1e-15, le=1e-3)
+
     # Seeds
     seed: Seed = 0
     split_seed: Seed = 0
@@ -191,6 +204,25 @@ class Settings(Record):
             if getattr(self, name) != Settings.model_fields[name].default:
                 raise ValueError(f"{name}: does not apply to the {self.model} model. Remove it")
         return self
+
+    @model_validator(mode="after")
+    def _check_privacy(self) -> Self:
+        if self.masking and round(self.participation * self.sites) < SMALLEST_COHORT:
+            raise ValueError(f"masking: it cannot protect fewer than {SMALLEST_COHORT} sites in a round. Add sites")
+        if self.masking and self.sites > MOST_MASKED_SITES:
+            raise ValueError(f"masking: it is limited to {MOST_MASKED_SITES} sites. Use fewer, or --no-masking")
+        if not self.is_private and self.delta != Settings.model_fields["delta"].default:
+            raise ValueError("delta: does nothing without --epsilon. Add that, or remove delta")
+        for name in _WITHOUT_PRIVATE_FORM if self.is_private else ():
+            if (value := getattr(self, name)) != PRIVATE.get(name, Settings.model_fields[name].default):
+                raise ValueError(f"{name}: {value!r} has no private form. Remove it, or drop --epsilon")
+        if self.is_private and not self.clip_norm:
+            raise ValueError("clip_norm: a private run must clip each row's gradient. Make it more than 0")
+        return self
+
+    @property
+    def is_private(self) -> bool:
+        return math.isfinite(self.epsilon)
 
     @property
     def own_files(self) -> dict[str, Path]:

@@ -56,14 +56,14 @@ def encode(reply: Reply, values: Arrays) -> Arrays:
     return encoded
 
 
-def check(reply: Reply, encoded: Arrays) -> None:
-    """Raise RunError unless these are the arrays that the question asked for."""
+def check(reply: Reply, encoded: Arrays, is_masked: bool = False) -> None:
+    """Raise RunError unless these are the arrays that the question asked for. Masked ones may hold any number."""
     if encoded.keys() != reply.keys():
         raise RunError(f"the reply holds {sorted(encoded)}, not {sorted(reply)}")
     for name, expected in reply.items():
         if encoded[name].dtype != np.int64:
             raise RunError(f"'{name}' is {encoded[name].dtype}, not int64")
-        _check(name, encoded[name], expected)
+        _check(name, np.zeros_like(encoded[name]) if is_masked else encoded[name], expected)
 
 
 def size(reply: Reply) -> int:

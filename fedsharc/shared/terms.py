@@ -21,6 +21,8 @@ class Terms(Record):
     split_seed: Seed
     keep_artefacts: bool
     leave_out: tuple[str, ...]
+    is_masked: bool
+    is_private: bool
     keep_rates: tuple[float, ...] | None = None  # of each class, once the sites have been counted
 
 
@@ -30,4 +32,5 @@ def new_run_id() -> str:
 
 def terms_of(settings: Settings, run: str) -> Terms:
     told = settings.model_dump(include={"task", "split_seed", "keep_artefacts", "leave_out"})
+    told |= {"is_masked": settings.masking, "is_private": settings.is_private}
     return Terms(version=__version__, run=run, attempt=secrets.token_hex(4), **told)

@@ -46,6 +46,11 @@ def assign(
     """The frames, where given, take the place of the settings' paths. With neither, traffic is synthetic."""
     dataset = read_inputs(settings, data, test, progress)
     classes, class_names = dataset.classes(settings.task), dataset.layout.classes(settings.task)
+    if settings.is_private and dataset.is_guessed:
+        raise InputError(
+            "epsilon: this table's columns or labels were worked out from its rows, which is not private. Write a "
+            "layout that lists them, starting from `fedsharc inspect --save-layout`, and give it with --layout."
+        )
     _check_left_out(dataset, settings.leave_out)
     parts, left_out = part_rows(dataset, classes, settings)
     sites, has_part = np.zeros(len(parts), np.int16), parts != NO_PART
@@ -62,6 +67,7 @@ def assign(
         synthetic=dataset.synthetic,
         files=[Path(path).name for path in settings.data],
         test_files=[Path(path).name for path in settings.test],
+        has_test_files=bool(dataset.test_tables),
         left_out=dataset.left_out + left_out,
         test_rows_in_training=count_overlap(dataset.hashes, parts) if dataset.test_tables else None,
         dropped=dataset.dropped,

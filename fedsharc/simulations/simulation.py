@@ -66,8 +66,10 @@ def simulate(
     sources = {"data": data, "test": test}
     paths = {name: _paths(name, source) for name, source in sources.items() if source is not None}
     resolved, folder = plan_run(settings | paths, config, out, resume)
-    if resume and resolved.control_variates and resolved.engine != "local":
-        raise InputError(f"{folder}: its sites' control variates ended with their processes. Start a new run.")
+    if resume and (resolved.control_variates or resolved.is_private) and resolved.engine != "local":
+        raise InputError(
+            f"{folder}: its sites' control variates or ledgers ended with their processes. Start a new run."
+        )
     frames = {name: source for name, source in sources.items() if isinstance(source, pd.DataFrame)}
     progress = progress or Progress()
     progress.begin("read", 1)

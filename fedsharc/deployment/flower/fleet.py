@@ -9,8 +9,8 @@ from flwr.proto.run_pb2 import GetRunRequest
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from fedsharc.deployment import keys
 from fedsharc.deployment.papers import Invitation
+from fedsharc.shared import keys
 
 MOST_SECONDS_AHEAD, MOST_SECONDS_BEHIND = SYSTEM_TIME_TOLERANCE, TIMESTAMP_TOLERANCE + SYSTEM_TIME_TOLERANCE
 

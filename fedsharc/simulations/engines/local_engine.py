@@ -13,6 +13,7 @@ from flwr.serverapp import Grid
 from joblib import cpu_count
 
 from fedsharc.client.app import build_client_app, simulated
+from fedsharc.client.stores import FolderStore
 from fedsharc.deployment.flower.process import Run, assume_identity, set_message_id
 from fedsharc.server.app import GridLink, Job, build_server_app
 from fedsharc.server.federation import Federation
@@ -37,14 +38,14 @@ def run(population: Population, job: Job) -> None:
 def local_federation(population: Population, settings: Settings) -> Iterator[Federation]:
     """The sites with no run folder, for a study's many small controls and for benchmarks of one stage."""
     with _grid(population, settings) as grid, limit_threads(settings.threads):
-        yield Federation(GridLink(grid, len(population.sites), Event()), Progress())
+        yield Federation(GridLink(grid, len(population.sites), Event()), Progress(), masking=settings.masking)
 
 
 @contextmanager
 def _grid(population: Population, settings: Settings, vaults: Path | None = None) -> Iterator[Grid]:
     sites = population.open_sites(settings)
     for index, site in enumerate(sites):
-        site.vault = vaults and vaults / f"site-{index}"
+        site.vault = FolderStore(vaults / f"site-{index}", flush_to_disk=False) if vaults else None
     client_app = build_client_app(simulated(lambda context: sites[int(context.node_config["partition-id"])]))
     workers = cpu_count() // settings.threads if sites[0].hardware.device == "cpu" else 1
     pool = ThreadPoolExecutor(min(max(workers, 1), _MOST_WORKERS))

@@ -1,0 +1,61 @@
+"""A site's record of the privacy that it has spent, over all runs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from fedsharc.client.stores import Store, load, save
+from fedsharc.shared.accounting import ORDERS, Budget, Charge, add_charge, divergences, epsilon_of, whole_budget
+from fedsharc.shared.errors import RunError
+from fedsharc.shared.messages import Release
+from fedsharc.shared.records import Arrays, Record
+
+_SLOT = "ledger"
+_ROUNDING = 1e-9
+
+
+class _Book(Record):
+    format: Literal[1] = 1
+    runs: dict[str, list[Charge]] = Field(default_factory=dict)
+    # A run never goes back further than its latest release.
+    last_question: str = ""
+    last_reply: Arrays = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    store: Store
+    run: str
+    lifetime: Budget | None = None  # the policy's, for all runs together
+
+    def spent(self, delta: float) -> float:
+        return epsilon_of(_total(self._book().runs.values()), delta)
+
+    def earlier_reply(self, question: Release) -> Arrays | None:
+        """New noise for a repeated question would be a second release."""
+        book = self._book()
+        return book.last_reply if book.last_question == f"{self.run} {question.identity()}" else None
+
+    def charge(self, question: Release, reply: Arrays) -> None:
+        """Raises RunError if that would overspend. The charge and the reply reach the disk in one write."""
+        runs = dict(self._book().runs)
+        before = runs.pop(self.run, [])
+        charges = add_charge(before, question.parts, question.noise, question.sample_rate)
+        if epsilon_of(own := divergences(charges), question.budget.delta) > question.budget.epsilon + _ROUNDING:
+            raise RunError("this release would take it past the run's epsilon")
+        # A run that cannot be afforded to its end is refused before it has cost anything.
+        planned = own if before else np.maximum(own, whole_budget(question.budget))
+        if (cap := self.lifetime) and epsilon_of(_total(runs.values()) + planned, cap.delta) > cap.epsilon + _ROUNDING:
+            raise RunError(f"the run would take it past `most_epsilon` in its policy, {cap.epsilon:g} over all runs")
+        asked = f"{self.run} {question.identity()}"
+        save(self.store, _SLOT, _Book(runs=runs | {self.run: charges}, last_question=asked, last_reply=reply))
+
+    def _book(self) -> _Book:
+        return load(self.store, _SLOT, _Book) or _Book()
+
+
+def _total(runs: Iterable[list[Charge]]) -> np.ndarray:
+    return sum(map(divergences, runs), np.zeros(len(ORDERS)))

@@ -1,0 +1,136 @@
+"""A site's part in masking: its keys, its masks, and which seeds it helps to reveal."""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from cryptography.exceptions import InvalidSignature, InvalidTag
+
+from fedsharc.client.stores import Store, load, save
+from fedsharc.shared import keys, masking
+from fedsharc.shared.errors import RunError
+from fedsharc.shared.limits import SMALLEST_COHORT
+from fedsharc.shared.messages import (
+    Handshake,
+    Identity,
+    MakeOffer,
+    MaskWith,
+    Offer,
+    OwnSeedShares,
+    Question,
+    Unmask,
+    Unmasking,
+)
+from fedsharc.shared.parcels import Parcel
+from fedsharc.shared.records import Record
+
+Peers = Mapping[str, keys.PublicKey]
+
+_SEEDS = "seeds"
+
+
+class _Seeds(Record):
+    key_seed: str | None  # of the mask key that is on offer, until it is used
+    own_seeds: dict[str, str]  # the latest, under its mask key and its question
+
+
+class _Unmasked(Record):
+    answered: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Masker:
+    name: str
+    key: keys.PrivateKey
+    store: Store
+    smallest_cohort: int = SMALLEST_COHORT
+    check_peers: Callable[[Peers], None] = lambda peers: None  # raises RunError for one that is not pinned
+
+    def shake(self, question: Handshake) -> Parcel:
+        if isinstance(question, MakeOffer):
+            return Parcel.of(self._offer(self._peers(question.peers)))
+        if isinstance(question, Unmask):
+            return Parcel.of(self._unmask(question, self._peers(question.peers)))
+        return Parcel.of(
+            Identity(public_key=keys.public_pem(self.key.public_key()), smallest_cohort=self.smallest_cohort)
+        )
+
+    def masked(self, question: Question, cohort: MaskWith, answer: Callable[[], Parcel]) -> Parcel:
+        peers, seeds = self._peers(cohort.peers), self._seeds()
+        key_seed = bytes.fromhex(seeds.key_seed or "")
+        if not key_seed or cohort.mask_keys.get(self.name) != (own_key := masking.mask_key(key_seed)):
+            return Parcel(fault="stale", reason="its mask key is used up")
+        self._check_size(cohort.mask_keys)
+        try:
+            for name, public in cohort.mask_keys.items():
+                masking.verify(cohort.signatures[name], peers[name], name, public)
+        except InvalidSignature as error:
+            raise RunError("a mask key is not signed by its site") from error
+        if (plain := answer()).fault:
+            return plain
+        # The key's seed is gone before the reply leaves, so not even a crash lets its masks be used twice.
+        own_seed = os.urandom(masking.SEED_BYTES)
+        save(self.store, _SEEDS, _Seeds(key_seed=None, own_seeds={f"{own_key} {question.identity()}": own_seed.hex()}))
+        vector = masking.flatten(question.reply, plain.arrays)
+        vector += masking.mask(own_seed, len(vector))
+        vector += masking.pairwise_masks(self.name, key_seed, cohort.mask_keys, len(vector))
+        shares = OwnSeedShares(shares=self._share(own_seed, peers, own_key, question.identity()))
+        return Parcel(header=shares.model_dump(), arrays=masking.unflatten(question.reply, vector))
+
+    def _offer(self, peers: Peers) -> Offer:
+        key_seed = os.urandom(masking.SEED_BYTES)
+        save(self.store, _SEEDS, self._seeds().replace(key_seed=key_seed.hex()))
+        public = masking.mask_key(key_seed)
+        signature = masking.sign(self.key, self.name, public)
+        return Offer(mask_key=public, signature=signature, shares=self._share(key_seed, peers, public, ""))
+
+    def _unmask(self, request: Unmask, peers: Peers) -> Unmasking:
+        """Two totals of one question would differ by the replies of the sites that only one of them has."""
+        self._check_size(answered := tuple(sorted(set(request.answered) & request.mask_keys.keys())))
+        slot = f"unmasked {request.question}"
+        if (before := load(self.store, slot, _Unmasked)) and before.answered != answered:
+            raise RunError(f"it has helped to unmask this question for {', '.join(before.answered)}, and for no others")
+        shares = {}
+        for name, public in request.mask_keys.items():
+            # The question is sealed in with a share of an own seed, and not with one of a key's seed.
+            context = name, self.name, public, request.question * (name in answered)
+            try:
+                shares[name] = masking.unseal(request.shares[name][self.name], self.key, peers[name], *context).hex()
+            except InvalidTag as error:
+                raise RunError(f"the share from {name} is not for this question") from error
+        save(self.store, slot, _Unmasked(answered=answered))
+        own_seed = self._seeds().own_seeds.get(f"{request.mask_keys.get(self.name)} {request.question}")
+        return Unmasking(own_seed=own_seed if self.name in answered else None, shares=shares, offer=self._offer(peers))
+
+    def _share(self, seed: bytes, peers: Peers, public: str, question: str) -> dict[str, str]:
+        return {
+            peer: masking.seal(share, self.key, peers[peer], self.name, peer, public, question)
+            for peer, share in masking.split_seed(seed, peers).items()
+        }
+
+    def _peers(self, pems: Mapping[str, str]) -> Peers:
+        peers = {name: keys.parse_public_key(pem) for name, pem in pems.items()}
+        if peers.get(self.name) != self.key.public_key() or len(set(map(keys.fingerprint, peers.values()))) < len(
+            peers
+        ):
+            raise RunError("the list of its peers lacks its own key, or has a key twice")
+        self.check_peers(peers)
+        return peers
+
+    def _check_size(self, cohort: Collection[str]) -> None:
+        if len(cohort) < self.smallest_cohort:
+            raise RunError(f"its policy asks for a cohort of {self.smallest_cohort} sites, not {len(cohort)}")
+
+    def _seeds(self) -> _Seeds:
+        return load(self.store, _SEEDS, _Seeds) or _Seeds(key_seed=None, own_seeds={})
+
+
+class _StoredKey(Record):
+    pem: str
+
+
+def simulated_masker(name: str, store: Store) -> Masker:
+    """With a key that lasts for the run."""
+    if not (stored := load(store, "key", _StoredKey)):
+        save(store, "key", stored := _StoredKey(pem=keys.private_pem(keys.new_key()).decode()))
+    return Masker(name, keys.parse_private_key(stored.pem.encode()), store)

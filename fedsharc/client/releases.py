@@ -1,0 +1,112 @@
+"""How a site answers in a private run. Each sum here moves by at most its question's sensitivity with one row."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedsharc.client.ledger import Ledger
+from fedsharc.client.site import Site
+from fedsharc.shared import messages, noise, sums
+from fedsharc.shared.data.rows import Rows
+from fedsharc.shared.data.split import PARTS
+from fedsharc.shared.errors import RunError
+from fedsharc.shared.histograms import MISSING, count_cells
+from fedsharc.shared.metrics import count_confusion
+from fedsharc.shared.models.descent import Examples
+from fedsharc.shared.models.row_gradients import clipped_gradient_sum
+from fedsharc.shared.models.runtime import load_module
+from fedsharc.shared.records import Arrays
+
+_BATCH = 2**16
+
+
+def release(site: Site, question: messages.Release, ledger: Ledger) -> Arrays:
+    if (earlier := ledger.earlier_reply(question)) is not None:
+        return earlier
+    deviation = question.noise * question.sensitivity
+    noised = {name: value + deviation * noise.gaussian(*value.shape) for name, value in exact(site, question).items()}
+    ledger.charge(question, reply := sums.encode(question.reply, noised))
+    return reply
+
+
+def exact(site: Site, question: messages.Release) -> Arrays:
+    """Before the noise. The rows are chosen here alone, so that they are the ones that the ledger is charged for."""
+    if len(set(question.parts)) < len(question.parts) or not set(question.parts) <= set(PARTS):
+        raise RunError("a release must name each of its parts once")
+    torch.set_num_threads(site.hardware.threads)
+    samples = [site.rows[part] for part in question.parts]
+    if question.sample_rate < 1:
+        samples = [rows.take(noise.uniform(len(rows)) < question.sample_rate) for rows in samples]
+    if isinstance(question, messages.NoisedCounts):
+        return {"rows": np.stack([np.bincount(rows.labels, minlength=question.classes) for rows in samples])}
+    return _SUMS[type(question)](site, question, samples[0])
+
+
+def _cells(site: Site, question: messages.NoisedCells, rows: Rows) -> Arrays:
+    return {"counts": count_cells(rows.values, np.zeros(len(rows), int), 1, question.grid)[0]}
+
+
+def _histograms(site: Site, question: messages.NoisedHistograms, rows: Rows) -> Arrays:
+    counts = sums.zeros(question.reply)["counts"]
+    classes, columns, bins = counts.shape
+    for start in range(0, len(rows), _BATCH):
+        values, labels = _of_model(site, rows.take(slice(start, start + _BATCH)), site.columns, question.classes)
+        codes = question.bins.codes(values)
+        cells = (labels[:, None] * columns + np.arange(columns)) * bins + np.where(codes == MISSING, bins - 1, codes)
+        counts += np.bincount(cells.ravel(), minlength=counts.size).reshape(classes, columns, bins)
+    return {"counts": counts}
+
+
+def _gradient(site: Site, question: messages.NoisedGradient, rows: Rows) -> Arrays:
+    network = question.network
+    values, labels = _of_model(site, rows, network.features, network.classes)
+    examples = Examples.on(site.hardware, network.encoding.apply(values), labels)
+    module, offsets = load_module(network, site.hardware), question.logit_offsets
+    return {"gradient": clipped_gradient_sum(module, examples, offsets, question.focal_gamma, question.clip_norm)}
+
+
+def _explanation(site: Site, question: messages.NoisedExplanation, rows: Rows) -> Arrays:
+    model, totals = question.model, sums.zeros(question.reply)
+    values, labels = _of_model(site, rows, model.features, model.classes)
+    kept = noise.uniform(len(labels)) < np.array(question.thinning)[labels]
+    values, labels, seeds = values[kept], labels[kept], (noise.uniform(kept.sum()) * 2**52).astype(int).tolist()
+    shap_values = np.nan_to_num(
+        model.shap_values(values, question.background, seeds, site.hardware), posinf=0, neginf=0
+    )
+    own = shap_values[np.arange(len(labels)), :, labels]
+    vectors = np.stack([np.abs(shap_values).mean(axis=2), np.abs(own), own])
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=(0, 2)), 1)[:, None]
+    for total, vector in zip(totals.values(), vectors, strict=True):
+        np.add.at(total, labels, vector)
+    return totals
+
+
+def _confusions(site: Site, question: messages.NoisedConfusions, rows: Rows) -> Arrays:
+    model, totals = question.model, sums.zeros(question.reply)
+    columns, indices = [site.columns.index(name) for name in model.features], site.class_indices(model.classes)
+    for start in range(0, len(rows), _BATCH):
+        batch = rows.take(slice(start, start + _BATCH))
+        probabilities = model.probabilities(batch.values[:, columns], site.hardware)
+        for confusion, offsets in zip(totals["confusions"], question.offsets, strict=True):
+            predicted = indices[(probabilities * np.exp(offsets)).argmax(axis=1)]
+            confusion += count_confusion(batch.labels, predicted, question.classes)
+    return totals
+
+
+def _of_model(
+    site: Site, rows: Rows, features: tuple[str, ...], classes: tuple[str, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Values and labels of the rows whose class the model has. A noised count may have hidden a class that is there."""
+    labels = np.array([classes.index(name) if name in classes else -1 for name in site.classes])[rows.labels]
+    return rows.values[labels >= 0][:, [site.columns.index(name) for name in features]], labels[labels >= 0]
+
+
+_SUMS: dict[type[messages.Release], Callable[[Site, Any, Rows], Arrays]] = {
+    messages.NoisedCells: _cells,
+    messages.NoisedHistograms: _histograms,
+    messages.NoisedGradient: _gradient,
+    messages.NoisedExplanation: _explanation,
+    messages.NoisedConfusions: _confusions,
+}

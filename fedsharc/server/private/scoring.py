@@ -1,0 +1,82 @@
+"""Stages 4 and 6 from noised sums: SHAP importance, and the scores that a confusion matrix gives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fedsharc.server.evaluation import Candidate, Evaluation, choose_delivered, model_results
+from fedsharc.server.explaining import draw_background, importance_from
+from fedsharc.server.federation import Federation
+from fedsharc.server.private.purse import Purse
+from fedsharc.server.survey import Survey
+from fedsharc.shared import metrics
+from fedsharc.shared.data.split import Part
+from fedsharc.shared.errors import RunError
+from fedsharc.shared.messages import NoisedConfusions, NoisedExplanation
+from fedsharc.shared.models.model import Model
+from fedsharc.shared.results import Calibration, Curves, Importance
+
+_EXPLAINED_ROWS = 1536  # in all, shared evenly among the classes
+_EXPLAINED_RATE = 0.05  # at most, since a small rate is what makes it cheap
+_THRESHOLD = 2  # standard deviations of the noise, below which a count is taken for zero
+_NO_CURVES = Curves(per_class={}, calibration=Calibration(confidence=[], accuracy=[], rows=[]))
+
+
+def explain_privately(
+    federation: Federation, purse: Purse, survey: Survey, model: Model, seed: int, stage: str
+) -> Importance:
+    rates = np.minimum(_EXPLAINED_ROWS / len(model.classes) / survey.class_rows, _EXPLAINED_RATE)
+    question = NoisedExplanation(
+        model=model,
+        background=draw_background(survey.distribution.select(survey.places(model.features)), seed),
+        thinning=(rates / rates.max()).tolist(),
+        **purse.terms("explanation", 1 / purse.models, sample_rate=rates.max()),
+    )
+    with federation.stage(stage, 1):
+        totals, _ = purse.total(question)
+    # The sample's size is secret, so the means are over its expected size.
+    means = {name: total if name.startswith("signed") else total.clip(0) for name, total in totals.items()}
+    return importance_from(means | {"rows": (rates * survey.class_rows).round().astype(int)}, model)
+
+
+def evaluate_privately(
+    federation: Federation, purse: Purse, survey: Survey, candidates: Sequence[Candidate]
+) -> Evaluation:
+    def scored(part: Part) -> list[tuple[np.ndarray, float]]:
+        terms = purse.terms(part, count=len(candidates))
+        return [noised_confusions(purse, survey, each.model, part, "final", terms) for each in candidates]
+
+    with federation.stage("evaluate", 2 * len(candidates)):
+        validated = [metrics.macro_f1(confusions[0]) for confusions, _ in scored("validation")]
+        delivered, models = candidates[choose_delivered(validated)], []
+        for candidate, validation, (confusions, deviation) in zip(candidates, validated, scored("test"), strict=True):
+            scores = metrics.noised_scores(confusions[0], deviation, survey.task_classes, survey.layout.benign)
+            models.append(model_results(candidate, candidate is delivered, validation, scores, _NO_CURVES, survey))
+    return Evaluation(delivered.model, models, sites=[])
+
+
+def noised_confusions(
+    purse: Purse,
+    survey: Survey,
+    model: Model,
+    part: Part,
+    occasion: str,
+    terms: dict[str, Any],
+    offsets: np.ndarray | None = None,
+) -> tuple[np.ndarray, float]:
+    """Whole counts [shifts, true, predicted], and the standard deviation of the noise in each."""
+    offsets = np.zeros((1, len(model.classes))) if offsets is None else offsets
+    classes = survey.task_classes
+    question = NoisedConfusions(
+        classes=len(classes), model=model, offsets=offsets, occasion=occasion, parts=(part,), **terms
+    )
+    totals, deviation = purse.total(question)
+    # Noise must not make up a class that has no rows, nor a prediction that the model cannot give.
+    is_possible = np.outer(survey.rows.any(axis=0), [name in model.classes for name in classes])
+    counts = np.where(is_possible & (totals["confusions"] > _THRESHOLD * deviation), totals["confusions"], 0).round()
+    if not counts.any(axis=(1, 2)).all():
+        counts = (totals["confusions"].clip(0) * is_possible).round()
+    if not counts.any(axis=(1, 2)).all():
+        raise RunError(f"The sites' {part} rows are too few to be seen through the noise. Give more rows.")
+    return counts.astype(int), deviation

@@ -1,0 +1,18 @@
+"""Randomness for privacy. It comes from the operating system, so no seed in the settings can predict it."""
+
+import math
+import os
+
+import numpy as np
+from scipy.special import ndtri
+
+
+def uniform(*shape: int) -> np.ndarray:
+    """In the open interval from 0 to 1."""
+    bits = np.frombuffer(os.urandom(8 * math.prod(shape)), np.uint64).reshape(shape)
+    return ((bits >> np.uint64(12)) + 0.5) / 2**52
+
+
+def gaussian(*shape: int) -> np.ndarray:
+    """Standard normal. A sum of two draws, since the gaps between one draw's floats can tell what it was added to."""
+    return (ndtri(uniform(*shape)) + ndtri(uniform(*shape))) / math.sqrt(2)
