@@ -26,29 +26,32 @@ from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.engines.rehearsal import set_up
 from fedsharc.simulations.population import populate
 
-_REPEATS = 15
+_REPEATS = 9
 
 
 def exchanges(sites: Annotated[list[int] | None, typer.Option(help="Default: 3 and 10.")] = None) -> None:
-    """A round of one small step on synthetic rows, so that nearly all the time is the link's. Medians of 15."""
-    print("| Sites | Network | MB to + from a site | In process, s | Deployed, s | Overhead, s |")
-    print("|---|---|---|---|---|---|")
+    """A round of one small step on synthetic rows, so that nearly all the time is the link's. Medians of nine."""
+    print("| Sites | Masked | Network | MB to + from a site | In process, s | Deployed, s | Overhead per exchange, s |")
+    print("|---|---|---|---|---|---|---|")
     for count in sites or (3, 10):
         changes = {"sites": count, "engine": "deployment", "device": "cpu", "local_steps": 1, "batch_size": 16}
-        assignment = assign(settings := resolve_settings(changes))
+        assignment = assign(settings := resolve_settings(changes | {"masking": False}))
         with local_federation(populate(assignment, settings), settings) as federation:
             local = _time_rounds(federation, changes)
         with TemporaryDirectory() as home, ExitStack() as running:
-            coordinator, folders = set_up(assignment, Path(home), {"device": "cpu"})
+            coordinator, folders = set_up(assignment, Path(home), {"device": "cpu", "accept_unmasked": True})
             running.enter_context(supervised(SUPERLINK, coordinator.path, quiet=True))
             for site in folders:
                 running.enter_context(supervised(SUPERNODE, site.path, quiet=True))
             running.callback((grid := LastingGrid(coordinator.path, empty_bundle())).close)
-            real = RealSites(coordinator.nodes, settings, terms_of(settings, new_run_id()))
-            deployed = _time_rounds(Federation(GridLink(grid, count, Event()), Progress(), real=real), changes)
-        for size, (seconds, megabytes) in deployed.items():
-            times = f"{local[size][0]:.2f} | {seconds:.2f} | {seconds - local[size][0]:.2f}"
-            print(f"| {count} | {size} | {megabytes:.1f} | {times} |", flush=True)
+            for masking in (False, True):
+                real = RealSites(coordinator.nodes, settings, terms_of(settings.replace(masking=masking), new_run_id()))
+                federation = Federation(GridLink(grid, count, Event()), Progress(), real=real, masking=masking)
+                for size, (seconds, megabytes) in _time_rounds(federation, changes).items():
+                    times = f"{local[size][0]:.2f} | {seconds:.2f} | {(seconds - local[size][0]) / (1 + masking):.2f}"
+                    print(
+                        f"| {count} | {'yes' if masking else 'no'} | {size} | {megabytes:.1f} | {times} |", flush=True
+                    )
 
 
 def _time_rounds(federation: Federation, changes: dict[str, object]) -> dict[str, tuple[float, float]]:

@@ -48,6 +48,39 @@ def macro_f1_by_method(results: pd.DataFrame) -> Figure:
 
 
 @embedded
+def against_epsilon(results: pd.DataFrame) -> Figure:
+    """A line for each of the study's other choices."""
+    runs = results[results["kind"] == "federated"]
+    epsilons = sorted(runs["epsilon"].unique())
+    rest = runs["method"].str.replace(r"(epsilon [^,]+|no privacy)(, )?", "", regex=True).str.strip(", ")
+    runs = runs.assign(method=(rest + ", " + runs["skew"]).str.strip(", "), skew=runs["epsilon"])
+    figure, both = panels(2, 3.4)
+    for axes, column, title in zip(
+        both, ("macro_f1", "membership_auc"), ("Test macro-F1", "Membership AUC (dashed: chance)"), strict=True
+    ):
+        means = means_over_seeds(runs, column)
+        for index, method in enumerate(runs["method"].unique()):
+            rows = means.loc[method].reindex(epsilons)
+            axes.errorbar(
+                range(len(epsilons)),
+                rows["mean"],
+                rows["margin"],
+                marker="o",
+                elinewidth=0.7,
+                label=method,
+                **line_style(index),
+            )
+        axes.set_xticks(
+            range(len(epsilons)), [f"{epsilon:g}" if np.isfinite(epsilon) else "none" for epsilon in epsilons]
+        )
+        axes.set(title=title, xlabel="Epsilon")
+        axes.grid(axis="y")
+    both[1].axhline(0.5, color=MUTED, linestyle="--")
+    both[0].legend(loc="lower right")
+    return figure
+
+
+@embedded
 def per_class(results: pd.DataFrame, prefix: str) -> Figure:
     """The mean of each column with that prefix, for each method and skew."""
     columns = [name for name in results.columns if name.startswith(prefix)]

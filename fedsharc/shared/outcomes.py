@@ -9,6 +9,7 @@ class Tested(Record):
     """One model on all the test rows."""
 
     confusion: list[list[int]]  # [true, predicted], over the outcome's classes
+    membership_auc: float | None = None
     rounds_kept: int | None = None  # of the first training
     exchanges: int | None = None
     bytes_sent: int | None = None

@@ -57,7 +57,10 @@ PRIVATE: dict[str, Any] = {
     "balance": 0.5,
     "warm_start_steps": 200,
     "class_cap": 0,
-} | {name: PARTS_OFF[name] for name in ("stand_in_vote", "rehearsal", "server_momentum", "patience", "refit_steps", "pooled_share")}
+} | {
+    name: PARTS_OFF[name]
+    for name in ("stand_in_vote", "rehearsal", "server_momentum", "patience", "refit_steps", "pooled_share")
+}
 _SEEDS = ("split_seed", "partition_seed", "training_seed")
 
 IMPLIED_SETTINGS = {*_PAPER, *_PAPER_SIZE, *_BOOSTING, *PRIVATE, *_SEEDS, "masking"}.union(*STRATEGIES.values())

@@ -73,7 +73,11 @@ def test_children_are_restarted_and_end_with_a_killed_parent(deployment):
 
 def test_a_site_revoked_in_mid_run_ends_and_the_run_goes_on_without_it(deployment, unbroken):
     out = deployment.home / "run"
-    process = deployment.train("--config", unbroken.path / "settings.toml", "--rounds", "12", "--out", out)
+    for name in NAMES:
+        (deployment.home / name / "policy.toml").write_text("accept_unmasked = true")
+    process = deployment.train(
+        "--config", unbroken.path / "settings.toml", "--rounds", "12", "--no-masking", "--out", out
+    )
     wait_until(lambda: deployment.status().stage == "train")
     cli("coordinator", "revoke", "site-3", "--folder", deployment.folder)
     assert (process.wait(), deployment.processes["site-3"].wait()) == (0, 1)
@@ -136,7 +140,5 @@ def test_a_site_that_is_cut_off_for_a_minute_rejoins(tmp_path, traffic_files, un
             assert deployment.status().waiting_for.startswith("site-3")
             set_cable("up")
             assert process.wait() == 0
-    attendance = read_summary(tmp_path / "run").attendance
-    assert attendance["train"].answered["site-3"] < attendance["train"].exchanges
-    assert attendance["retrain on 8"].answered["site-3"] == attendance["retrain on 8"].exchanges
-    assert model_in(tmp_path / "site-3") == model_in(tmp_path / "run")
+    # Three sites are the smallest masked cohort, so the run has waited.
+    assert model_in(tmp_path / "site-3") == model_in(tmp_path / "run") == model_in(unbroken.path)

@@ -50,6 +50,7 @@ def test_three_sites_give_the_local_engines_model_and_each_ends_with_it(deployme
             fedsharc.load_model(holder / "model").bundle.model.fingerprint() == local.model.bundle.model.fingerprint()
         )
     assert summary["attendance"]["select"] == {"exchanges": 1, "answered": dict.fromkeys(NAMES, 1)}
+    assert summary["privacy"]["masked"]
     assert "At this pace the run needs about" in deployment.log("train")
     shown = cli("coordinator", "status", "--folder", deployment.folder).stdout
     assert (shown.count("online"), "run is finished" in shown) == (3, True)
@@ -107,7 +108,7 @@ def test_a_foreign_bundle_is_not_executed(deployment, tmp_path):
     try:
         node = CoordinatorFolder(deployment.folder).nodes()["site-1"]
         assert node in grid.get_node_ids()
-        pieces = Parcel(terms=terms_of(resolve_settings({}), new_run_id()).model_dump()).to_pieces()
+        pieces = Parcel(terms=terms_of(resolve_settings({"masking": True}), new_run_id()).model_dump()).to_pieces()
         question = Message(RecordDict({"0": ConfigRecord(pieces)}), node, "query.greeting")
         (reply,) = grid.send_and_receive([question], timeout=60)
     finally:

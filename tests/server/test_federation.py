@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from fedsharc.client import answers
+from fedsharc.client import answers, releases
 from fedsharc.shared import messages
 from fedsharc.shared.errors import InputError, RunError
 from tests.federations import federate, sites_of
@@ -37,5 +37,6 @@ def test_exchanges_and_bytes_are_counted(traffic):
 
 
 def test_a_site_answers_exactly_the_listed_questions():
-    assert {*answers._ANSWERS, messages.Headcount, messages.Deliver} == set(messages.QUESTIONS)
+    others = messages.Headcount, messages.Deliver, messages.NoisedCounts, *messages.Handshake.__subclasses__()
+    assert {*answers._ANSWERS, *releases._SUMS, *others} == set(messages.QUESTIONS)
     assert len({question.message_type for question in messages.QUESTIONS}) == len(messages.QUESTIONS)

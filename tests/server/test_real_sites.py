@@ -1,82 +1,26 @@
-"""The coordinator and real sites on their own files, joined in this process by a network that can be cut."""
+"""What a run does when real sites come and go, and what their policies decide."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
-import tomli_w
-from flwr.app import Context, RecordDict
 
 import fedsharc
-from fedsharc.client.app import build_client_app
 from fedsharc.client.own_rows import Files
 from fedsharc.client.real_site import RealSite
-from fedsharc.server.app import Job, build_server_app
-from fedsharc.server.resuming import plan_run
-from fedsharc.server.run_folder import read_summary
 from fedsharc.shared.errors import InputError, RunError
+from fedsharc.shared.keys import new_key
 from fedsharc.shared.messages import Explain, MixtureStep
 from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import resolve_settings
 from fedsharc.shared.terms import new_run_id, terms_of
-from fedsharc.simulations.engines.local_engine import LocalGrid
-from fedsharc.simulations.site_files import split_into_files
 from tests.federations import BOOSTING, PLAIN, QUICK
+from tests.real_sites import Sites
 from tests.tables import sensor_export
 
 FEW = {"fixed_features": ["Rate", "AVG", "HTTP", "Time_To_Live"], "top_k": 0, "rounds": 4, "sites": 3}
 NAMES = ["site-1", "site-2", "site-3"]
-
-
-class Sites(Progress):
-    """`events` maps a count of finished exchanges to what happens then."""
-
-    def __init__(self, rows, home, **partition):
-        split_into_files({"data": str(rows), "sites": 3} | partition, None, home / "rows")
-        self.home, self.enrolled, self.offline, self.events, self.notes, self.sites = home, [*NAMES], set(), {}, [], {}
-        self.replies = []
-        for name in NAMES:
-            (home / name).mkdir()
-            self.set_policy(name)
-            self.restart(name)
-
-    def set_policy(self, name, **policy):
-        (self.home / name / "policy.toml").write_text(tomli_w.dumps(policy))
-
-    def restart(self, name):
-        data, test = (str(self.home / "rows" / part / f"{name}.parquet") for part in ("train", "test"))
-        self.sites[name] = RealSite(name, Files(data=data, test=test), self.home / name)
-
-    def exchanged(self, seconds, is_training, is_replayed):
-        self.exchanges += 1
-        self.events.pop(self.exchanges, lambda: None)()
-
-    def note(self, text):
-        self.notes.append(text)
-
-    def train(self, resume=False, **changes):
-        def respond(kind, parcel, context):
-            name = NAMES[context.node_config["partition-id"]]
-            self.replies.append((name, kind, parcel, self.sites[name].respond(kind, parcel)))
-            return self.replies[-1][-1]
-
-        def roster():
-            return {name: 2 + NAMES.index(name) for name in self.enrolled}
-
-        changes |= {"engine": "deployment", "deadline": 6, "round_grace": 2}
-        self.exchanges, (settings, out) = 0, plan_run(changes, None, self.home / "run", resume)
-        with ThreadPoolExecutor(1) as pool:
-            grid = LocalGrid(build_client_app(respond), 3, pool)
-            grid.get_node_ids = lambda: [2 + index for index, name in enumerate(NAMES) if name not in self.offline]
-            job = Job(settings, None, out, self, resume, roster=roster)
-            build_server_app(lambda _: job)(grid, Context(1, 1, {}, RecordDict(), {}))
-        return read_summary(out)
-
-    def model(self, holder="run"):
-        return fedsharc.load_model(self.home / holder / "model").bundle.model.fingerprint()
 
 
 @pytest.fixture
@@ -191,13 +135,13 @@ def greeting_of(site, **changes):
 
 def test_an_error_that_quotes_a_cell_stays_at_the_site(sites, traffic, tmp_path, caplog):
     traffic.astype({"Rate": object}).assign(Rate=["secret", *traffic.Rate[1:]]).to_csv(tmp_path / "bad.csv")
-    reply = greeting_of(RealSite("a", Files(data=str(tmp_path / "bad.csv")), sites.home / "site-1"))
+    reply = greeting_of(RealSite("a", Files(data=str(tmp_path / "bad.csv")), sites.home / "site-1", new_key()))
     assert (reply.fault, b"secret" in reply.to_bytes(), "secret" in caplog.text) == ("failed", False, True)
 
 
 def test_labels_that_were_found_in_the_rows_are_not_sent(sites, tmp_path, caplog):
     sensor_export().rename(columns={"verdict": "label"}).to_csv(tmp_path / "own.csv")
-    reply = greeting_of(RealSite("a", Files(data=str(tmp_path / "own.csv")), sites.home / "site-1"))
+    reply = greeting_of(RealSite("a", Files(data=str(tmp_path / "own.csv")), sites.home / "site-1", new_key()))
     assert (reply.fault, reply.header, "inspect --save-layout" in caplog.text) == ("failed", {}, True)
 
 
@@ -214,6 +158,6 @@ def test_another_version_is_refused_with_both_numbers(sites):
 
 def test_another_edition_is_refused_with_the_differences(sites, real_data):
     other = Files(data=str(real_data / "ciciot2023-46-csv"))
-    sites.sites["site-1"] = RealSite("site-1", other, sites.home / "site-1")
+    sites.sites["site-1"] = RealSite("site-1", other, sites.home / "site-1", new_key())
     with pytest.raises(InputError, match=r"site-1: reads ciciot2023-46 rows, and site-2 reads ciciot2023-39. It lacks"):
         sites.train(**PLAIN | FEW)

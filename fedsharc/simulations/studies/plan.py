@@ -1,6 +1,7 @@
 """From a study file to its trials: every combination of the grid and the seeds, and the controls for each."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -38,7 +39,7 @@ _SITES = _SKEW | {"sites", "smallest_site", "partition_seed"}
 # What only a federation has. A control takes the recipe's own values for these.
 _FEDERATION = {
     *("strategy", "participation", "distrusted_share", "mixture_components"),
-    *("flipping_sites", "scaling_sites", "update_scale"),
+    *("flipping_sites", "scaling_sites", "update_scale", "masking", "epsilon", "delta"),
 }.union(*STRATEGIES.values())
 # These stand-ins are for rows held elsewhere, which a control has none of. Its warm start stays, as a part of training.
 _NO_STAND_INS = {"stand_in_vote": False, "rehearsal": False}
@@ -163,5 +164,7 @@ def _describe(name: str, value: Any) -> str:
     values = value if isinstance(value, list) else [value]
     if name in ("data", "test", "strategy"):
         return "+".join(str(Path(*Path(path).parts[-2 if name != "strategy" else -1 :])) for path in values)
+    if name == "epsilon" and value == math.inf:
+        return "no privacy"
     text = "+".join(str(item).lower() if isinstance(item, bool) else str(item) for item in values)
     return text if name == "model" else f"{name} {text or 'none'}"

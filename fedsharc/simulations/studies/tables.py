@@ -16,7 +16,7 @@ def results_table(study: Study, outcomes: Mapping[str, Outcome], folders: Mappin
     return pd.DataFrame(
         _identify(trial)
         | {"site": tested.site, "trained": tested.trained, "synthetic": outcome.synthetic, "folder": folders[trial.key]}
-        | tested.model_dump(include={"rounds_kept", "exchanges", "bytes_sent", "bytes_received"})
+        | tested.model_dump(include={"membership_auc", "rounds_kept", "exchanges", "bytes_sent", "bytes_received"})
         | {"seconds": outcome.seconds / len(outcome.tested)}
         | _scores(outcome, tested)
         for trial in study.trials

@@ -11,16 +11,19 @@ import numpy as np
 from fedsharc.server.app import Job
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.reuse import TotalsCache
-from fedsharc.server.run_folder import read_summary
+from fedsharc.server.run_folder import MODEL, read_summary
 from fedsharc.server.survey import take_survey
+from fedsharc.shared.bundle import read_bundle
 from fedsharc.shared.data.rows import Rows
 from fedsharc.shared.errors import TooFewRowsError
+from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.metrics import count_confusion
 from fedsharc.shared.outcomes import Outcome, Tested
 from fedsharc.shared.results import Summary
 from fedsharc.simulations.engines import run_engine
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.population import Population
+from fedsharc.simulations.studies.membership import membership_auc
 from fedsharc.simulations.studies.plan import Trial
 
 OUTCOME = "outcome.json"
@@ -43,10 +46,20 @@ def _simulate(trial: Trial, population: Population, out: Path, cache: Path | Non
     settings = trial.settings.replace(sites=len(population.sites))
     totals = TotalsCache(cache / population.fingerprint()) if cache else None
     run_engine(population, Job(settings, population.origin, out, cache=totals))
-    summary = read_summary(out)
+    summary, model = read_summary(out), read_bundle(out / MODEL).model
+    train, test = (Rows.join([split[part] for split in population.sites.values()]) for part in ("train", "test"))
+    confusion = _confusion(summary, population.classes)
+    if settings.is_private:
+        # A study has all the rows at hand, so it need not go by the run's noised scores.
+        values = test.values[:, [population.columns.index(name) for name in model.features]]
+        predicted = np.array(list(map(population.classes.index, model.classes)))[
+            model.probabilities(values, Hardware()).argmax(axis=1)
+        ]
+        confusion = count_confusion(test.labels, predicted, len(population.classes)).tolist()
     return [
         Tested(
-            confusion=_confusion(summary, population.classes),
+            confusion=confusion,
+            membership_auc=membership_auc(model, population.columns, population.classes, train, test),
             rounds_kept=summary.models[0].rounds_kept,
             exchanges=summary.exchanges,
             bytes_sent=summary.bytes_per_site["sent"],

@@ -1,0 +1,70 @@
+"""One step of DP-SGD, beside stock Opacus with its DPGRU on the same layers."""
+
+import time
+from collections.abc import Callable
+from statistics import median
+
+import numpy as np
+import torch
+from opacus import GradSampleModule
+from opacus.optimizers import DPOptimizer
+from opacus.validators import ModuleValidator
+
+from benchmarks.training import PlainNetwork
+from fedsharc.shared import noise
+from fedsharc.shared.hardware import Hardware, limit_threads
+from fedsharc.shared.models.descent import Examples, focal_loss, sorted_parameters
+from fedsharc.shared.models.layers import CnnAttentionGru
+from fedsharc.shared.models.network import Architecture
+from fedsharc.shared.models.row_gradients import clipped_gradient_sum
+
+_FEATURES, _CLASSES, _REPEATS = 30, 8, 9
+
+
+def private_step(threads: int = 1) -> None:
+    """On the CPU and on random rows: clipping each row's gradient, the noise, and Adam's step. Medians of nine."""
+    print("| Size | Batch | Opacus, ms | fedsharc, ms | Ratio |\n|---|---|---|---|---|")
+    rng = np.random.default_rng(0)
+    for size, batch in (("compact", 256), ("compact", 1024), ("paper", 256)):
+        shape = Architecture.of_size(size, _FEATURES, _CLASSES, tables=False, direct_path=False)
+        rows = Examples.on(
+            Hardware(), rng.standard_normal((batch, _FEATURES), np.float32), rng.integers(_CLASSES, size=batch)
+        )
+        with limit_threads(threads):
+            steps = _stock(shape, rows), _ours(shape, rows)
+            seconds = [[_timed(step) for step in steps] for _ in range(1 + _REPEATS)]
+        stock, ours = (1000 * median(column[1:]) for column in zip(*seconds, strict=True))
+        print(f"| {size} | {batch} | {stock:.1f} | {ours:.1f} | {stock / ours:.1f} |", flush=True)
+
+
+def _stock(shape: Architecture, rows: Examples) -> Callable[[], None]:
+    module = GradSampleModule(ModuleValidator.fix(PlainNetwork(shape)))
+    adam = torch.optim.Adam(module.parameters())
+    optimiser = DPOptimizer(adam, noise_multiplier=1, max_grad_norm=1, expected_batch_size=len(rows))
+
+    def step() -> None:
+        optimiser.zero_grad()
+        focal_loss(module(rows.inputs), rows.labels, torch.ones(_CLASSES), 2).mean().backward()
+        optimiser.step()
+
+    return step
+
+
+def _ours(shape: Architecture, rows: Examples) -> Callable[[], None]:
+    module = CnnAttentionGru(shape)
+    weights = torch.nn.utils.parameters_to_vector(sorted_parameters(module)).detach()
+    optimiser = torch.optim.Adam([weights])
+
+    def step() -> None:
+        total = clipped_gradient_sum(module, rows, np.zeros(_CLASSES), focal_gamma=2, clip_norm=1)
+        weights.grad = torch.tensor((total + noise.gaussian(len(total))) / len(rows), dtype=torch.float32)
+        optimiser.step()
+        torch.nn.utils.vector_to_parameters(weights, sorted_parameters(module))
+
+    return step
+
+
+def _timed(step: Callable[[], None]) -> float:
+    started = time.perf_counter()
+    step()
+    return time.perf_counter() - started

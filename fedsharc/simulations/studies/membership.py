@@ -1,0 +1,32 @@
+"""A simple test of whether a model tells which rows it was trained on (Yeom et al., CSF 2018)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from fedsharc.shared.data.rows import Rows
+from fedsharc.shared.hardware import Hardware
+from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.shared.models.model import Model
+
+_MOST_ROWS = 2000  # of each class, on each side
+
+
+def membership_auc(
+    model: Model, columns: Sequence[str], classes: Sequence[str], train: Rows, test: Rows
+) -> float | None:
+    """How well the probability of the true class tells training rows from test rows. Chance is 0.5.
+
+    It is the mean over the classes, since a rare class's rows are at most risk and would not show among all.
+    """
+    features, rng, found = [columns.index(name) for name in model.features], np.random.default_rng(0), []
+    for output, name in enumerate(model.classes):
+        inside, outside = (
+            rows.values[rng.permutation(np.flatnonzero(rows.labels == classes.index(name)))[:_MOST_ROWS]]
+            for rows in (train, test)
+        )
+        if min(len(inside), len(outside)) >= FEWEST_ROWS:
+            confidence = model.probabilities(np.vstack([inside, outside])[:, features], Hardware())[:, output]
+            found.append(roc_auc_score(np.arange(len(confidence)) < len(inside), confidence))
+    return float(np.mean(found)) if found else None

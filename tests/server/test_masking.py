@@ -1,0 +1,168 @@
+import numpy as np
+import pytest
+
+import fedsharc
+from fedsharc.client.masker import Masker
+from fedsharc.client.policy import read_policy
+from fedsharc.client.stores import FolderStore
+from fedsharc.shared import keys, masking, messages
+from fedsharc.shared.errors import InputError, RunError
+from fedsharc.shared.parcels import Parcel
+from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.terms import new_run_id, terms_of
+from tests.federations import BOOSTING, PLAIN, QUICK
+from tests.real_sites import Sites
+
+FEW = {"sites": 4, "fixed_features": ["Rate", "AVG", "HTTP", "Time_To_Live"], "top_k": 0, "rounds": 4}
+EXCEPTIONS = (messages.Handshake, messages.Disclosure, messages.Deliver)
+
+
+@pytest.fixture
+def sites(traffic_files, tmp_path):
+    return Sites(traffic_files[0], tmp_path, count=4, masking=True)
+
+
+def test_pairwise_masks_cancel_and_a_seed_survives_the_loss_of_a_minority():
+    seeds = {name: bytes([index]) * 16 for index, name in enumerate("abcde")}
+    public = {name: masking.mask_key(seed) for name, seed in seeds.items()}
+    masks = [masking.pairwise_masks(name, seed, public, 100) for name, seed in seeds.items()]
+    assert masks[0].all() and not sum(masks).any()
+    shares = masking.split_seed(seeds["b"], seeds)
+    assert masking.join_seed({name: shares[name] for name in "eca"}, seeds) == seeds["b"]
+    assert masking.join_seed({name: shares[name] for name in "ec"}, seeds) != seeds["b"]
+
+
+@pytest.mark.parametrize("method", [QUICK | {"rounds": 2}, BOOSTING | FEW], ids=["network", "boosting"])
+def test_a_masked_run_equals_the_unmasked_one_in_twice_the_exchanges(traffic, tmp_path, method):
+    plain, masked = (
+        fedsharc.simulate(traffic, out=tmp_path / str(flag), **method | {"sites": 3, "masking": flag})
+        for flag in (False, True)
+    )
+    assert masked.model.bundle.fingerprint() == plain.model.bundle.fingerprint()
+    assert (masked.summary.data, masked.scores) == (plain.summary.data, plain.scores)
+    assert plain.summary.exchanges < masked.summary.exchanges <= 2 * plain.summary.exchanges + 2
+
+
+def test_every_kind_of_question_is_refused_unmasked_but_for_the_named_exceptions(sites):
+    sites.set_policy("site-1", refuse=[])
+    policy, terms = read_policy(sites.home / "site-1"), terms_of(resolve_settings({"masking": True}), new_run_id())
+    for kind in messages.QUESTIONS:
+        # Whatever its fields are, it has a reply.
+        question = (
+            kind.model_construct()
+            if issubclass(kind, EXCEPTIONS[::2])
+            else type("Asked", (kind,), {"reply": {"x": 1}}).model_construct()
+        )
+        assert bool(policy.objection(question, terms, is_masked=False)) != issubclass(kind, EXCEPTIONS), kind
+
+
+def test_what_the_coordinator_sees_is_noise_and_no_mask_is_used_twice_over_a_resume(sites):
+    def stop():
+        raise KeyboardInterrupt
+
+    sites.events = {9: stop}
+    with pytest.raises(KeyboardInterrupt):
+        sites.train(**QUICK | FEW)
+    sites.train(resume=True)
+    seen = [(name, asked, reply) for name, kind, asked, reply in sites.replies if reply.arrays]
+    assert len(seen) > 80
+    for _, _, reply in seen:
+        numbers = np.concatenate([array.ravel() for array in reply.arrays.values()])
+        assert (np.abs(numbers) > 2**40).mean() > 0.99 - 1 / len(numbers)
+    used = [asked.masking["mask_keys"][name] for name, asked, _ in seen]
+    assert len(set(used)) == len(used)
+
+
+def test_lost_replies_and_restarts_change_nothing(sites, traffic_files, tmp_path):
+    simulated = fedsharc.simulate(traffic_files[0], out=tmp_path / "simulated", **BOOSTING | FEW | {"rounds": 2})
+    to_lose = {("site-2", messages.Census), ("site-3", messages.GrowLevel), ("site-1", messages.Unmask)}
+    sites.lose = lambda *reply: reply in to_lose and not to_lose.remove(reply)
+    sites.events = {16: lambda: sites.restart("site-4")}
+    sites.train(**BOOSTING | FEW | {"rounds": 2})
+    assert (to_lose, sites.model()) == (set(), sites.model("simulated"))
+
+
+@pytest.mark.parametrize("gone_at", [messages.TrainNetwork, messages.Unmask], ids=["before answering", "after"])
+def test_the_others_unmask_a_round_for_a_site_that_vanishes(traffic_files, tmp_path, gone_at):
+    def run(masked, kind):
+        sites = Sites(traffic_files[0], tmp_path / f"{masked}", count=4, masking=masked)
+
+        def lose(name, asked):
+            if name == "site-4" and sites.exchanges == 8 and asked is kind:
+                sites.offline.add(name)
+            return name in sites.offline
+
+        sites.lose, sites.events = lose, {9: sites.offline.clear}
+        return sites.train(**PLAIN | FEW).attendance["train"].answered["site-4"], sites.model()
+
+    answered, model = run(True, gone_at)
+    assert (answered, model) == run(False, gone_at)
+    assert answered == (3 if gone_at is messages.TrainNetwork else 4)
+
+
+def test_below_the_smallest_cohort_the_run_waits_and_nothing_is_unmasked(sites):
+    sites.set_policy("site-1", smallest_cohort=4)
+    sites.events = {8: lambda: (sites.offline.add("site-4"), sites.replies.clear())}
+    with pytest.raises(RunError, match="site-4: it is offline"):
+        sites.train(**PLAIN | FEW)
+    assert messages.Unmask not in {kind for _, kind, _, _ in sites.replies}
+
+
+def test_a_site_cannot_be_left_out_where_two_totals_would_give_it_away(sites):
+    sites.events = {4: lambda: sites.offline.add("site-4")}
+    with pytest.raises(RunError, match="offline"):
+        sites.train(**PLAIN | FEW)
+    with pytest.raises(RunError, match="site-4 cannot leave here"):
+        sites.train(resume=True, without=["site-4"])
+
+
+def test_the_mixtures_of_too_few_willing_sites_stay_masked(sites):
+    for name in ("site-1", "site-2"):
+        sites.set_policy(name, refuse=["mixtures"])
+    assert any(notice.startswith("There are no mixtures") for notice in sites.train(**QUICK | FEW).notices)
+
+
+def test_a_site_helps_to_unmask_a_question_for_one_cohort_only_even_after_a_restart(tmp_path):
+    own_keys, question = {name: keys.new_key() for name in "abcd"}, messages.Headcount(classes=2)
+    peers = {name: keys.public_pem(key.public_key()) for name, key in own_keys.items()}
+    answer = Parcel(arrays={name: np.ones(each.shape, np.int64) for name, each in question.reply.items()})
+
+    def masker(name):
+        return Masker(name, own_keys[name], FolderStore(tmp_path / name))
+
+    def unmask(answered):
+        offers = {name: messages.Offer(**masker(name).shake(messages.MakeOffer(peers=peers)).header) for name in peers}
+        mask_keys = {name: offer.mask_key for name, offer in offers.items()}
+        cohort = messages.MaskWith(
+            peers=peers, mask_keys=mask_keys, signatures={name: offer.signature for name, offer in offers.items()}
+        )
+        shares = {name: masker(name).masked(question, cohort, lambda: answer).header["shares"] for name in peers}
+        assert masker("a").masked(question, cohort, lambda: answer).fault == "stale"
+        shares |= {name: offer.shares for name, offer in offers.items() if name not in answered}
+        request = messages.Unmask(
+            peers=peers, question=question.identity(), mask_keys=mask_keys, answered=tuple(answered), shares=shares
+        )
+        return masker("d").shake(request).header
+
+    # The late reply of d stays masked, since d keeps its own seed.
+    assert unmask("abc")["own_seed"] is unmask("abc")["own_seed"] is None
+    with pytest.raises(RunError, match="for a, b, c, and for no others"):
+        unmask("abcd")
+    with pytest.raises(RunError, match="a cohort of 3 sites, not 2"):
+        unmask("ab")
+
+
+def test_a_peer_that_is_not_pinned_is_refused(sites):
+    sites.train(**PLAIN | FEW | {"rounds": 1})
+    sites.keys["site-4"] = keys.new_key()
+    (sites.home / "site-4" / "peers.toml").unlink()
+    sites.restart("site-4")
+    with pytest.raises(RunError, match="site-1, site-2, site-3: it has not pinned site-4"):
+        sites.train(out="second", **PLAIN | FEW)
+
+
+def test_masking_is_on_in_a_deployment_of_three_and_a_smaller_one_needs_each_sites_consent(sites):
+    assert [resolve_settings({"engine": "deployment", "sites": count}).masking for count in (2, 3)] == [False, True]
+    sites.masking = False
+    with pytest.raises(InputError, match=r"site-1: .*accept_unmasked"):
+        sites.train(**PLAIN | FEW)
