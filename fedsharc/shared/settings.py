@@ -170,6 +170,21 @@ class Settings(Record):
     implied: Names = ()
 
     @model_validator(mode="after")
+    def _check_privacy(self) -> Self:
+        if self.masking and round(self.participation * self.sites) < SMALLEST_COHORT:
+            raise ValueError(f"masking: it cannot protect fewer than {SMALLEST_COHORT} sites in a round. Add sites")
+        if self.masking and self.sites > MOST_MASKED_SITES:
+            raise ValueError(f"masking: it is limited to {MOST_MASKED_SITES} sites. Use fewer, or --no-masking")
+        if not self.is_private and self.delta != Settings.model_fields["delta"].default:
+            raise ValueError("delta: does nothing without --epsilon. Add that, or remove delta")
+        for name in _WITHOUT_PRIVATE_FORM if self.is_private else ():
+            if (value := getattr(self, name)) != PRIVATE.get(name, Settings.model_fields[name].default):
+                raise ValueError(f"{name}: {value!r} has no private form. Remove it, or drop --epsilon")
+        if self.is_private and not self.clip_norm:
+            raise ValueError("clip_norm: a private run must clip each row's gradient. Make it more than 0")
+        return self
+
+    @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         if self.tables and self.encoding != "rank":
             raise ValueError('tables: they need ranks. Set tables = false or encoding = "rank"')
@@ -203,21 +218,6 @@ class Settings(Record):
         for name in _NETWORK_ONLY if self.model == "boosting" else _BOOSTING_ONLY:
             if getattr(self, name) != Settings.model_fields[name].default:
                 raise ValueError(f"{name}: does not apply to the {self.model} model. Remove it")
-        return self
-
-    @model_validator(mode="after")
-    def _check_privacy(self) -> Self:
-        if self.masking and round(self.participation * self.sites) < SMALLEST_COHORT:
-            raise ValueError(f"masking: it cannot protect fewer than {SMALLEST_COHORT} sites in a round. Add sites")
-        if self.masking and self.sites > MOST_MASKED_SITES:
-            raise ValueError(f"masking: it is limited to {MOST_MASKED_SITES} sites. Use fewer, or --no-masking")
-        if not self.is_private and self.delta != Settings.model_fields["delta"].default:
-            raise ValueError("delta: does nothing without --epsilon. Add that, or remove delta")
-        for name in _WITHOUT_PRIVATE_FORM if self.is_private else ():
-            if (value := getattr(self, name)) != PRIVATE.get(name, Settings.model_fields[name].default):
-                raise ValueError(f"{name}: {value!r} has no private form. Remove it, or drop --epsilon")
-        if self.is_private and not self.clip_norm:
-            raise ValueError("clip_norm: a private run must clip each row's gradient. Make it more than 0")
         return self
 
     @property

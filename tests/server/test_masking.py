@@ -51,7 +51,7 @@ def test_every_kind_of_question_is_refused_unmasked_but_for_the_named_exceptions
         question = (
             kind.model_construct()
             if issubclass(kind, EXCEPTIONS[::2])
-            else type("Asked", (kind,), {"reply": {"x": 1}}).model_construct()
+            else type("Asked", (kind,), {"reply": property(lambda _: {"x": 1})}).model_construct()
         )
         assert bool(policy.objection(question, terms, is_masked=False)) != issubclass(kind, EXCEPTIONS), kind
 
@@ -74,7 +74,7 @@ def test_what_the_coordinator_sees_is_noise_and_no_mask_is_used_twice_over_a_res
 
 
 def test_lost_replies_and_restarts_change_nothing(sites, traffic_files, tmp_path):
-    simulated = fedsharc.simulate(traffic_files[0], out=tmp_path / "simulated", **BOOSTING | FEW | {"rounds": 2})
+    fedsharc.simulate(traffic_files[0], out=tmp_path / "simulated", **BOOSTING | FEW | {"rounds": 2})
     to_lose = {("site-2", messages.Census), ("site-3", messages.GrowLevel), ("site-1", messages.Unmask)}
     sites.lose = lambda *reply: reply in to_lose and not to_lose.remove(reply)
     sites.events = {16: lambda: sites.restart("site-4")}

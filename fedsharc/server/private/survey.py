@@ -93,7 +93,7 @@ def _bins(grid: np.ndarray, believed: np.ndarray, is_categorical: np.ndarray) ->
                 np.linspace(edges[cell], edges[cell + 1], 1 + (count if edges[cell] else 1))
                 for cell, count in zip(cells, pieces, strict=True)
             ]
-            values = np.unique(np.concatenate(inside or [[0, _TINY]]).astype(np.float32))
+            values = np.unique(np.concatenate(inside or [np.array([0, _TINY])]).astype(np.float32))
             values = values[np.unique(np.linspace(0, len(values) - 1, _MOST_CUTS + 1).round().astype(int))]
             own = values[1:]
         cuts[column, : len(own)], typical[column, : len(values)] = own, values
