@@ -20,6 +20,7 @@ _ROUNDING = 1e-9
 class _Book(Record):
     format: Literal[1] = 1
     runs: dict[str, list[Charge]] = Field(default_factory=dict)
+    budgets: dict[str, Budget] = Field(default_factory=dict)  # each run's, as its first release named it
     # A run never goes back further than its latest release.
     last_question: str = ""
     last_reply: Arrays = Field(default_factory=dict)
@@ -41,17 +42,21 @@ class Ledger:
 
     def charge(self, question: Release, reply: Arrays) -> None:
         """Raises RunError if that would overspend. The charge and the reply reach the disk in one write."""
-        runs = dict(self._book().runs)
-        before = runs.pop(self.run, [])
+        runs, budgets = dict((book := self._book()).runs), {self.run: question.budget} | book.budgets
+        before, budget = runs.pop(self.run, []), budgets[self.run]
         charges = add_charge(before, question.parts, question.noise, question.sample_rate)
-        if epsilon_of(own := divergences(charges), question.budget.delta) > question.budget.epsilon + _ROUNDING:
+        if epsilon_of(own := divergences(charges), budget.delta) > budget.epsilon + _ROUNDING:
             raise RunError("this release would take it past the run's epsilon")
         # A run that cannot be afforded to its end is refused before it has cost anything.
-        planned = own if before else np.maximum(own, whole_budget(question.budget))
+        planned = own if before else np.maximum(own, whole_budget(budget))
         if (cap := self.lifetime) and epsilon_of(_total(runs.values()) + planned, cap.delta) > cap.epsilon + _ROUNDING:
             raise RunError(f"the run would take it past `most_epsilon` in its policy, {cap.epsilon:g} over all runs")
         asked = f"{self.run} {question.identity()}"
-        save(self.store, _SLOT, _Book(runs=runs | {self.run: charges}, last_question=asked, last_reply=reply))
+        save(
+            self.store,
+            _SLOT,
+            _Book(runs=runs | {self.run: charges}, budgets=budgets, last_question=asked, last_reply=reply),
+        )
 
     def _book(self) -> _Book:
         return load(self.store, _SLOT, _Book) or _Book()

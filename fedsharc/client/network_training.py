@@ -26,7 +26,9 @@ _LEAST_SHARE = 1e-4  # stands in for a share of zero under a logarithm
 
 def train_network(sites: Sequence[Site], question: TrainNetwork) -> list[Arrays]:
     """Each site's reply. It takes a list so that an engine may batch the sites that share a device."""
-    return [_train_site(site, question) for site in sites]
+    counts = () if question.with_counts else ("weight", "validation_confusion", "smote_skipped")
+    blanks = {name: np.zeros(question.reply[name].shape) for name in counts}
+    return [_train_site(site, question) | blanks for site in sites]
 
 
 def gradient_sums(site: Site, question: Gradient) -> Arrays:

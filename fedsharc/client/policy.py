@@ -17,7 +17,7 @@ POLICY = "policy.toml"
 DEFAULT_POLICY = """\
 # This site's rules. They outrank the coordinator, and a change holds from the next message on.
 
-# The questions that this site does not answer. A run goes on without its part in the first four.
+# The questions that this site does not answer. A run goes on without the first four.
 #   "own_scores"      its own rows per class and its own scores, for the report's panel on sites
 #   "mixtures"        means and covariances of groups of rows, from which all sites draw stand-ins
 #   "vote"            its ranking of the features

@@ -37,7 +37,7 @@ from fedsharc.shared.settings import Settings
 from fedsharc.shared.terms import Terms
 from fedsharc.shared.version import __version__
 
-SENT, MODEL, MODELS, RUNS = "sent.jsonl", "model", "models", "unfinished"
+SENT, MODEL, MODELS, RUNS = "sent.jsonl", "model", "models", "runs"
 _log = logging.getLogger(__name__)
 
 
@@ -78,7 +78,9 @@ class RealSite:
             return _refusal(objection)
         if isinstance(question, Deliver):
             self._store(question.bundle, terms.run)
-            shutil.rmtree(state, ignore_errors=True)
+            # The rows' fingerprint stays, so that the run's name cannot be used again with another split.
+            for file in state.glob("*.safetensors"):
+                file.unlink()
             self._rows = self._site = None
             return Parcel()
         state.mkdir(parents=True, exist_ok=True)
@@ -124,6 +126,7 @@ class RealSite:
             columns=rows.dataset.columns,
             classes=rows.class_names,
             hardware=choose_hardware(policy.device, policy.precision, policy.threads),
+            shows_own_scores="own_scores" not in policy.refuse,
             has_test_files=rows.dataset.test_tables > 0,
             synthetic=rows.dataset.synthetic,
         )

@@ -33,8 +33,7 @@ def release(site: Site, question: messages.Release, ledger: Ledger) -> Arrays:
 
 def exact(site: Site, question: messages.Release) -> Arrays:
     """Before the noise. The rows are chosen here alone, so that they are the ones that the ledger is charged for."""
-    if len(set(question.parts)) < len(question.parts) or not set(question.parts) <= set(PARTS):
-        raise RunError("a release must name each of its parts once")
+    _check_fit(site, question)
     torch.set_num_threads(site.hardware.threads)
     samples = [site.rows[part] for part in question.parts]
     if question.sample_rate < 1:
@@ -42,6 +41,19 @@ def exact(site: Site, question: messages.Release) -> Arrays:
     if isinstance(question, messages.NoisedCounts):
         return {"rows": np.stack([np.bincount(rows.labels, minlength=question.classes) for rows in samples])}
     return _SUMS[type(question)](site, question, samples[0])
+
+
+def _check_fit(site: Site, question: messages.Release) -> None:
+    """Before any row is read, since an error that depends on the rows would tell of them without noise."""
+    fits = len(set(question.parts)) == len(question.parts) and set(question.parts) <= set(PARTS)
+    if isinstance(question, messages.NoisedCounts | messages.NoisedConfusions):
+        fits &= question.classes == len(site.classes)
+    if isinstance(question, messages.NoisedCells):
+        fits &= len(question.grid) == len(site.columns)
+    if isinstance(question, messages.NoisedHistograms):
+        fits &= len(question.bins.cuts) == len(site.columns) and question.bins.cuts.shape[1] < MISSING
+    if not fits:
+        raise RunError("the release does not fit its parts, classes or columns")
 
 
 def _cells(site: Site, question: messages.NoisedCells, rows: Rows) -> Arrays:

@@ -28,14 +28,15 @@ def sites(results: Sequence[SiteResults], pooled: Scores) -> Figure:
 
 
 @embedded
-def votes(vote: Vote, features: Features) -> Figure:
+def votes(vote: Vote, features: Features, by_sites: bool = True) -> Figure:
     names = [*features.voted, *(name for name in features.surveyed if name not in features.voted)]
     order = [features.surveyed.index(name) for name in names]
     figure, (shared, confirmed) = panels(2, 1.6 + 0.2 * len(names), sharey=True, width_ratios=[3, 1])
-    classes = [name + "*" * (not voters) for name, voters in vote.voters.items()]
+    classes = [name + "*" * (by_sites and not voters) for name, voters in vote.voters.items()]
     shares = 100 * np.array(list(vote.shares.values())).T[order]
     heatmap(shared, shares, names, classes, PowerNorm(0.6, 0), lambda share: f"{share:.0f}" * (share >= 0.5))
-    shared.set_title("Share of each class's vote, in percent")
+    shared.set_title(f"Share of each class's {'vote' if by_sites else 'distance from the others'}, in percent")
+    confirmed.set_visible(by_sites)
     colours = [ACCENT if name in features.voted else MUTED for name in names]
     confirmed.barh(np.arange(len(names)) + 0.5, np.array(vote.confirmations)[order], 0.65, color=colours)
     confirmed.set(title="Sites where Boruta confirmed it", xlim=(0, max(*vote.confirmations, 1)))
@@ -55,9 +56,11 @@ def learning(models: Sequence[ModelResults]) -> Figure:
         loss.plot(rounds, losses[:, 0], **style)
         loss.plot(rounds, losses[:, 1], color=style["color"], linestyle=":")
         label = f"{len(model.features)} features"
-        macro_f1.plot(rounds, [scores.validation_macro_f1 for scores in model.rounds], label=label, **style)
+        macro_f1.plot(
+            rounds, np.array([scores.validation_macro_f1 for scores in model.rounds], float), label=label, **style
+        )
         macro_f1.plot(model.rounds_kept, model.validation_macro_f1, "o", color=style["color"])
-        accuracy.plot(rounds, [scores.validation_accuracy for scores in model.rounds], **style)
+        accuracy.plot(rounds, np.array([scores.validation_accuracy for scores in model.rounds], float), **style)
     titles = ("Validation loss (dotted: training)", "Validation macro-F1 (dot: final)", "Validation accuracy")
     for axes, title in zip((loss, macro_f1, accuracy), titles, strict=True):
         axes.set(title=title, xlabel="Rounds done")

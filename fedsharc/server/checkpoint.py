@@ -39,14 +39,15 @@ class Exchange(Record):
 class Checkpoint:
     """A *step* is a run of exchanges whose totals must come from the same sites: a stage, or a round."""
 
-    def __init__(self, folder: Path, run: str, warn: Callable[[str], None]) -> None:
-        self.folder, self.run, self._warn = folder, run, warn
+    def __init__(self, folder: Path, run: str, warn: Callable[[str], None], is_paid_for: bool = False) -> None:
+        """Totals that were paid for in privacy cannot be asked for again, so they are flushed and never dropped."""
+        self.folder, self.run, self._warn, self._is_paid_for = folder, run, warn, is_paid_for
         self._next = 0
 
     def replay(self, question: str) -> Exchange | None:
         """The next exchange, if it is finished and is of that question."""
         exchange = self._load(self._next)
-        if exchange and exchange.question == question:
+        if exchange and (exchange.question == question or self._is_paid_for):
             self._next += 1
             return exchange
         if exchange:
@@ -63,12 +64,12 @@ class Checkpoint:
     def append(self, exchange: Exchange) -> None:
         # The digest tells a file that a power cut damaged, which is cheaper than waiting for the disk each time.
         packed = Parcel.of(exchange).to_bytes()
-        write_atomically(self._file(self._next), hashlib.sha256(packed).digest() + packed, flush_to_disk=False)
+        write_atomically(self._file(self._next), hashlib.sha256(packed).digest() + packed, self._is_paid_for)
         self._next += 1
 
     def pledge(self, question: str, answered: Sequence[str]) -> None:
         """Before a total is unmasked: whose replies are in it."""
-        write_atomically(self.folder / _PLEDGE, json.dumps({question: answered}).encode(), flush_to_disk=False)
+        write_atomically(self.folder / _PLEDGE, json.dumps({question: answered}).encode())
 
     def pledged(self, question: str) -> list[str]:
         with suppress(FileNotFoundError, ValueError):

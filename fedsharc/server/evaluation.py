@@ -12,7 +12,7 @@ from fedsharc.server.survey import Survey
 from fedsharc.server.training import Trained
 from fedsharc.shared import metrics
 from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.shared.limits import FEWEST_ROWS, SMALLEST_COHORT
 from fedsharc.shared.messages import Evaluate, SiteScores
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.records import Arrays
@@ -56,7 +56,9 @@ def evaluate(federation: Federation, survey: Survey, candidates: Sequence[Candid
             models.append(
                 model_results(candidate, candidate is delivered, metrics.macro_f1(confusion), scores, curves, survey)
             )
-        disclosed = federation.each(SiteScores(classes=len(classes), model=delivered.model))
+        disclosed = {}
+        if not (federation.is_masked and _would_expose_others(federation, survey)):
+            disclosed = federation.each(SiteScores(classes=len(classes), model=delivered.model))
     return Evaluation(delivered.model, models, [_site_results(*site, survey) for site in disclosed.items()])
 
 
@@ -80,6 +82,12 @@ def choose_delivered(validation_macro_f1: Sequence[float]) -> int:
     """The last, so smallest, model that is within the tolerated loss of the first."""
     floor = validation_macro_f1[0] - TOLERATED_LOSS
     return max(index for index, score in enumerate(validation_macro_f1) if score >= floor)
+
+
+def _would_expose_others(federation: Federation, survey: Survey) -> bool:
+    """The total less the sites that show their scores is the sum of those that do not."""
+    showing = {greeting.site for greeting in survey.greetings if greeting.shows_own_scores}
+    return 0 < len(set(federation.sites) - showing) < SMALLEST_COHORT
 
 
 def _site_results(name: str, reply: Arrays, survey: Survey) -> SiteResults:

@@ -47,6 +47,10 @@ class Federation:
     def sites(self) -> tuple[str, ...]:
         return self._cohort.names
 
+    @property
+    def is_masked(self) -> bool:
+        return self._masked is not None
+
     @contextmanager
     def stage(self, name: str, exchanges: int) -> Iterator[None]:
         """Time a stage and show its progress."""
@@ -174,9 +178,7 @@ class Federation:
 def _judge(question: Question, found: Collected, asked: int) -> Exchange:
     """Raises RunError without a quorum, or if a site refuses what a run cannot do without."""
     refused = sorted(name for name, reply in found.faults.items() if reply.fault == "refused")
-    # The top features cannot be chosen if nobody explains.
-    is_optional = question.consent in OPTIONAL and (found.answered or question.consent != "explanations")
-    abstained = refused if is_optional else []
+    abstained = refused if question.consent in OPTIONAL else []
     reasons = {name: reply.reason for name, reply in sorted(found.faults.items()) if name not in abstained}
     is_stale = any(reply.fault == "stale" for reply in found.faults.values())
     if len(found.answered) + len(abstained) < found.needed or refused != abstained or is_stale:

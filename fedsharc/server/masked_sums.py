@@ -65,7 +65,8 @@ class MaskedSums:
                 # A reply was lost after its masks were spent. Nothing is unmasked, so all may simply answer again.
                 continue
             abstaining = sum(reply.fault == "refused" for reply in found.faults.values()) * letter.may_refuse
-            if len(found.answered) < self._smallest_cohort() <= len(found.answered) + abstaining:
+            # Other totals have all the sites, so the sums of a few that abstain could be had by subtraction.
+            if abstaining and min(abstaining, len(found.answered)) < self._smallest_cohort():
                 found.faults |= dict.fromkeys(found.answered, Parcel(fault="refused", reason="too few others answer"))
                 found.answered = []
             elif len(found.answered) >= max(found.needed - abstaining, self._smallest_cohort()):
@@ -78,7 +79,10 @@ class MaskedSums:
 
     def _prepare(self, asked: Collection[str], needed: int) -> Collected:
         """Get an offer from each site that is to be asked and has none."""
-        names, needed = self._cohort.names, max(needed, self._smallest_cohort())
+        names, needed = (
+            self._cohort.names,
+            max(needed, self._smallest_cohort(), masking.threshold(len(self._cohort.names))),
+        )
         strangers = [name for name in names if name not in self._identities]
         introduced, faults = self._shake(Introduce(), strangers, needed - (len(names) - len(strangers)))
         self._identities |= introduced

@@ -46,7 +46,7 @@ class Minutes:
             if not any(notice.startswith(f"{name} was left out of at least") for notice in self.notices):
                 self.notice(f"{name} was left out of at least one round: {reason}.")
         if exchange.abstained and consent != "own_scores":
-            self.notice(f"By their policy, these sites took no part in the {consent}: {', '.join(exchange.abstained)}.")
+            self.notice(f"For a site's policy, these took no part in the {consent}: {', '.join(exchange.abstained)}.")
         before, now = set(self.last.cohort), set(exchange.cohort)
         for name in sorted(before - now):
             self.notice(

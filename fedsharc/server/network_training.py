@@ -78,12 +78,15 @@ def _run_rounds(
             work=local_work(survey.class_rows, settings, index),
             mixtures=mixtures,
             control=control,
+            with_counts=bool(strategy.combine) or not settings.masking,
             seed=settings.training_seed,
             round=index,
         )
-        update, totals = _collect(federation, question, strategy, settings)
+        update, totals = _collect(federation, question, strategy, survey, settings)
         training_loss = totals["training_loss"][0] / max(totals["weight"][0], 1e-9)
-        scores = round_scores(index, training_loss, totals["validation_loss"][0], totals["validation_confusion"])
+        scores = round_scores(
+            index, training_loss, totals["validation_loss"][0], totals["validation_confusion"], survey.rows[1].sum()
+        )
         history.add(scores, federation.minutes.last)
         if history.lowest == index:
             best = network
@@ -103,7 +106,7 @@ def _run_rounds(
 
 
 def _collect(
-    federation: Federation, question: TrainNetwork, strategy: Strategy, settings: Settings
+    federation: Federation, question: TrainNetwork, strategy: Strategy, survey: Survey, settings: Settings
 ) -> tuple[np.ndarray, Arrays]:
     """The round's combined update, and the totals of the sites that took part."""
     rng = np.random.default_rng([settings.training_seed, question.round])
@@ -111,6 +114,9 @@ def _collect(
     sites = set(rng.choice(federation.sites, count, replace=False).tolist()) if settings.participation < 1 else None
     if not (strategy.combine and isinstance(question, SingleUpdate)):
         totals = federation.total(question, _QUORUM, sites)
+        if not question.with_counts:
+            # That of all sites, so a round that some missed takes a shorter step.
+            totals["weight"] = np.array([survey.class_rows @ question.work.class_weights])
         return totals["update"] / max(totals["weight"][0], 1e-9), totals
     replies = list(federation.each(question, _QUORUM, sites).values())
     totals = {name: np.sum([reply[name] for reply in replies], axis=0) for name in question.reply}

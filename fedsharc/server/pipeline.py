@@ -23,7 +23,9 @@ def run_pipeline(federation: Federation, settings: Settings, origin: Origin | No
     candidates = [Candidate(trained, importance)]
     for k in settings.top_k:
         model = trained.model
-        if 0 < k < len(model.features):
+        if k and not importance.rows:
+            federation.notice(f"No retraining on the top {k}: there are no SHAP values to choose them by.")
+        elif 0 < k < len(model.features):
             trained = stages.train(top_features(model, importance, k), f"retrain on {k}", model)
             importance = stages.explain(trained.model, f"explain {k}")
             candidates.append(Candidate(trained, importance))

@@ -54,7 +54,7 @@ def open_run_folder(out: Path, settings: Settings, rows: str, resume: bool, prog
         with FileLock(folder / "lock", timeout=0):
             run = _identify(out, rows)
             write_atomically(out / SETTINGS, settings.to_toml().encode(), mode=(out / SETTINGS).stat().st_mode)
-            yield Checkpoint(folder, run, progress.note)
+            yield Checkpoint(folder, run, progress.note, settings.is_private)
     except Timeout as error:
         raise InputError(f"{out}: its run is still going. Stop that one first.") from error
     except InputError:

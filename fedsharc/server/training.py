@@ -30,14 +30,17 @@ def class_weights(class_rows: np.ndarray, power: float) -> np.ndarray:
     return weights / np.average(weights, weights=class_rows)
 
 
-def round_scores(index: int, training_loss: float, validation_loss_sum: float, confusion: np.ndarray) -> RoundScores:
-    rows = max(confusion.sum(), 1)
+def round_scores(
+    index: int, training_loss: float, validation_loss_sum: float, confusion: np.ndarray, validation_rows: int = 1
+) -> RoundScores:
+    """`validation_rows` serves where the confusion matrix was not asked for."""
+    rows = confusion.sum()
     return RoundScores(
         round=index,
         training_loss=training_loss,
-        validation_loss=validation_loss_sum / rows,
-        validation_macro_f1=macro_f1(confusion),
-        validation_accuracy=np.trace(confusion) / rows,
+        validation_loss=validation_loss_sum / (rows or validation_rows),
+        validation_macro_f1=macro_f1(confusion) if rows else None,
+        validation_accuracy=np.trace(confusion) / rows if rows else None,
     )
 
 

@@ -18,3 +18,6 @@ MOST_EXPANSION = 200
 # Sites in a masked total.
 SMALLEST_COHORT = 3  # of two, each could subtract its own reply from the total
 MOST_MASKED_SITES = 100  # the shares grow with the square
+
+# Below this, the squared length of a row's gradient could round to zero, and the row would not be clipped.
+LEAST_CLIP_NORM = 0.001

@@ -24,6 +24,7 @@ from fedsharc.shared.data.split import PARTS, Part
 from fedsharc.shared.encoding import RankEncoding
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.histograms import Bins
+from fedsharc.shared.limits import LEAST_CLIP_NORM
 from fedsharc.shared.metrics import tally_reply
 from fedsharc.shared.mixtures import Mixture, Mixtures
 from fedsharc.shared.models.model import Model
@@ -196,6 +197,8 @@ class TrainNetwork(Question):
     work: LocalWork
     mixtures: Mixtures | None  # for rehearsal
     control: np.ndarray | None  # SCAFFOLD's shared control variate
+    # Off under masking: a round that a site missed would differ from the others by exactly its counts.
+    with_counts: bool = True
     seed: int
     round: int
 
@@ -431,7 +434,7 @@ class NoisedGradient(Release):
     network: Network
     logit_offsets: np.ndarray
     focal_gamma: float
-    clip_norm: float = Field(gt=0)
+    clip_norm: float = Field(ge=LEAST_CLIP_NORM)
 
     @property
     def opens_round(self) -> bool:
@@ -509,6 +512,7 @@ class Greeting(Record):
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     hardware: Hardware
+    shows_own_scores: bool = True
     has_test_files: bool = False
     synthetic: bool = False
 

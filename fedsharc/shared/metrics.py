@@ -54,6 +54,10 @@ def macro_f1(confusion: np.ndarray) -> float:
     return _averages(confusion)[0].f1
 
 
+def accuracy(confusion: np.ndarray) -> float:
+    return float(np.clip(np.trace(confusion) / max(confusion.sum(), 1), 0, 1))
+
+
 def held_class_f1(confusion: np.ndarray) -> float:
     """The mean F1 of the classes that occur. A site cannot be scored on attacks that it does not have."""
     return float(_precision_recall_f1(confusion)[2, confusion.sum(axis=1) > 0].mean())
@@ -62,15 +66,14 @@ def held_class_f1(confusion: np.ndarray) -> float:
 def finalise_scores(totals: Arrays, classes: Sequence[str], benign: str) -> Scores:
     """Every score, from summed tallies of at least one row."""
     confusion = totals["confusion"]
-    rows, true, predicted = int(confusion.sum()), confusion.sum(axis=1), confusion.sum(axis=0)
-    shown = np.flatnonzero(true + predicted).tolist()
+    rows, shown = int(confusion.sum()), np.flatnonzero(_occurs(confusion)).tolist()
     macro, weighted = _averages(confusion)
     per_class = {classes[index]: _class_scores(confusion, index, totals["binned_scores"][index]) for index in shown}
     calibration_gap = np.abs(totals["calibration_correct"] - totals["calibration_confidence"]).sum()
     return Scores(
         rows=rows,
         macro_f1=macro.f1,
-        accuracy=np.trace(confusion) / rows,
+        accuracy=accuracy(confusion),
         macro=macro,
         weighted=weighted,
         intervals=_intervals(confusion),
@@ -88,11 +91,16 @@ def finalise_scores(totals: Arrays, classes: Sequence[str], benign: str) -> Scor
 def noised_scores(confusion: np.ndarray, deviation: float, classes: Sequence[str], benign: str) -> Scores:
     """The scores that need only the confusion matrix. The intervals cover its noise too."""
     scores = finalise_scores(zeros(tally_reply(len(classes))) | {"confusion": confusion}, classes, benign)
-    return scores.replace(brier=None, calibration_error=None, intervals=_intervals(confusion, deviation))
+    return scores.replace(
+        brier=None,
+        calibration_error=None,
+        intervals=_intervals(confusion, deviation),
+        confusion=np.clip(scores.confusion, 0, None).tolist(),
+    )
 
 
 def _false_alarm_rate(confusion: np.ndarray, benign: int) -> float | None:
-    return 1 - confusion[benign, benign] / rows if (rows := confusion[benign].sum()) else None
+    return float(1 - _precision_recall_f1(confusion)[1, benign]) if confusion[benign].any() else None
 
 
 def finalise_curves(totals: Arrays, classes: Sequence[str]) -> Curves:
@@ -112,14 +120,19 @@ def finalise_curves(totals: Arrays, classes: Sequence[str]) -> Curves:
 
 
 def _precision_recall_f1(confusion: np.ndarray) -> np.ndarray:
-    hits, true, predicted = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
+    # The bounds matter only for noised counts.
+    hits = np.diag(confusion).clip(0)
+    true, predicted = (np.maximum(confusion.sum(axis=axis), hits) for axis in (1, 0))
     return np.stack([hits, hits, 2 * hits]) / np.maximum([predicted, true, true + predicted], 1)
+
+
+def _occurs(confusion: np.ndarray) -> np.ndarray:
+    return confusion.any(axis=0) | confusion.any(axis=1)
 
 
 def _averages(confusion: np.ndarray) -> tuple[Averages, Averages]:
     """The macro and the row-weighted averages."""
-    true = confusion.sum(axis=1)
-    weights = np.stack([true + confusion.sum(axis=0) > 0, true])
+    weights = np.stack([_occurs(confusion), confusion.sum(axis=1).clip(0)])
     means = weights @ _precision_recall_f1(confusion).T / np.maximum(weights.sum(axis=1, keepdims=True), 1)
     macro, weighted = (Averages(precision=p, recall=r, f1=f1) for p, r, f1 in means)
     return macro, weighted
@@ -127,15 +140,15 @@ def _averages(confusion: np.ndarray) -> tuple[Averages, Averages]:
 
 def _intervals(confusion: np.ndarray, noise: float = 0.0) -> dict[str, tuple[float, float]]:
     """95% bootstrap intervals. Resampling the rows is a multinomial draw from the confusion matrix."""
-    rows = confusion.sum()
-    draws = (rng := np.random.default_rng(0)).multinomial(rows, confusion.ravel() / rows, _RESAMPLES)
+    counts, rng = confusion.ravel().clip(0), np.random.default_rng(0)
+    draws = rng.multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES) + confusion.ravel() - counts
     if noise:
         is_possible = np.outer(confusion.any(axis=1), confusion.any(axis=0)).ravel()
-        draws = (draws + is_possible * rng.normal(0, noise, draws.shape)).clip(0)
+        draws = draws + is_possible * rng.normal(0, noise, draws.shape)
     samples = []
     for draw in draws.reshape(-1, *confusion.shape):
         macro, weighted = _averages(draw)
-        samples.append([macro.f1, macro.precision, macro.recall, weighted.f1, np.trace(draw) / max(draw.sum(), 1)])
+        samples.append([macro.f1, macro.precision, macro.recall, weighted.f1, accuracy(draw)])
     names = ("macro_f1", "macro_precision", "macro_recall", "weighted_f1", "accuracy")
     low, high = np.quantile(samples, [0.025, 0.975], axis=0)
     return dict(zip(names, zip(low, high, strict=True), strict=True))
@@ -158,8 +171,8 @@ def _class_scores(confusion: np.ndarray, index: int, binned: np.ndarray) -> Clas
         roc_auc = float(np.trapezoid(np.r_[0, recalls], np.r_[0, false_positive_rates]))
         pr_auc = float(np.diff(recalls, prepend=0) @ precisions)
     return ClassScores(
-        rows=confusion[index].sum(),
-        predicted=confusion[:, index].sum(),
+        rows=max(confusion[index].sum(), 0),
+        predicted=max(confusion[:, index].sum(), 0),
         precision=precision,
         recall=recall,
         f1=f1,

@@ -72,8 +72,8 @@ class RoundScores(Record):
     round: int
     training_loss: float | None  # the losses are not released in a private run
     validation_loss: float | None
-    validation_macro_f1: float
-    validation_accuracy: float
+    validation_macro_f1: float | None  # nor these in the local rounds of a masked one
+    validation_accuracy: float | None
 
 
 class Cost(Record):

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_
 from fedsharc.shared.data.layout import Task
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.hardware import Device, Precision
-from fedsharc.shared.limits import MOST_MASKED_SITES, SMALLEST_COHORT
+from fedsharc.shared.limits import LEAST_CLIP_NORM, MOST_MASKED_SITES, SMALLEST_COHORT
 from fedsharc.shared.models.network import Size
 from fedsharc.shared.models.work import Optimiser
 from fedsharc.shared.recipes import IMPLIED_SETTINGS, PRIVATE, STRATEGIES, implied_by
@@ -26,6 +26,7 @@ Engine = Literal["local", "ray", "flwr", "deployment"]
 DATAFRAME = "<DataFrame>"  # stands in the settings for rows that were passed in memory
 MOST_SITES = 10_000
 _LEAST_CAP = 100
+_MOST_EPSILON = 100
 # Settings that name a file when they end in this way.
 FILE_SETTINGS = {"strategy": ".py", "layout": ".toml"}
 
@@ -171,8 +172,12 @@ class Settings(Record):
 
     @model_validator(mode="after")
     def _check_privacy(self) -> Self:
-        if self.masking and round(self.participation * self.sites) < SMALLEST_COHORT:
-            raise ValueError(f"masking: it cannot protect fewer than {SMALLEST_COHORT} sites in a round. Add sites")
+        if self.masking and self.participation < 1:
+            raise ValueError(
+                "participation: totals of changing sets of sites would give each one away. Remove it, or masking"
+            )
+        if self.masking and self.sites < SMALLEST_COHORT:
+            raise ValueError(f"masking: it cannot protect fewer than {SMALLEST_COHORT} sites. Add sites")
         if self.masking and self.sites > MOST_MASKED_SITES:
             raise ValueError(f"masking: it is limited to {MOST_MASKED_SITES} sites. Use fewer, or --no-masking")
         if not self.is_private and self.delta != Settings.model_fields["delta"].default:
@@ -180,8 +185,12 @@ class Settings(Record):
         for name in _WITHOUT_PRIVATE_FORM if self.is_private else ():
             if (value := getattr(self, name)) != PRIVATE.get(name, Settings.model_fields[name].default):
                 raise ValueError(f"{name}: {value!r} has no private form. Remove it, or drop --epsilon")
-        if self.is_private and not self.clip_norm:
-            raise ValueError("clip_norm: a private run must clip each row's gradient. Make it more than 0")
+        if self.is_private and self.clip_norm < LEAST_CLIP_NORM:
+            raise ValueError(
+                f"clip_norm: a private run must clip each row's gradient. Make it at least {LEAST_CLIP_NORM}"
+            )
+        if self.is_private and self.epsilon > _MOST_EPSILON:
+            raise ValueError(f"epsilon: above {_MOST_EPSILON} it protects nothing. Lower it, or drop --epsilon")
         return self
 
     @model_validator(mode="after")

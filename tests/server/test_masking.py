@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -116,10 +118,35 @@ def test_a_site_cannot_be_left_out_where_two_totals_would_give_it_away(sites):
         sites.train(resume=True, without=["site-4"])
 
 
-def test_the_mixtures_of_too_few_willing_sites_stay_masked(sites):
-    for name in ("site-1", "site-2"):
-        sites.set_policy(name, refuse=["mixtures"])
-    assert any(notice.startswith("There are no mixtures") for notice in sites.train(**QUICK | FEW).notices)
+def test_the_one_site_that_refuses_cannot_be_had_by_subtraction(sites):
+    for name in sites.enrolled:
+        sites.set_policy(name, refuse=["mixtures", "explanations", "own_scores"] * (name == "site-1"))
+    summary = sites.train(**QUICK | FEW | {"top_k": 2})
+    unmasked = {asked.header["question"] for _, kind, asked, _ in sites.replies if kind is messages.Unmask}
+    refused = {
+        kind.unpack(asked.header, asked.arrays).identity() for _, kind, asked, reply in sites.replies if reply.fault
+    }
+    assert (len(refused) > 1, refused & unmasked, summary.sites) == (True, set(), [])
+    assert {"There are no mixtures", "No retraining on the top 2"} <= {
+        re.split("[,:]", notice)[0] for notice in summary.notices
+    }
+
+
+def test_a_round_that_may_go_on_without_a_site_holds_no_counts(sites):
+    summary = sites.train(**QUICK | FEW)
+    assert [scores.validation_accuracy is None for scores in summary.models[0].rounds] == [True, True, False, False]
+    with pytest.raises(InputError, match="participation: totals of changing sets"):
+        resolve_settings({"masking": True, "participation": 0.6})
+
+
+def test_a_reply_less_its_own_mask_is_still_noise(sites):
+    sites.train(**PLAIN | FEW | {"rounds": 1})
+    own = [(kind, asked, reply) for name, kind, asked, reply in sites.replies if name == "site-1"]
+    place = [kind for kind, _, _ in own].index(messages.Census)
+    (_, asked, census), (_, _, unmasking) = own[place : place + 2]
+    vector = masking.flatten(messages.Census(**asked.header).reply, census.arrays)
+    left = vector - masking.mask(bytes.fromhex(unmasking.header["own_seed"]), len(vector))
+    assert (np.abs(left.view(np.int64)) > 2**40).mean() > 0.99
 
 
 def test_a_site_helps_to_unmask_a_question_for_one_cohort_only_even_after_a_restart(tmp_path):

@@ -16,6 +16,7 @@ from fedsharc.server.private.survey import nearest_histogram
 from fedsharc.shared import messages, sums
 from fedsharc.shared.accounting import Budget, Charge, divergences, epsilon_of, noise_for
 from fedsharc.shared.errors import InputError, RunError
+from fedsharc.shared.metrics import macro_f1, noised_scores
 from fedsharc.shared.settings import resolve_settings
 from fedsharc.simulations.synthetic import synthetic_traffic
 from tests.federations import PLAIN, sites_of
@@ -146,7 +147,34 @@ def test_noise_is_gaussian_unseeded_and_sent_again_on_a_retry(traffic, tmp_path)
         release(site, question.replace(grid=grid + 1), Ledger(FolderStore(tmp_path / "a"), "run"))
 
 
-@pytest.mark.parametrize("epsilon", [0.05, 1, 3, 50])
+def test_a_release_reads_a_fresh_poisson_sample_at_the_rate_that_is_charged(traffic):
+    (site,) = sites_of(traffic, sites=1)
+    question = messages.NoisedCounts(classes=8, budget=BUDGET, noise=1, sample_rate=0.1)
+    sizes, expected = [exact(site, question)["rows"].sum() for _ in range(400)], 0.1 * len(site.rows.train)
+    assert np.mean(sizes) == pytest.approx(expected, rel=0.04)
+    assert np.var(sizes) == pytest.approx(0.9 * expected, rel=0.5)
+
+
+def test_a_question_cannot_raise_its_runs_budget_or_get_an_error_about_the_rows(traffic):
+    (site,), ledger = sites_of(traffic, sites=1), Ledger({}, "run")
+    release(site, question := messages.NoisedCounts(classes=8, budget=BUDGET, noise=10), ledger)
+    with pytest.raises(RunError, match="past the run's epsilon"):
+        release(site, question.replace(budget=Budget(epsilon=100, delta=1e-6), noise=0.5), ledger)
+    with pytest.raises(RunError, match="does not fit"):
+        release(site, question.replace(classes=1), ledger)
+
+
+def test_noised_scores_are_unbiased_and_their_intervals_cover_the_truth():
+    rng, shares = np.random.default_rng(0), (np.ones((6, 6)) + 9 * np.eye(6)) / 90
+    truth, found = macro_f1(shares * 3000), []
+    for _ in range(40):
+        noised = rng.multinomial(3000, shares.ravel()).reshape(6, 6) + rng.normal(0, 20, (6, 6)).round().astype(int)
+        found.append(noised_scores(noised, 20, "abcdef", "a"))
+    assert np.mean([scores.macro_f1 for scores in found]) == pytest.approx(truth, abs=0.012)
+    assert np.mean([low < truth < high for low, high in (scores.intervals["macro_f1"] for scores in found)]) >= 0.85
+
+
+@pytest.mark.parametrize("epsilon", [0.05, 1, 3, 100])
 def test_shares_of_a_budget_add_up_to_no_more_than_it(epsilon):
     budget, plan = Budget(epsilon=epsilon, delta=1e-6), [(0.2, 1.0, 1), (0.75, 0.04, 250), (0.05, 0.05, 2)]
     charges = [

@@ -19,7 +19,6 @@ from fedsharc.shared.results import Calibration, Curves, Importance
 
 _EXPLAINED_ROWS = 1536  # in all, shared evenly among the classes
 _EXPLAINED_RATE = 0.05  # at most, since a small rate is what makes it cheap
-_THRESHOLD = 2  # standard deviations of the noise, below which a count is taken for zero
 _NO_CURVES = Curves(per_class={}, calibration=Calibration(confidence=[], accuracy=[], rows=[]))
 
 
@@ -37,7 +36,8 @@ def explain_privately(
         totals, _ = purse.total(question)
     # The sample's size is secret, so the means are over its expected size.
     means = {name: total if name.startswith("signed") else total.clip(0) for name, total in totals.items()}
-    return importance_from(means | {"rows": (rates * survey.class_rows).round().astype(int)}, model)
+    rows = (rates * survey.class_rows).round().astype(int) * bool(federation.minutes.last.answered)
+    return importance_from(means | {"rows": rows}, model)
 
 
 def evaluate_privately(
@@ -65,7 +65,7 @@ def noised_confusions(
     terms: dict[str, Any],
     offsets: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float]:
-    """Whole counts [shifts, true, predicted], and the standard deviation of the noise in each."""
+    """Whole counts, some negative, [shifts, true, predicted], and the standard deviation of the noise in each."""
     offsets = np.zeros((1, len(model.classes))) if offsets is None else offsets
     classes = survey.task_classes
     question = NoisedConfusions(
@@ -74,9 +74,8 @@ def noised_confusions(
     totals, deviation = purse.total(question)
     # Noise must not make up a class that has no rows, nor a prediction that the model cannot give.
     is_possible = np.outer(survey.rows.any(axis=0), [name in model.classes for name in classes])
-    counts = np.where(is_possible & (totals["confusions"] > _THRESHOLD * deviation), totals["confusions"], 0).round()
-    if not counts.any(axis=(1, 2)).all():
-        counts = (totals["confusions"].clip(0) * is_possible).round()
-    if not counts.any(axis=(1, 2)).all():
+    # Negative counts stay: cutting them off, or the small ones, would bias every score.
+    counts = (totals["confusions"] * is_possible).round()
+    if (counts.sum(axis=(1, 2)) <= 0).any():
         raise RunError(f"The sites' {part} rows are too few to be seen through the noise. Give more rows.")
     return counts.astype(int), deviation

@@ -13,7 +13,7 @@ from fedsharc.server.survey import Survey
 from fedsharc.server.training import Trained
 from fedsharc.server.warm_start import warm_start
 from fedsharc.shared.messages import NoisedGradient
-from fedsharc.shared.metrics import macro_f1
+from fedsharc.shared.metrics import accuracy, macro_f1
 from fedsharc.shared.mixtures import Mixture, Mixtures
 from fedsharc.shared.models.layers import initial_weights
 from fedsharc.shared.models.model import Model
@@ -23,6 +23,7 @@ from fedsharc.shared.settings import Settings
 
 _QUORUM = 0.5
 _RETRAINING = 0.25  # of the first training's rounds, and so of its budget
+_SPARE_ROUNDS = 1  # for one that is asked anew, as after resuming on another processor
 _MONITORED = 4  # rounds of each training
 _BATCH_SHARE, _LARGEST_BATCH = 0.04, 8192
 _SHIFTS = (0.0, -0.15, 0.15, -0.3, 0.3)  # multiples of the log class shares, the mildest first
@@ -53,7 +54,7 @@ def train_privately(
             logit_offsets=settings.balance * log_shares,
             focal_gamma=settings.focal_gamma,
             clip_norm=settings.clip_norm,
-            **purse.terms("gradients", sample_rate=rate, count=planned),
+            **purse.terms("gradients", sample_rate=rate, count=planned + _SPARE_ROUNDS),
         )
         weights, history = torch.tensor(network.vector()), []
         optimiser = torch.optim.Adam([weights], betas=(0.9, 0.99))
@@ -110,5 +111,5 @@ def _round_scores(index: int, confusion: np.ndarray) -> RoundScores:
         training_loss=None,
         validation_loss=None,
         validation_macro_f1=macro_f1(confusion),
-        validation_accuracy=np.trace(confusion) / confusion.sum(),
+        validation_accuracy=accuracy(confusion),
     )

@@ -37,7 +37,13 @@ def clipped_gradient_sum(
     for start in range(0, len(examples), _ROWS_AT_ONCE[device.type]):
         factors = factorise(module, examples[start : start + _ROWS_AT_ONCE[device.type]], logit_offsets, focal_gamma)
         scales = 1 / (_SLACK * squared_norms(factors).sqrt().clamp(min=clip_norm))
-        total += weighted_sum(factors, scales).cpu().numpy()
+        if not (is_finite := scales > 0).all():
+            # A row that overflows must add nothing, and not spoil the sum of the others.
+            factors = {
+                name: Factors(each.inputs[is_finite], each.output_gradients[is_finite])
+                for name, each in factors.items()
+            }
+        total += weighted_sum(factors, scales[is_finite]).cpu().numpy()
     return total
 
 
