@@ -34,5 +34,6 @@ def check_peers(folder: Path, own_name: str, peers: Peers) -> None:
     for name, key in others.items():
         if not keys.same_fingerprint(pins.get(name, ""), key):
             raise RunError(
-                f"it has not pinned {name} as {keys.fingerprint(key)}. If that is right, add it to its {PEERS}"
+                f"it has not pinned {name} as {keys.fingerprint(key)}. If that is right, add it to its {PEERS}; "
+                f"or go on with --without {name}"
             )

@@ -62,8 +62,12 @@ class Policy(Record):
     def lifetime_budget(self) -> Budget | None:
         return Budget(epsilon=self.most_epsilon, delta=self.delta) if math.isfinite(self.most_epsilon) else None
 
+    @property
+    def refused(self) -> tuple[Consent, ...]:
+        return (*self.refuse, "trees") if self.fewest_rows else self.refuse
+
     def objection(self, question: Question | None, terms: Terms, is_masked: bool) -> str:
-        """Why the site does not answer, or nothing. It tells at the greeting what it will refuse later."""
+        """Why the site does not answer, or nothing. A run that it cannot join at all is refused at the greeting."""
         reads_rows = bool(question and question.reply)
         if self.lifetime_budget and not (isinstance(question, Release) if reads_rows else terms.is_private):
             return "its policy demands differential privacy. Add --epsilon"
@@ -73,8 +77,8 @@ class Policy(Record):
             return "its `fewest_rows` would void the privacy guarantee. Set it to 0 there, or drop --epsilon"
         is_bare = reads_rows and not (is_masked or isinstance(question, Disclosure))
         if not self.accept_unmasked and (is_bare or not terms.is_masked):
-            return "the coordinator would see its own sums, and its policy does not set `accept_unmasked`"
-        if question and (question.consent in self.refuse or (question.consent == "trees" and self.fewest_rows)):
+            return "the coordinator would see its own sums, and its policy does not set `accept_unmasked`. With three sites or more, masking avoids that"
+        if question and question.consent in self.refused:
             return f"its policy refuses `{question.consent}`"
         return ""
 

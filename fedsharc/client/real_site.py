@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import shutil
+import zlib
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -94,7 +95,9 @@ class RealSite:
     def _answer(self, question: Question | None, terms: Terms, policy: Policy, state: Path) -> Parcel:
         has_limits = policy.most_seconds or policy.most_memory_gb
         asked = question.identity()[:16] if question and has_limits else ""
-        with within_limits(policy, state / f"given-up-{asked}-{policy.fingerprint()[:16]}"):
+        with within_limits(
+            policy, state / f"given-up-{zlib.crc32(terms.attempt.encode())}-{asked}-{policy.fingerprint()[:16]}"
+        ):
             rows = self._own_rows(terms, policy, state)
             if question is None:
                 return Parcel.of(self._greeting(rows, policy))
@@ -126,7 +129,7 @@ class RealSite:
             columns=rows.dataset.columns,
             classes=rows.class_names,
             hardware=choose_hardware(policy.device, policy.precision, policy.threads),
-            shows_own_scores="own_scores" not in policy.refuse,
+            refuses=policy.refused,
             has_test_files=rows.dataset.test_tables > 0,
             synthetic=rows.dataset.synthetic,
         )
@@ -156,7 +159,7 @@ class RealSite:
 
     def _record(self, run: str, message_type: str, reply: Parcel) -> None:
         if reply.fault in ("failed", "refused"):
-            _log.warning("No answer to %s: %s.", message_type, reply.reason)
+            _log.warning("Did not answer %s: %s.", message_type, reply.reason)
         packed = reply.to_bytes()
         line = {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),

@@ -1,6 +1,7 @@
 """The process that `site run` keeps running: Flower's SuperNode, with the installed ClientApp inside it."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from fedsharc.deployment.checks import local_checks, remote_checks
@@ -13,11 +14,8 @@ _log = logging.getLogger("fedsharc.joining")
 
 def join(path: Path) -> None:
     site = SiteFolder(path)
-    for check in remote_checks(site):
-        if not check.passed and check.subject == "connection":
-            _log.warning("%s Trying until it answers.", check.text)
-        elif not check.passed:
-            raise RunError(check.text)
+    if unanswered := _check_coordinator(site):
+        _log.warning("%s Trying until it answers.", unanswered)
     if faults := [check.text for check in local_checks(site) if not check.passed]:
         raise InputError("\n".join(faults))
 
@@ -28,7 +26,19 @@ def join(path: Path) -> None:
 
     app = build_client_app(RealSite(site.config.name, site.files, path, site.key).respond)
     _log.info("%s is ready for questions from %s.", site.config.name, site.invitation.address)
-    run_supernode(app, site.invitation, site.key)
+    with suppress(SystemExit):
+        run_supernode(app, site.invitation, site.key)
+    _check_coordinator(site)  # to say why, if it ended because it was refused
+
+
+def _check_coordinator(site: SiteFolder) -> str:
+    """Raises RunError if it refuses this site. Returns why it cannot be reached, if it cannot."""
+    for check in remote_checks(site):
+        if not check.passed and check.subject == "connection":
+            return check.text
+        if not check.passed:
+            raise RunError(check.text)
+    return ""
 
 
 if __name__ == "__main__":

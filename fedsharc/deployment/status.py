@@ -72,7 +72,7 @@ class ReportedProgress(Progress):
         self._shown.end()
         if self._status.stage == "survey" and not self._is_replaying:
             self.note(
-                f"The run has at most {self._status.most_exchanges} exchanges. At the survey's pace the rest take "
+                f"The run has at most {self._status.most_exchanges} questions. At the survey's pace the rest take "
                 f"{in_words(self._forecast.seconds_left())}; the time for training is added once it is measured."
             )
 
@@ -90,7 +90,7 @@ class ReportedProgress(Progress):
 def describe_run(folder: Path) -> str:
     if not (status := RunStatus.read(folder)):
         return "No run has been started."
-    done = f"in the stage '{status.stage}', after {status.exchanges} of at most {status.most_exchanges} exchanges"
+    done = f"in the stage '{status.stage}', after {status.exchanges} of at most {status.most_exchanges} questions"
     if is_running(folder, TRAIN):
         left = "" if status.seconds_left is None else f" About {in_words(status.seconds_left)} are left."
         return f"{status.out} is {done}.{left}" + f" Waiting for {status.waiting_for}." * bool(status.waiting_for)

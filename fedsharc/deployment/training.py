@@ -17,15 +17,8 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.limits import SMALLEST_COHORT
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.records import listed
-from fedsharc.shared.settings import Settings, chosen_in
+from fedsharc.shared.settings import SIMULATION_SETTINGS, Settings, chosen_in
 from fedsharc.shared.toml_files import read_toml
-
-# Each site names its own files, and no one deals the rows.
-_OF_SIMULATIONS = (
-    *("data", "test", "layout", "label", "sites", "partition", "dirichlet_alpha", "classes_per_site", "skew_by"),
-    *("site_column", "smallest_site", "flipping_sites", "scaling_sites", "update_scale", "partition_seed"),
-    *("engine", "ray_address", "gpus_per_site"),
-)
 
 
 def train(
@@ -37,10 +30,10 @@ def train(
     progress: Progress,
 ) -> Path:
     """Returns the run folder. `config` may be a simulation's settings.toml."""
-    if wrong := [name for name in changes if name in _OF_SIMULATIONS]:
+    if wrong := [name for name in changes if name in SIMULATION_SETTINGS]:
         raise InputError(f"{wrong[0]}: is a setting of simulations. Real sites name their own rows. Remove it.")
     from_file = chosen_in(config, read_toml(config)) if config else {}
-    unused = {name: from_file.pop(name) for name in _OF_SIMULATIONS if name in from_file}
+    unused = {name: from_file.pop(name) for name in SIMULATION_SETTINGS if name in from_file}
     chosen, enrolled = from_file | dict(changes) | {"engine": "deployment"}, coordinator.nodes()
     if not resume:
         chosen["sites"] = max(sum(name not in listed(chosen.get("without", ())) for name in enrolled), 1)
@@ -55,7 +48,12 @@ def train(
         raise InputError(f"{coordinator.path}: there is no site to train with. Run `fedsharc coordinator enrol`.")
     if not folders.is_running(coordinator.path, SERVE):
         raise InputError(f"{coordinator.path}: is not being served. Start `fedsharc {SERVE}`, and leave it running.")
-    if len(sites) < SMALLEST_COHORT and not settings.masking:
+    if len(sites) < SMALLEST_COHORT and settings.masking:
+        raise InputError(
+            f"{folder}: is masked, which needs {SMALLEST_COHORT} sites, and only {', '.join(sites)} would be left. Wait "
+            "for the others, or start a new run with those that are there."
+        )
+    if len(sites) < SMALLEST_COHORT:
         progress.note(
             f"Masking cannot protect fewer than {SMALLEST_COHORT} sites. Each must set accept_unmasked in its policy."
         )

@@ -67,7 +67,7 @@ def learning(models: Sequence[ModelResults]) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid()
     loss.set_visible(models[0].rounds[0].validation_loss is not None)
-    macro_f1.legend(loc="lower right")
+    macro_f1.legend()
     return figure
 
 

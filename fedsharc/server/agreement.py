@@ -1,12 +1,15 @@
 """Whether sites can train together, and how they differ if not."""
 
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
 from pydantic import ValidationError
 
+from fedsharc.server.strategies import load_strategy
 from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.messages import Greeting
+from fedsharc.shared.messages import OPTIONAL, Consent, Greeting
 from fedsharc.shared.parcels import Parcel
+from fedsharc.shared.settings import Settings
 from fedsharc.shared.version import __version__
 
 
@@ -48,3 +51,16 @@ def _differences(greeting: Greeting, usual: Greeting) -> Iterator[str]:
     for key in ("labels", "benign", "categorical"):
         if greeting.classes == usual.classes and getattr(greeting.layout, key) != getattr(usual.layout, key):
             yield f"has another `{key}` in its layout"
+
+
+def check_consents(greetings: Sequence[Greeting], settings: Settings) -> list[str]:
+    """Raises InputError if a policy rules the run out. Returns a warning for each refusal that weakens it."""
+    needs = {"trees": settings.model == "boosting", "single_updates": bool(load_strategy(settings.strategy).combine)}
+    warnings = []
+    for consent in get_args(Consent):
+        names = ", ".join(greeting.site for greeting in greetings if consent in greeting.refuses)
+        if names and needs.get(consent):
+            raise InputError(f"{names}: its policy refuses `{consent}`. Choose another model or strategy, or ask them.")
+        if names and consent in OPTIONAL and consent != "own_scores":
+            warnings.append(f"The policy of {names} refuses `{consent}`, so the run may have to do without it.")
+    return warnings

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from fedsharc.server.agreement import check_agreement, check_greeting, differences
+from fedsharc.server.agreement import check_agreement, check_consents, check_greeting, differences
 from fedsharc.server.asking import Asker, Letter, Link, Patience
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.messages import Greeting
@@ -62,6 +62,8 @@ class Cohort:
         self.nodes = {greeting.site: node for node, greeting in greetings.items()}
         self.names = tuple(sorted(self.nodes))
         check_agreement(ordered := [greetings[self.nodes[name]] for name in self.names])
+        for warning in check_consents(ordered, self.real.settings) if self.real else ():
+            self._progress.note(warning)
         return ordered
 
     def muster(self, usual: Greeting | None, may_leave: bool, may_join: bool) -> None:

@@ -57,7 +57,7 @@ def evaluate(federation: Federation, survey: Survey, candidates: Sequence[Candid
                 model_results(candidate, candidate is delivered, metrics.macro_f1(confusion), scores, curves, survey)
             )
         disclosed = {}
-        if not (federation.is_masked and _would_expose_others(federation, survey)):
+        if _may_show_sites(federation, survey):
             disclosed = federation.each(SiteScores(classes=len(classes), model=delivered.model))
     return Evaluation(delivered.model, models, [_site_results(*site, survey) for site in disclosed.items()])
 
@@ -84,10 +84,10 @@ def choose_delivered(validation_macro_f1: Sequence[float]) -> int:
     return max(index for index, score in enumerate(validation_macro_f1) if score >= floor)
 
 
-def _would_expose_others(federation: Federation, survey: Survey) -> bool:
-    """The total less the sites that show their scores is the sum of those that do not."""
-    showing = {greeting.site for greeting in survey.greetings if greeting.shows_own_scores}
-    return 0 < len(set(federation.sites) - showing) < SMALLEST_COHORT
+def _may_show_sites(federation: Federation, survey: Survey) -> bool:
+    """A masked total less the sites that show their scores is the sum of those that do not."""
+    hidden = set(federation.sites) - {each.site for each in survey.greetings if "own_scores" not in each.refuses}
+    return len(hidden) < len(federation.sites) and not (federation.is_masked and 0 < len(hidden) < SMALLEST_COHORT)
 
 
 def _site_results(name: str, reply: Arrays, survey: Survey) -> SiteResults:

@@ -11,7 +11,7 @@ from fedsharc.server.asking import Letter
 from fedsharc.server.checkpoint import Checkpoint
 from fedsharc.server.cohort import Cohort
 from fedsharc.shared import masking, sums
-from fedsharc.shared.errors import InputError, RunError
+from fedsharc.shared.errors import RunError
 from fedsharc.shared.limits import SMALLEST_COHORT
 from fedsharc.shared.messages import (
     Handshake,
@@ -67,8 +67,7 @@ class MaskedSums:
             abstaining = sum(reply.fault == "refused" for reply in found.faults.values()) * letter.may_refuse
             # Other totals have all the sites, so the sums of a few that abstain could be had by subtraction.
             if abstaining and min(abstaining, len(found.answered)) < self._smallest_cohort():
-                found.faults |= dict.fromkeys(found.answered, Parcel(fault="refused", reason="too few others answer"))
-                found.answered = []
+                found.answered, found.needed = [], found.needed - len(found.answered)
             elif len(found.answered) >= max(found.needed - abstaining, self._smallest_cohort()):
                 if self._checkpoint:
                     self._checkpoint.pledge(identity, found.answered)
@@ -87,9 +86,9 @@ class MaskedSums:
         introduced, faults = self._shake(Introduce(), strangers, needed - (len(names) - len(strangers)))
         self._identities |= introduced
         if len(asked) < (needed := max(needed, self._smallest_cohort())):
-            raise InputError(
-                f"masking: it needs {needed} sites in every total, and {len(asked)} are asked. Add sites, or have each "
-                "set accept_unmasked in its policy and start a new run with --no-masking."
+            raise RunError(
+                f"Masking needs {needed} sites in every total, and only {', '.join(sorted(asked))} are left. Enrol the "
+                "others again, or let them back in with --set 'without=[]'."
             )
         peers = {name: self._identities[name].public_key for name in names if name in self._identities}
         if peers != self._peers:

@@ -39,14 +39,15 @@ class Minutes:
     def record(self, exchange: Exchange, consent: str | None) -> None:
         self.exchanges += exchange.round_trips
         self._questions += 1
-        self._answered.update(exchange.answered)
+        self._answered.update(exchange.answered + exchange.abstained)
         self.bytes_received.update(dict.fromkeys(exchange.answered, exchange.question_bytes))
         self.bytes_sent.update(dict.fromkeys(exchange.answered, exchange.reply_bytes))
         for name, reason in exchange.faults.items():
             if not any(notice.startswith(f"{name} was left out of at least") for notice in self.notices):
                 self.notice(f"{name} was left out of at least one round: {reason}.")
         if exchange.abstained and consent != "own_scores":
-            self.notice(f"For a site's policy, these took no part in the {consent}: {', '.join(exchange.abstained)}.")
+            effect = "The others' part was used" if exchange.answered else "The run did without it"
+            self.notice(f"The policy of {', '.join(exchange.abstained)} refuses `{consent}`. {effect}.")
         before, now = set(self.last.cohort), set(exchange.cohort)
         for name in sorted(before - now):
             self.notice(

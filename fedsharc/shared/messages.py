@@ -512,7 +512,7 @@ class Greeting(Record):
     columns: tuple[str, ...]
     classes: tuple[str, ...]
     hardware: Hardware
-    shows_own_scores: bool = True
+    refuses: tuple[Consent, ...] = ()  # as its policy stands now
     has_test_files: bool = False
     synthetic: bool = False
 

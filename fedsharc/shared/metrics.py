@@ -127,7 +127,7 @@ def _precision_recall_f1(confusion: np.ndarray) -> np.ndarray:
 
 
 def _occurs(confusion: np.ndarray) -> np.ndarray:
-    return confusion.any(axis=0) | confusion.any(axis=1)
+    return np.abs(confusion).sum(axis=0) + np.abs(confusion).sum(axis=1) > 0
 
 
 def _averages(confusion: np.ndarray) -> tuple[Averages, Averages]:

@@ -36,6 +36,12 @@ _PARTITION_SETTINGS = {
     "classes_per_site": ("classes",),
     "skew_by": ("dirichlet", "classes"),
 }
+# Real sites name their own files, and no one deals their rows.
+SIMULATION_SETTINGS = (
+    *("data", "test", "layout", "label", "sites", "partition", "dirichlet_alpha", "classes_per_site", "skew_by"),
+    *("site_column", "smallest_site", "flipping_sites", "scaling_sites", "update_scale", "partition_seed"),
+    *("engine", "ray_address", "gpus_per_site"),
+)
 # These decide whom a run waits for, and are the only ones that may change when it is resumed.
 WAITING_SETTINGS = ("deadline", "round_grace", "without")
 _BOOSTING_ONLY = ("depth", "tree_bins", "feature_share")
@@ -262,8 +268,8 @@ class Settings(Record):
         pooled = int(self.rounds * self.pooled_share)
         return -(-(self.rounds - pooled) // (1 + is_warm_retraining)), pooled
 
-    def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump())
+    def to_toml(self, of_real_sites: bool = False) -> str:
+        return tomli_w.dumps(self.model_dump(exclude=set(SIMULATION_SETTINGS) if of_real_sites else None))
 
 
 def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = None) -> Settings:

@@ -1,6 +1,7 @@
 """The user's TOML files."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,8 +24,13 @@ def read_record(kind: type[Kind], path: Path) -> Kind:
     try:
         return kind(**read_toml(path))
     except ValidationError as error:
-        fault = error.errors()[0]
-        said = "no such key" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
-        raise InputError(
-            f"{path}: {fault['loc'][0]}: {said}. This file has the keys {', '.join(kind.model_fields)}."
-        ) from error
+        raise InputError("\n".join(f"{path}: {_describe(fault, kind)}." for fault in error.errors())) from error
+
+
+def _describe(fault: Mapping[str, Any], kind: type[Record]) -> str:
+    key = fault["loc"][0]
+    if fault["type"] in ("extra_forbidden", "missing"):
+        return f"{key}: {'is missing' if fault['type'] == 'missing' else 'no such key'}. This file has {', '.join(kind.model_fields)}"
+    if fault["type"] == "value_error":
+        return f"{key}: {fault['ctx']['error']}"
+    return f"{key}: {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}"

@@ -94,7 +94,7 @@ def test_check_names_every_local_fault_with_its_fix(deployment, traffic):
     SiteFolder(site).config.replace(data=("rows.csv",)).write(site / "site.toml")
     result = cli("site", "check", "--folder", site)
     assert result.exit_code == 2
-    for said in ("chmod 600", "refuse: Input should be 'mixtures'", "lacks the columns Rate, AVG"):
+    for said in ("chmod 600", "not 'mixture'", "lacks the columns Rate, AVG"):
         assert said in result.stdout
 
 

@@ -110,6 +110,15 @@ def test_below_the_smallest_cohort_the_run_waits_and_nothing_is_unmasked(sites):
     assert messages.Unmask not in {kind for _, kind, _, _ in sites.replies}
 
 
+def test_a_revocation_that_leaves_too_few_sites_stops_the_run_and_loses_nothing(traffic_files, tmp_path):
+    sites = Sites(traffic_files[0], tmp_path, masking=True)
+    sites.events = {8: lambda: sites.enrolled.remove("site-3")}
+    with pytest.raises(RunError, match="only site-1, site-2 are left"):
+        sites.train(**PLAIN | FEW | {"sites": 3})
+    sites.enrolled.append("site-3")
+    assert sites.train(resume=True).attendance["train"].answered["site-3"] == 4
+
+
 def test_a_site_cannot_be_left_out_where_two_totals_would_give_it_away(sites):
     sites.events = {4: lambda: sites.offline.add("site-4")}
     with pytest.raises(RunError, match="offline"):

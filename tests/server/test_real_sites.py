@@ -83,11 +83,11 @@ def test_changed_rows_stop_the_run(sites):
 
 
 def test_by_default_a_site_keeps_its_scores_and_single_updates_to_itself(sites):
-    with pytest.raises(RunError, match="site-1, site-2, site-3: its policy refuses `single_updates`"):
+    with pytest.raises(InputError, match="site-1, site-2, site-3: its policy refuses `single_updates`"):
         sites.train(**PLAIN | FEW | {"strategy": "median"})
     for name in NAMES:
         sites.set_policy(name, refuse=["own_scores"] * (name != "site-2"))
-    assert [site.name for site in sites.train(resume=True).sites] == ["site-2"]
+    assert [site.name for site in sites.train(**PLAIN | FEW | {"strategy": "median"}).sites] == ["site-2"]
 
 
 @pytest.mark.parametrize("refusing", [["site-1"], NAMES])

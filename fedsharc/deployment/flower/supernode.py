@@ -5,6 +5,7 @@ Here nothing looks at the bundle's code, no port is open, and the rows stay warm
 """
 
 import logging
+import threading
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -27,7 +28,11 @@ _log = logging.getLogger(__name__)
 def run_supernode(app: ClientApp, invitation: Invitation, key: keys.PrivateKey) -> None:
     """It reconnects for ever. It ends on a signal, on a wrong certificate, and when its key is refused."""
     silence_telemetry()
-    logging.getLogger("flwr").setLevel(logging.WARNING)
+    flower = logging.getLogger("flwr")
+    flower.handlers, flower.propagate = logging.getLogger("fedsharc").handlers, False
+    flower.addFilter(lambda line: line.levelno >= logging.WARNING or str(line.msg).startswith("Connection successful"))
+    # The heartbeat's thread ends with the refusal that also ends the process.
+    threading.excepthook = lambda failure: _log.warning("The heartbeat stopped: %s.", failure.exc_type.__name__)
     states = NodeStateFactory(ObjectStoreFactory())
     states.state_instance = _AnsweringState(states.objectstore_factory.store(), app)
     start_client_internal(
