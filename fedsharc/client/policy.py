@@ -77,7 +77,10 @@ class Policy(Record):
             return "its `fewest_rows` would void the privacy guarantee. Set it to 0 there, or drop --epsilon"
         is_bare = reads_rows and not (is_masked or isinstance(question, Disclosure))
         if not self.accept_unmasked and (is_bare or not terms.is_masked):
-            return "the coordinator would see its own sums, and its policy does not set `accept_unmasked`. With three sites or more, masking avoids that"
+            return (
+                "the coordinator would see its own sums. Mask them, which takes three sites, "
+                "or set `accept_unmasked` in its policy"
+            )
         if question and question.consent in self.refused:
             return f"its policy refuses `{question.consent}`"
         return ""

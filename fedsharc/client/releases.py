@@ -52,6 +52,10 @@ def _check_fit(site: Site, question: messages.Release) -> None:
         fits &= len(question.grid) == len(site.columns)
     if isinstance(question, messages.NoisedHistograms):
         fits &= len(question.bins.cuts) == len(site.columns) and question.bins.cuts.shape[1] < MISSING
+    if isinstance(question, messages.NoisedGradient):
+        fits &= len(question.thinning) == len(question.network.classes) == question.network.architecture.classes
+    if isinstance(question, messages.NoisedExplanation):
+        fits &= len(question.thinning) == len(question.model.classes) == question.model.architecture.classes
     if not fits:
         raise RunError("the release does not fit its parts, classes or columns")
 
@@ -73,7 +77,7 @@ def _histograms(site: Site, question: messages.NoisedHistograms, rows: Rows) -> 
 
 def _gradient(site: Site, question: messages.NoisedGradient, rows: Rows) -> Arrays:
     network = question.network
-    values, labels = _of_model(site, rows, network.features, network.classes)
+    values, labels = _thinned(*_of_model(site, rows, network.features, network.classes), question.thinning)
     examples = Examples.on(site.hardware, network.encoding.apply(values), labels)
     module, offsets = load_module(network, site.hardware), question.logit_offsets
     return {"gradient": clipped_gradient_sum(module, examples, offsets, question.focal_gamma, question.clip_norm)}
@@ -81,9 +85,8 @@ def _gradient(site: Site, question: messages.NoisedGradient, rows: Rows) -> Arra
 
 def _explanation(site: Site, question: messages.NoisedExplanation, rows: Rows) -> Arrays:
     model, totals = question.model, sums.zeros(question.reply)
-    values, labels = _of_model(site, rows, model.features, model.classes)
-    kept = noise.uniform(len(labels)) < np.array(question.thinning)[labels]
-    values, labels, seeds = values[kept], labels[kept], (noise.uniform(kept.sum()) * 2**52).astype(int).tolist()
+    values, labels = _thinned(*_of_model(site, rows, model.features, model.classes), question.thinning)
+    seeds = (noise.uniform(len(labels)) * 2**52).astype(int).tolist()
     shap_values = np.nan_to_num(
         model.shap_values(values, question.background, seeds, site.hardware), posinf=0, neginf=0
     )
@@ -105,6 +108,12 @@ def _confusions(site: Site, question: messages.NoisedConfusions, rows: Rows) -> 
             predicted = indices[(probabilities * np.exp(offsets)).argmax(axis=1)]
             confusion += count_confusion(batch.labels, predicted, question.classes)
     return totals
+
+
+def _thinned(values: np.ndarray, labels: np.ndarray, thinning: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """A lower rate only adds privacy, so the ledger is charged for the full one."""
+    kept = noise.uniform(len(labels)) < np.array(thinning)[labels]
+    return values[kept], labels[kept]
 
 
 def _of_model(

@@ -50,8 +50,8 @@ def train(
         raise InputError(f"{coordinator.path}: is not being served. Start `fedsharc {SERVE}`, and leave it running.")
     if len(sites) < SMALLEST_COHORT and settings.masking:
         raise InputError(
-            f"{folder}: is masked, which needs {SMALLEST_COHORT} sites, and only {', '.join(sites)} would be left. Wait "
-            "for the others, or start a new run with those that are there."
+            f"{folder}: is masked, which needs {SMALLEST_COHORT} sites, and only {', '.join(sites)} would be left. "
+            "Wait for the others, or start a new run with those that are there."
         )
     if len(sites) < SMALLEST_COHORT:
         progress.note(

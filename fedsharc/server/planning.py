@@ -21,8 +21,14 @@ class Forecast:
             later = sum(settings.split_rounds(settings.warm_retrain)) + settings.refit_steps
         if settings.is_private:
             first, later = settings.rounds, math.ceil(settings.rounds / 4)
-        # Each model is shifted, explained and scored twice. Then there are the vote, the sites' scores and delivery.
-        others = SURVEY_EXCHANGES + EM_STEPS * settings.needs_mixtures + 4 * (1 + retrainings) + 3
+        # Each model is shifted, explained and scored twice, and a private one watched four times.
+        # Then there are the vote, the sites' scores and delivery.
+        others = (
+            SURVEY_EXCHANGES
+            + EM_STEPS * settings.needs_mixtures
+            + (4 + 4 * settings.is_private) * (1 + retrainings)
+            + 3
+        )
         self._planned = {True: first + retrainings * later, False: others}
         self._seconds: dict[bool, list[float]] = {True: [], False: []}
 

@@ -1,6 +1,7 @@
 """The two forms of the stages: on exact sums, and under differential privacy."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fedsharc.server.boosting import train_boosting
 from fedsharc.server.evaluation import Candidate, Evaluation, evaluate
@@ -11,7 +12,7 @@ from fedsharc.server.network_training import train_network
 from fedsharc.server.private import survey as private_survey
 from fedsharc.server.private.purse import Purse
 from fedsharc.server.private.scoring import evaluate_privately, explain_privately
-from fedsharc.server.private.training import train_privately
+from fedsharc.server.private.training import shift_privately, train_privately
 from fedsharc.server.survey import take_survey
 from fedsharc.server.training import Trained
 from fedsharc.server.voting import select_by_histograms, select_features
@@ -50,12 +51,18 @@ class PrivateStages:
     def __init__(self, federation: Federation, settings: Settings) -> None:
         self._federation, self._settings, self._purse = federation, settings, Purse(federation, settings)
         self.survey = private_survey.take_survey(federation, self._purse)
+        self._unshifted: Model | None = None  # the latest model as it was trained, from which a retraining goes on
 
     def select(self) -> tuple[tuple[str, ...], Vote | None]:
         return select_by_histograms(self.survey, self._settings)
 
     def train(self, features: Sequence[str], stage: str, previous: Model | None = None) -> Trained:
-        return train_privately(self._federation, self._purse, self.survey, self._settings, features, stage, previous)
+        context = self._federation, self._purse, self.survey
+        trained = train_privately(*context, self._settings, features, stage, previous and self._unshifted)
+        self._unshifted = trained.model
+        if not self._settings.shift_logits:
+            return trained
+        return replace(trained, model=shift_privately(*context, trained.model, f"shift {len(features)}"))
 
     def explain(self, model: Model, stage: str) -> Importance:
         return explain_privately(self._federation, self._purse, self.survey, model, self._settings.training_seed, stage)

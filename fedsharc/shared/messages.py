@@ -432,6 +432,7 @@ class NoisedGradient(Release):
     training: str
     round: int
     network: Network
+    thinning: tuple[float, ...]  # of the sample, for each of the model's classes
     logit_offsets: np.ndarray
     focal_gamma: float
     clip_norm: float = Field(ge=LEAST_CLIP_NORM)

@@ -49,18 +49,8 @@ _PAPER: dict[str, Any] = {
 }
 _PAPER_SIZE = {"tables": False, "direct_path": False}
 _BOOSTING = {"rounds": 80, "learning_rate": 0.25, "balance": 0.0, "patience": 10}
-PRIVATE: dict[str, Any] = {
-    "rounds": 200,
-    "learning_rate": 0.01,
-    "clip_norm": 0.5,
-    "focal_gamma": 0.0,
-    "balance": 0.5,
-    "warm_start_steps": 200,
-    "class_cap": 0,
-} | {
-    name: PARTS_OFF[name]
-    for name in ("stand_in_vote", "rehearsal", "server_momentum", "patience", "refit_steps", "pooled_share")
-}
+PRIVATE: dict[str, Any] = {name: off for name, off in PARTS_OFF.items() if name not in ("warm_retrain", "shift_logits")}
+PRIVATE |= {"rounds": 100, "learning_rate": 0.05, "clip_norm": 0.5, "focal_gamma": 0.0, "balance": 0.7, "class_cap": 0}
 _SEEDS = ("split_seed", "partition_seed", "training_seed")
 
 IMPLIED_SETTINGS = {*_PAPER, *_PAPER_SIZE, *_BOOSTING, *PRIVATE, *_SEEDS, "masking"}.union(*STRATEGIES.values())

@@ -49,7 +49,7 @@ _WITHOUT_PRIVATE_FORM = (
     *("model", "recipe", "strategy", "smote", "encoding", "class_cap", "boruta_alpha", "mixture_components"),
     *("stand_in_vote", "rehearsal", "refit_steps", "patience", "local_steps", "local_epochs", "optimiser", "schedule"),
     *("fine_tune_share", "participation", "server_momentum", "server_learning_rate", "proximal_mu"),
-    *("control_variates", "logit_adjustment", "scaling_sites", "pooled_share"),
+    *("control_variates", "logit_adjustment", "scaling_sites", "pooled_share", "warm_start_steps"),
 )
 _NETWORK_ONLY = (
     *("recipe", "strategy", "encoding", "size", "tables", "direct_path", "smote", "local_steps", "local_epochs"),

@@ -30,7 +30,8 @@ def read_record(kind: type[Kind], path: Path) -> Kind:
 def _describe(fault: Mapping[str, Any], kind: type[Record]) -> str:
     key = fault["loc"][0]
     if fault["type"] in ("extra_forbidden", "missing"):
-        return f"{key}: {'is missing' if fault['type'] == 'missing' else 'no such key'}. This file has {', '.join(kind.model_fields)}"
+        said = "is missing" if fault["type"] == "missing" else "no such key"
+        return f"{key}: {said}. This file has {', '.join(kind.model_fields)}"
     if fault["type"] == "value_error":
         return f"{key}: {fault['ctx']['error']}"
     return f"{key}: {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}"

@@ -23,7 +23,7 @@ from tests.federations import PLAIN, sites_of
 from tests.real_sites import Sites
 from tests.tables import sensor_export
 
-PRIVATE = {"epsilon": 8, "sites": 3, "rounds": 12, "warm_start_steps": 40, "features": 10, "top_k": 6, "device": "cpu"}
+PRIVATE = {"epsilon": 8, "sites": 3, "rounds": 12, "features": 10, "top_k": 6, "device": "cpu"}
 BUDGET = Budget(epsilon=3, delta=1e-6)
 
 
@@ -116,7 +116,7 @@ def test_one_row_moves_no_release_by_more_than_its_sensitivity(finished, traffic
         moves = [np.linalg.norm(answer(odd.take(slice(index, index + 1)))) for index in range(3)]
         assert not answer(usual.take(slice(0))).any()
         assert 0.1 * question.sensitivity < max(moves) <= question.sensitivity * (1 + 1e-12), question.message_type
-        if not hasattr(question, "thinning"):
+        if not isinstance(question, messages.NoisedExplanation):  # whose permutations are random
             np.testing.assert_allclose(answer(usual.join([usual, odd])), answer(usual) + answer(odd), atol=1e-4)
 
 
