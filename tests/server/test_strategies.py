@@ -4,12 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from fedsharc.simulations.engines.flower_internals import assume_identity
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 
 import fedsharc
 from fedsharc.client.corrections import proximal_pull
+from fedsharc.deployment.flower.process import assume_identity
 from fedsharc.server.strategies import load_strategy
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.hardware import Hardware

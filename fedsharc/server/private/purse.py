@@ -11,7 +11,7 @@ from fedsharc.shared.results import Privacy
 from fedsharc.shared.settings import Settings
 
 # Of each part's budget. What concerns a model is split evenly among the models.
-_COUNTS = 0.02  # of all three parts
+_COUNTS = 0.04  # of all three parts
 _SHARES = {
     "counts": _COUNTS,
     **{"cells": 0.05, "histograms": 0.1, "explanation": 0.05, "gradients": 0.8 - _COUNTS},
