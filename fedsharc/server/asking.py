@@ -70,7 +70,7 @@ class Asker:
                 if reachable := sorted(unsent & waiting & online):
                     self._link.send(letter.message_type, letter.parcel, reachable, letter.reply_bytes)
                     unsent -= online
-                if elapsed > _QUIET_SECONDS:
+                if _QUIET_SECONDS < elapsed < deadline < math.inf:
                     self._progress.wait(
                         ", ".join(
                             names[node] + " (offline)" * (node not in online)
