@@ -94,7 +94,8 @@ def _on_rows(data: Data, survey: Survey) -> Iterator[str]:
     if data.origin.scaling_sites:
         yield f"Simulated attackers scaled their updates: {', '.join(data.origin.scaling_sites)}."
     if data.missing_values:
-        yield f"{data.missing_values:,} empty or infinite cells in the training rows were treated as missing."
+        kinds = "empty, infinite or very rare" if survey.layout.categorical else "empty or infinite"
+        yield f"{data.missing_values:,} {kinds} cells in the training rows were treated as missing."
 
 
 def _on_classes(data: Data, scores: Scores) -> Iterator[str]:
