@@ -162,7 +162,7 @@ def test_partial_participation_asks_only_some_sites_and_other_ones_each_round(tr
     asked = []
 
     def note(index, reply):
-        asked.extend([index] * ("update" in reply.content["arrays"]))
+        asked.extend([index] * ("update" in reply))
 
     trained(sites_of(traffic, sites=5), note, participation=0.4, rounds=4)
     assert len(asked) == 8

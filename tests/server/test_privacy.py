@@ -167,7 +167,7 @@ def test_a_question_cannot_raise_its_runs_budget_or_get_an_error_about_the_rows(
 def test_noised_scores_are_unbiased_and_their_intervals_cover_the_truth():
     rng, shares = np.random.default_rng(0), (np.ones((6, 6)) + 9 * np.eye(6)) / 90
     truth, found = macro_f1(shares * 3000), []
-    for _ in range(40):
+    for _ in range(100):
         noised = rng.multinomial(3000, shares.ravel()).reshape(6, 6) + rng.normal(0, 20, (6, 6)).round().astype(int)
         found.append(noised_scores(noised, 20, "abcdef", "a"))
     assert np.mean([scores.macro_f1 for scores in found]) == pytest.approx(truth, abs=0.012)
