@@ -40,10 +40,14 @@ def test_one_em_step_from_two_sites_sums_equals_scikit_learns():
 
 
 def test_a_small_component_is_diagonal_and_a_tiny_one_is_dropped():
-    rows = np.array([30.0, 29.0, 19.0])
-    mixture = maximise(rows, np.zeros((3, 10)), rows[:, None, None] * np.ones((3, 10, 10)))
-    assert mixture.weights.tolist() == [30 / 59, 29 / 59]
-    assert mixture.covariances[:, 0, 1].tolist() == [1, 0]
+    def fitted_to(*rows):
+        rows = np.array(rows, float)
+        return maximise(rows, np.zeros((len(rows), 10)), rows[:, None, None] * np.ones((len(rows), 10, 10)))
+
+    mixture = fitted_to(30, 30, 29, 19)
+    assert mixture.weights.tolist() == [30 / 89, 30 / 89, 29 / 89]
+    assert mixture.covariances[:, 0, 1].tolist() == [1, 1, 0]
+    assert [fitted_to(rows).covariances[0, 0, 1] for rows in (79, 80)] == [0, 1]
 
 
 def test_the_mixtures_do_not_depend_on_who_holds_the_rows(traffic):

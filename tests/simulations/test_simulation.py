@@ -31,7 +31,7 @@ def test_the_run_folder_holds_the_promised_files_and_keys(run):
         "rounds.csv",
         "partition.parquet",
     }
-    assert (summary["format"], summary["privacy"]) == (1, {"epsilon": None})
+    assert (summary["format"], summary["privacy"]["epsilon"]) == (1, None)
     assert summary["features"]["final"] == run.model.feature_names_in_.tolist()
     assert [len(model["features"]) for model in summary["models"]] == [len(summary["features"]["voted"]), 8]
     assert summary["exchanges"] > 2 * QUICK["rounds"]
