@@ -23,7 +23,9 @@ STAGES = ("survey", "mixtures", "select", "train", "explain", "retrain on 8", "e
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory, traffic_files):
-    return fedsharc.simulate(traffic_files[0], out=tmp_path_factory.mktemp("unbroken"), **QUICK | {"sites": 3, "masking": True})
+    return fedsharc.simulate(
+        traffic_files[0], out=tmp_path_factory.mktemp("unbroken"), **QUICK | {"sites": 3, "masking": True}
+    )
 
 
 @pytest.fixture

@@ -40,7 +40,12 @@ def deployment(tmp_path_factory, traffic_files):
 
 
 def test_three_sites_give_the_local_engines_model_and_each_ends_with_it(deployment, traffic_files, tmp_path):
-    local = fedsharc.simulate(traffic_files[0], test=traffic_files[1], out=tmp_path / "local", **QUICK | {"sites": 3, "masking": True, "top_k": 0})
+    local = fedsharc.simulate(
+        traffic_files[0],
+        test=traffic_files[1],
+        out=tmp_path / "local",
+        **QUICK | {"sites": 3, "masking": True, "top_k": 0},
+    )
     process = deployment.train("--config", local.path / "settings.toml", "--out", tmp_path / "run")
     assert process.wait() == 0, deployment.log("train")
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())

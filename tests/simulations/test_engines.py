@@ -43,6 +43,7 @@ def test_the_other_engines_give_the_local_model_and_leave_nothing_running(run, t
 
 
 @needs_ray
+@pytest.mark.long
 def test_a_sites_memory_follows_it_between_ray_workers(traffic_files, tmp_path):
     settings = BOOSTING | {"sites": 3, "rounds": 4, "top_k": 0, "fixed_features": ["Rate", "AVG"]}
     local = fedsharc.simulate(traffic_files[0], out=tmp_path / "local", **settings)

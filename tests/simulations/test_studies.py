@@ -29,7 +29,7 @@ partition = "classes"
 rounds = 2
 top_k = 0
 features = 6
-mixture_components = 2
+warm_start_steps = 0
 
 [grid]
 method = [{ name = "=FedAvg", strategy = "fedavg" }, { strategy = "fedprox" }]
@@ -87,7 +87,7 @@ def test_an_interrupted_study_runs_only_what_is_missing_and_reuses_the_vote(fold
 
 def test_changed_rows_are_not_taken_as_done_and_a_failed_run_does_not_stop_the_rest(folder, traffic, tmp_path):
     text = 'seeds = [0]\n[settings]\ndata = "rows.parquet"\nsites = 1\nrounds = 1\ntop_k = 0\nstrategy = "fedavg"\n'
-    (tmp_path / "study.toml").write_text(text + '[grid]\nfixed_features = ["Rate", "Number"]')
+    (tmp_path / "study.toml").write_text(text + 'warm_start_steps = 0\n[grid]\nfixed_features = ["Rate", "Number"]')
     for rows in (traffic, traffic.iloc[1:]):
         rows.to_parquet(tmp_path / "rows.parquet")
         found = run_study(tmp_path / "study.toml", {}, tmp_path / "out", Progress())
@@ -102,6 +102,7 @@ def test_another_folder_is_not_touched(folder):
         run_study(folder / "study.toml", {}, folder, Progress())
 
 
+@pytest.mark.long
 @pytest.mark.skipif(find_spec("ray") is None, reason="Ray is not installed")
 def test_runs_spread_over_ray_give_the_same_results(folder, tmp_path):
     before = pd.read_csv(folder / "out" / "results.csv")

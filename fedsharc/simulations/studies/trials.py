@@ -9,6 +9,7 @@ import lightgbm
 import numpy as np
 
 from fedsharc.server.app import Job
+from fedsharc.server.federation import Federation
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.reuse import TotalsCache
 from fedsharc.server.run_folder import MODEL, read_summary
@@ -20,6 +21,7 @@ from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.metrics import count_confusion
 from fedsharc.shared.outcomes import Outcome, Tested
 from fedsharc.shared.results import Summary
+from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines import run_engine
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.population import Population
@@ -77,8 +79,7 @@ def _each_site_alone(trial: Trial, population: Population, out: Path, cache: Pat
         held = np.bincount(split.train.labels, minlength=len(classes))
         try:
             with local_federation(alone, settings) as federation:
-                usable = take_survey(federation, settings).features
-                fixed = tuple(feature for feature in settings.fixed_features if feature in usable)
+                fixed = _usable_fixed_features(federation, settings)
                 summary, _ = run_pipeline(federation, settings.replace(fixed_features=fixed), alone.origin)
             confusion, trained = _confusion(summary, classes), True
         except TooFewRowsError:
@@ -87,6 +88,16 @@ def _each_site_alone(trial: Trial, population: Population, out: Path, cache: Pat
             confusion, trained = count_confusion(test.labels, guesses, len(classes)).tolist(), False
         tested.append(Tested(site=name, training_rows=held.tolist(), trained=trained, confusion=confusion))
     return tested
+
+
+def _usable_fixed_features(federation: Federation, settings: Settings) -> tuple[str, ...]:
+    """A column that is constant at one site must not keep that site from training on the others."""
+    if not settings.fixed_features:
+        return ()
+    useless = take_survey(federation, settings).useless
+    if not (usable := tuple(name for name in settings.fixed_features if name not in useless)):
+        raise TooFewRowsError("None of the fixed features varies.")
+    return usable
 
 
 def _pooled_lightgbm(trial: Trial, population: Population, out: Path, cache: Path | None) -> list[Tested]:
