@@ -11,25 +11,28 @@ from opacus.optimizers import DPOptimizer
 from opacus.validators import ModuleValidator
 
 from benchmarks.training import PlainNetwork
+from fedsharc.server.private.training import TABLES
 from fedsharc.shared import noise
 from fedsharc.shared.hardware import Hardware, limit_threads
 from fedsharc.shared.models.descent import Examples, focal_loss, sorted_parameters
-from fedsharc.shared.models.layers import CnnAttentionGru
+from fedsharc.shared.models.layers import CnnAttentionGru, initial_weights
 from fedsharc.shared.models.network import Architecture
 from fedsharc.shared.models.row_gradients import clipped_gradient_sum
 
 _FEATURES, _CLASSES, _REPEATS = 30, 8, 9
 
 
-def private_step(threads: int = 1) -> None:
+def private_step(threads: int = 1, batch: int = 256) -> None:
     """On the CPU and on random rows: clipping each row's gradient, the noise, and Adam's step. Medians of nine."""
-    print("| Size | Batch | Opacus, ms | fedsharc, ms | Ratio |\n|---|---|---|---|---|")
+    print("| Network | Batch | Opacus, ms | fedsharc, ms | Ratio |\n|---|---|---|---|---|")
     rng = np.random.default_rng(0)
-    for size, batch in (("compact", 256), ("compact", 1024), ("paper", 256)):
-        shape = Architecture.of_size(size, _FEATURES, _CLASSES, tables=False, direct_path=False)
-        rows = Examples.on(
-            Hardware(), rng.standard_normal((batch, _FEATURES), np.float32), rng.integers(_CLASSES, size=batch)
-        )
+    shapes = {
+        "that of private runs": Architecture.of_size("compact", _FEATURES, _CLASSES, True, True).replace(**TABLES),
+        "compact, with no tables or direct path": Architecture.of_size("compact", _FEATURES, _CLASSES, False, False),
+        "paper": Architecture.of_size("paper", _FEATURES, _CLASSES, False, False),
+    }
+    for size, shape in shapes.items():
+        rows = Examples.on(Hardware(), rng.random((batch, _FEATURES), np.float32), rng.integers(_CLASSES, size=batch))
         with limit_threads(threads):
             steps = _stock(shape, rows), _ours(shape, rows)
             seconds = [[_timed(step) for step in steps] for _ in range(1 + _REPEATS)]
@@ -52,6 +55,9 @@ def _stock(shape: Architecture, rows: Examples) -> Callable[[], None]:
 
 def _ours(shape: Architecture, rows: Examples) -> Callable[[], None]:
     module = CnnAttentionGru(shape)
+    module.load_state_dict(
+        {name: torch.tensor(weight) for name, weight in initial_weights(shape, np.random.default_rng(0)).items()}
+    )
     weights = torch.nn.utils.parameters_to_vector(sorted_parameters(module)).detach()
     optimiser = torch.optim.Adam([weights])
 

@@ -28,7 +28,7 @@ _RATE, _LARGEST_BATCH = 0.1, 8192
 # their excess, and the logits get offsets.
 _THINNING = 0.6
 _SHIFTS = (0.5, 0.3, 0.7, 0.1)  # multiples of the log class shares; the first wins a tie
-_TABLES = {"table_levels": 16, "table_width": 8}  # small, since each weight takes its share of the noise
+TABLES = {"table_levels": 16, "table_width": 8}  # small, since each weight takes its share of the noise
 
 
 def train_privately(
@@ -93,7 +93,7 @@ def _new_network(survey: Survey, settings: Settings, features: Sequence[str]) ->
     shape = Architecture.of_size(
         settings.size, len(features), len(survey.classes), settings.tables, settings.direct_path
     )
-    shape = shape.replace(**_TABLES) if settings.tables else shape
+    shape = shape.replace(**TABLES) if settings.tables else shape
     return Network(
         features=tuple(features),
         classes=survey.classes,

@@ -86,6 +86,8 @@ def weighted_sum(factors: dict[str, Factors], row_weights: Tensor) -> Tensor:
             pieces[name] = found.inputs.permute(1, 2, 0) @ gradients.transpose(0, 1)
         else:
             pieces[name] = gradients.flatten(0, 1).T @ found.inputs.flatten(0, 1)
+            if _is_kernel(name):
+                pieces[name] = pieces[name].unflatten(1, (3, -1)).mT
             pieces[name.replace("weight", "bias")] = gradients.sum((0, 1))
     return torch.cat([pieces[name].flatten() for name in sorted(pieces)])
 
@@ -96,13 +98,16 @@ class _Tape:
     def __init__(self, module: CnnAttentionGru) -> None:
         self._module = module
         self._weights = {name: weight.detach() for name, weight in module.named_parameters()}
+        for name in filter(_is_kernel, self._weights):
+            # A window is quicker to build position after position than channel after channel.
+            self._weights[name] = self._weights[name][:, :, 0].mT
         self.uses: dict[str, list[tuple[Tensor, Tensor]]] = defaultdict(list)
 
     def forward(self, inputs: Tensor) -> Tensor:
         sequence = embedded = self._tables(inputs) if _TABLES in self._weights else inputs[:, :, None]
         for index in range(len(self._module.convolutions)):
             padded = functional.pad(sequence, (0, 0, 1, 1))
-            windows = torch.stack([padded[:, :-2], padded[:, 1:-1], padded[:, 2:]], dim=3).flatten(2)
+            windows = torch.cat([padded[:, :-2], padded[:, 1:-1], padded[:, 2:]], dim=2)
             image = self._linear(f"convolutions.{index}.weight", windows)[:, None].permute(0, 3, 1, 2)
             sequence = functional.max_pool2d(image, (1, 2), ceil_mode=True).relu()[:, :, 0].transpose(1, 2)
         summary = self._gru(sequence * self._linear("gate.weight", sequence).sigmoid())
@@ -137,6 +142,10 @@ class _Tape:
         )
         self.uses[name].append((inputs.detach(), output if output.requires_grad else output.requires_grad_()))
         return output
+
+
+def _is_kernel(name: str) -> bool:
+    return name.startswith("convolutions") and name.endswith("weight")
 
 
 def _joined(positions: list[Tensor]) -> Tensor:
