@@ -49,7 +49,8 @@ def votes(vote: Vote, features: Features, by_sites: bool = True) -> Figure:
 
 @embedded
 def learning(models: Sequence[ModelResults]) -> Figure:
-    figure, (loss, macro_f1, accuracy) = panels(3, 3.2)
+    has_losses = models[0].rounds[0].validation_loss is not None
+    figure, (loss, macro_f1, accuracy) = panels(3, 3.2, width_ratios=[has_losses or 0.001, 1, 1])
     for index, model in enumerate(models):
         style, rounds = line_style(index), [scores.round for scores in model.rounds]
         losses = np.array([(scores.validation_loss, scores.training_loss) for scores in model.rounds], float)
@@ -66,7 +67,7 @@ def learning(models: Sequence[ModelResults]) -> Figure:
         axes.set(title=title, xlabel="Rounds done")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid()
-    loss.set_visible(models[0].rounds[0].validation_loss is not None)
+    loss.set_visible(has_losses)
     macro_f1.legend()
     return figure
 

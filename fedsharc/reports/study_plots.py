@@ -76,6 +76,8 @@ def against_epsilon(results: pd.DataFrame) -> Figure:
         axes.set(title=title, xlabel="Epsilon")
         axes.grid(axis="y")
     both[1].axhline(0.5, color=MUTED, linestyle="--")
+    low, high = both[1].get_ylim()
+    both[1].set_ylim(min(low, 0.45), max(high, 0.65))  # else chance would look like a trend
     both[0].legend(loc="lower right")
     return figure
 
