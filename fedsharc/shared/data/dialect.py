@@ -4,7 +4,7 @@ import csv
 import io
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from fedsharc.shared.data.notation import Notation, looks_numeric
 
@@ -29,7 +29,7 @@ def sniff(text: str) -> Dialect:
     if "\0" in text:
         line = text[: text.index("\0")].count("\n") + 1
         raise ValueError(f"is not a text table or a Parquet file: line {line} has a NUL byte. Save the table as CSV")
-    readings = {delimiter: _records(text, delimiter) for delimiter in _DELIMITERS}
+    readings = {delimiter: _records(text, delimiter) if delimiter in text else [] for delimiter in _DELIMITERS}
     # Decimal commas can cut the rows evenly too, but not the header.
     delimiter = max(readings, key=lambda delimiter: _usual_width(readings[delimiter])[::-1])
     records = readings[delimiter]
@@ -47,7 +47,7 @@ def sniff(text: str) -> Dialect:
         skipped_lines=records[place][1] if is_header else title_lines,
         first_rows=rows,
         # Semicolons are the mark of a locale with decimal commas, where 1.234 may well be a thousand.
-        notation=Notation.shown_by((cell for row in rows for cell in row), default="." * (delimiter != ";")),
+        notation=Notation.shown_by(chain.from_iterable(rows), default="." * (delimiter != ";")),
     )
 
 
@@ -70,13 +70,17 @@ def _usual_width(records: list[tuple[list[str], int]]) -> tuple[int, int]:
 
 def _find_header(records: list[list[str]], width: int) -> tuple[int, bool]:
     """The fullest record above the first row of numbers. If all of them are titles, that row, which is no header."""
-    filled = [[cell for cell in cells if cell.strip()] for cells in records]
-    full = [place for place, cells in enumerate(filled) if len(cells) > max(width / 2, 1)]
-    numeric = (place for place in full if sum(map(looks_numeric, filled[place])) >= len(filled[place]) / 2)
-    first_row = next(numeric, len(records))
-    if above := [place for place in full if place < first_row]:
+    filled, full, first_row = [], [], len(records)
+    for place, record in enumerate(records):
+        filled.append(cells := [cell for cell in record if cell.strip()])
+        if len(cells) > max(width / 2, 1):
+            if sum(map(looks_numeric, cells)) >= len(cells) / 2:
+                first_row = place
+                break
+            full.append(place)
+    if full:
         # An index column has no name, so a header may be one short of its rows.
-        return max(above, key=lambda place: (len(records[place]) == width, min(len(filled[place]), width - 1))), True
+        return max(full, key=lambda place: (len(records[place]) == width, min(len(filled[place]), width - 1))), True
     if first_row == len(records):
         raise ValueError("has no line that names most of its columns. Add a header")
     # pandas numbers the columns of an array, and users add a label to those.

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from unicodedata import normalize
 
 _MANGLED = "\xef\xbf\xbd"  # U+FFFD after a second wrong encoding, which NFKC would turn into a fraction
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?(e[+-]?\d+)?")
 
 
+@lru_cache(maxsize=2**14, typed=True)
 def plain(name: object) -> str:
     """Without case, spaces and punctuation, nor the Latin-1 characters that a wrong encoding leaves behind."""
     text = normalize("NFKC", re.sub(r"[\x80-\xff]", "", normalize("NFC", str(name)))).lower()
@@ -20,6 +22,7 @@ def plain_value(cell: str) -> str:
     return f"{float(text.replace(',', '.')) + 0:.7g}" if _NUMBER.fullmatch(text) else text
 
 
+@lru_cache(maxsize=2**14)
 def plain_label(cell: str) -> str:
     """As `plain`, except that a number keeps its sign and its point."""
     value = plain_value(cell)

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 # What pandas, R, Zeek, UCI tables and Excel write for an unknown number.
 MISSING_CELLS = ("", "NaN", "NA", "N/A", "NULL", "None", "<NA>", "-", "?", "#N/A", "#DIV/0!", "#NUM!", "#NAME?")
@@ -29,7 +30,10 @@ class Notation:
     @classmethod
     def shown_by(cls, cells: Iterable[str], default: str) -> "Notation":
         """From the cells that only one reading fits, such as 0,5."""
-        points = Counter(filter(None, map(_certain_point, cells)))
+        cells = list(cells)
+        shown = filter(None, map(_certain_point, cells))
+        # Without a comma anywhere, the first point settles it. A download has hundreds of files to ask this of.
+        points = Counter(shown if "," in "".join(cells) else islice(shown, 1))
         if not points:
             return cls(default)
         decimal = points.most_common(1)[0][0]
