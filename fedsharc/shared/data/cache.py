@@ -92,7 +92,7 @@ def remembered(table: StoredTable, key: object, compute: Callable[[], np.ndarray
         return compute()
     file = table.folder / f"{_digest(key)}.npy"
     with suppress(OSError, ValueError, EOFError):
-        return np.load(file)
+        return np.load(file, mmap_mode="r")
     array = compute()
     with writing_cache():
         with NamedTemporaryFile(dir=table.folder, delete=False) as partial:

@@ -88,7 +88,9 @@ def _read(draft: Draft, tables: Sequence[Table], data_tables: int, reading: Read
         raise InputError(f"{title}: no column is left to learn from: {why}. List the features in a --layout file.")
     if draft.guessed_columns:
         notes = [*_on_guesses(draft.layout, layout, dropped), *notes]
-    hashes = np.concatenate([_hashes(table, layout, columns) for table in stored])
+    hashes = np.empty(len(labels), np.uint64)
+    for table, end in zip(stored, np.cumsum([table.rows for table in stored]), strict=True):
+        hashes[end - table.rows : end] = _hashes(table, layout, columns)
     is_guessed = draft.guessed_columns or draft.open_labels
     return Dataset(layout, columns, dropped, stored, len(given), labels, hashes, left_out, notes, is_guessed=is_guessed)
 

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import os
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -23,6 +24,7 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.limits import LONGEST_LINE
 
 BLOCK = 2**23  # characters
+_ARROW_BLOCK = 2**18  # bytes, and so twice the longest line
 _HEAD = 2**18
 _FLAGS = ("True", "False", "TRUE", "FALSE", "true", "false")
 
@@ -69,6 +71,9 @@ class TextTable(Table):
                     lines, line, self._count_lines(lines, line), (stored.tell() - read) / self._source.size
                 )
                 line, read = line + previous.lines, stored.tell()
+            if unpacked > BLOCK and not self._source.member and hasattr(os, "posix_fadvise"):
+                # It is read once. Left in memory, a large download would push out its own parsed columns.
+                os.posix_fadvise(stored.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         yield replace(previous or _Block(b"", line, 0, 1.0), is_last=True)
 
     def _read_lines(self, text: IO[str], size: int) -> str:
@@ -102,10 +107,12 @@ class TextTable(Table):
         if not numbers or not self._dialect.notation.decimal or (is_quoted and block.text.count(b'"') % 2):
             return None
         flags = [name for name in numbers if self.first_rows and self.first_rows[0][self.names.index(name)] in _FLAGS]
+        # Arrow goes over a block once for each column, so one should fit the CPU's cache. It cannot cut quoted text.
+        size = len(block.text) + 1 if is_quoted else _ARROW_BLOCK
         with suppress(pa.ArrowInvalid):
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(block.text),
-                pyarrow.csv.ReadOptions(column_names=self.names, use_threads=False, block_size=len(block.text) + 1),
+                pyarrow.csv.ReadOptions(column_names=self.names, use_threads=False, block_size=size),
                 pyarrow.csv.ParseOptions(delimiter=self._dialect.delimiter),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict(zip(schema.names, schema.types, strict=True)) | dict.fromkeys(flags, pa.bool_()),
