@@ -1,5 +1,6 @@
 """The coordinator's side of the SuperLink: a Flower run for the ServerApp, started anew if the SuperLink restarts."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -64,6 +65,7 @@ class LastingGrid(HttpGrid):
         super().__init__(insecure=True, token="given to each run's own client")
         silence_telemetry()
         assume_identity(0)
+        logging.getLogger("flwr").propagate = False  # Opacus gives the root logger a handler that shows everything
         self._folder, self._bundle, self._closed = folder, bundle, Event()
         self._sent: dict[str, Message] = {}
 
