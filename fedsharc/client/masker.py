@@ -69,12 +69,12 @@ class Masker:
         if (plain := answer()).fault:
             return plain
         # The key's seed is gone before the reply leaves, so not even a crash lets its masks be used twice.
-        own_seed = os.urandom(masking.SEED_BYTES)
-        save(self.store, _SEEDS, _Seeds(key_seed=None, own_seeds={f"{own_key} {question.identity()}": own_seed.hex()}))
+        own_seed, identity = os.urandom(masking.SEED_BYTES), question.identity()
+        save(self.store, _SEEDS, _Seeds(key_seed=None, own_seeds={f"{own_key} {identity}": own_seed.hex()}))
         vector = masking.flatten(question.reply, plain.arrays)
         vector += masking.mask(own_seed, len(vector))
         vector += masking.pairwise_masks(self.name, key_seed, cohort.mask_keys, len(vector))
-        shares = OwnSeedShares(shares=self._share(own_seed, peers, own_key, question.identity()))
+        shares = OwnSeedShares(shares=self._share(own_seed, peers, own_key, identity))
         return Parcel(header=shares.model_dump(), arrays=masking.unflatten(question.reply, vector))
 
     def _offer(self, peers: Peers) -> Offer:

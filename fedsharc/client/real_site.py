@@ -35,7 +35,7 @@ from fedsharc.shared.keys import PrivateKey
 from fedsharc.shared.messages import Deliver, Greeting, Handshake, Headcount, MaskWith, Question
 from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.settings import Settings
-from fedsharc.shared.terms import Terms
+from fedsharc.shared.terms import TOLD_SETTINGS, Terms
 from fedsharc.shared.version import __version__
 
 SENT, MODEL, MODELS, RUNS = "sent.jsonl", "model", "models", "runs"
@@ -109,14 +109,15 @@ class RealSite:
 
     def _own_rows(self, terms: Terms, policy: Policy, state: Path) -> OwnRows:
         """Read anew for each run, so that new files count. Within a run they must stay the same."""
-        told = terms.model_dump(include={"task", "split_seed", "keep_artefacts", "leave_out"})
+        told = terms.model_dump(include=TOLD_SETTINGS)
         if not self._rows or self._rows[0] != (terms.run, told, policy.fewest_rows):
             self._rows = self._site = None
             _log.info("Reading the rows for the run %s.", terms.run)
             rows = OwnRows.read(self._files, Settings(**told), policy.fewest_rows)
+            fingerprint = rows.fingerprint()
             if not (state / "rows").exists():
-                write_atomically(state / "rows", rows.fingerprint().encode())
-            if (state / "rows").read_text(encoding="utf-8") != rows.fingerprint():
+                write_atomically(state / "rows", fingerprint.encode())
+            if (state / "rows").read_text(encoding="utf-8") != fingerprint:
                 raise RunError("its rows, or its `fewest_rows`, changed after this run began. Restore them there")
             self._rows = (terms.run, told, policy.fewest_rows), rows
         return self._rows[1]

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from fedsharc.client.ledger import Ledger
+from fedsharc.client.scoring import shifted_confusions
 from fedsharc.client.site import Site
 from fedsharc.shared import messages, noise, sums
 from fedsharc.shared.data.rows import Rows
 from fedsharc.shared.data.split import PARTS
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.histograms import MISSING, count_cells
-from fedsharc.shared.metrics import count_confusion
 from fedsharc.shared.models.descent import Examples
 from fedsharc.shared.models.row_gradients import clipped_gradient_sum
 from fedsharc.shared.models.runtime import load_module
@@ -98,18 +98,6 @@ def _explanation(site: Site, question: messages.NoisedExplanation, rows: Rows) -
     return totals
 
 
-def _confusions(site: Site, question: messages.NoisedConfusions, rows: Rows) -> Arrays:
-    model, totals = question.model, sums.zeros(question.reply)
-    columns, indices = [site.columns.index(name) for name in model.features], site.class_indices(model.classes)
-    for start in range(0, len(rows), _BATCH):
-        batch = rows.take(slice(start, start + _BATCH))
-        probabilities = model.probabilities(batch.values[:, columns], site.hardware)
-        for confusion, offsets in zip(totals["confusions"], question.offsets, strict=True):
-            predicted = indices[(probabilities * np.exp(offsets)).argmax(axis=1)]
-            confusion += count_confusion(batch.labels, predicted, question.classes)
-    return totals
-
-
 def _thinned(values: np.ndarray, labels: np.ndarray, thinning: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
     """A lower rate only adds privacy, so the ledger is charged for the full one."""
     kept = noise.uniform(len(labels)) < np.array(thinning)[labels]
@@ -129,5 +117,5 @@ _SUMS: dict[type[messages.Release], Callable[[Site, Any, Rows], Arrays]] = {
     messages.NoisedHistograms: _histograms,
     messages.NoisedGradient: _gradient,
     messages.NoisedExplanation: _explanation,
-    messages.NoisedConfusions: _confusions,
+    messages.NoisedConfusions: shifted_confusions,
 }

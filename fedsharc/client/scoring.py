@@ -6,8 +6,9 @@ import numpy as np
 
 from fedsharc.client.site import Site
 from fedsharc.shared import sums
+from fedsharc.shared.data.rows import Rows
 from fedsharc.shared.data.split import Part
-from fedsharc.shared.messages import Evaluate, ShiftedScores, SiteScores
+from fedsharc.shared.messages import Evaluate, NoisedConfusions, ShiftedScores, SiteScores
 from fedsharc.shared.metrics import count_confusion, tally
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.records import Arrays
@@ -17,7 +18,7 @@ _BATCH = 2**16
 
 def evaluate(site: Site, question: Evaluate) -> Arrays:
     totals = sums.zeros(question.reply)
-    for labels, known in _scored_batches(site, question.model, question.part):
+    for labels, known in _scored_batches(site, question.model, site.rows[question.part]):
         # A class that the model never saw has a probability of zero.
         probabilities = np.zeros((len(labels), question.classes), np.float32)
         probabilities[:, site.class_indices(question.model.classes)] = known
@@ -27,8 +28,12 @@ def evaluate(site: Site, question: Evaluate) -> Arrays:
 
 
 def shifted_scores(site: Site, question: ShiftedScores) -> Arrays:
+    return shifted_confusions(site, question, site.rows.validation)
+
+
+def shifted_confusions(site: Site, question: ShiftedScores | NoisedConfusions, rows: Rows) -> Arrays:
     totals, indices = sums.zeros(question.reply), site.class_indices(question.model.classes)
-    for labels, probabilities in _scored_batches(site, question.model, "validation"):
+    for labels, probabilities in _scored_batches(site, question.model, rows):
         for confusion, offsets in zip(totals["confusions"], question.offsets, strict=True):
             predicted = indices[(probabilities * np.exp(offsets)).argmax(axis=1)]
             confusion += count_confusion(labels, predicted, question.classes)
@@ -50,8 +55,9 @@ def _confusion_slot(model: Model, part: Part) -> str:
     return f"confusion {part} {model.fingerprint()}"
 
 
-def _scored_batches(site: Site, model: Model, part: Part) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _scored_batches(site: Site, model: Model, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Labels, and probabilities over the model's classes."""
-    for start in range(0, len(site.rows[part]), _BATCH):
-        rows = slice(start, start + _BATCH)
-        yield site.rows[part].labels[rows], model.probabilities(site.values(part, model.features, rows), site.hardware)
+    columns = [site.columns.index(name) for name in model.features]
+    for start in range(0, len(rows), _BATCH):
+        batch = rows.take(slice(start, start + _BATCH))
+        yield batch.labels, model.probabilities(batch.values[:, columns], site.hardware)

@@ -30,8 +30,8 @@ class Site:
     fewest_rows: int = 0  # behind a statistic, by its policy
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
-    def values(self, part: Part, features: Sequence[str], rows: slice = slice(None)) -> np.ndarray:
-        return self.rows[part].values[rows][:, [self.columns.index(name) for name in features]]
+    def values(self, part: Part, features: Sequence[str]) -> np.ndarray:
+        return self.rows[part].values[:, [self.columns.index(name) for name in features]]
 
     def labels(self, part: Part, classes: Sequence[str]) -> np.ndarray:
         """Each row's index into a model's `classes`, or -1 for a class that the model lacks."""

@@ -62,8 +62,8 @@ PublicKeyText = Annotated[str, AfterValidator(_public_key)]
 class Paper(Record):
     format: Literal[1] = 1
 
-    def write(self, path: Path, mode: int = 0o644) -> None:
-        write_atomically(path, tomli_w.dumps(self.model_dump(), multiline_strings=True).encode(), mode=mode)
+    def write(self, path: Path) -> None:
+        write_atomically(path, tomli_w.dumps(self.model_dump(), multiline_strings=True).encode(), mode=0o644)
 
 
 class Invitation(Paper):

@@ -52,9 +52,10 @@ def train_network(
         return replace(trained, model=adjust_logits(federation, survey, settings, network))
 
 
-def new_network(survey: Survey, settings: Settings, features: Sequence[str]) -> Network:
+def new_network(survey: Survey, settings: Settings, features: Sequence[str], **table_sizes: int) -> Network:
     classes = len(survey.classes)
     shape = Architecture.of_size(settings.size, len(features), classes, settings.tables, settings.direct_path)
+    shape = shape.replace(**table_sizes) if settings.tables else shape
     return Network(
         features=tuple(features),
         classes=survey.classes,

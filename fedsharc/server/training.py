@@ -8,7 +8,7 @@ from fedsharc.server.checkpoint import Exchange
 from fedsharc.server.federation import Federation
 from fedsharc.server.survey import Survey
 from fedsharc.shared.messages import ShiftedScores
-from fedsharc.shared.metrics import macro_f1
+from fedsharc.shared.metrics import accuracy, macro_f1
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.results import RoundScores
 from fedsharc.shared.settings import Settings
@@ -40,7 +40,7 @@ def round_scores(
         training_loss=training_loss,
         validation_loss=validation_loss_sum / (rows or validation_rows),
         validation_macro_f1=macro_f1(confusion) if rows else None,
-        validation_accuracy=np.trace(confusion) / rows if rows else None,
+        validation_accuracy=accuracy(confusion) if rows else None,
     )
 
 

@@ -10,6 +10,8 @@ from fedsharc.shared.records import Record
 from fedsharc.shared.settings import Seed, Settings
 from fedsharc.shared.version import __version__
 
+TOLD_SETTINGS = {"task", "split_seed", "keep_artefacts", "leave_out"}  # a site reads its rows by these
+
 
 class Terms(Record):
     """They ride on every message, so a site that restarts or joins late needs no other introduction."""
@@ -31,6 +33,6 @@ def new_run_id() -> str:
 
 
 def terms_of(settings: Settings, run: str) -> Terms:
-    told = settings.model_dump(include={"task", "split_seed", "keep_artefacts", "leave_out"})
+    told = settings.model_dump(include=TOLD_SETTINGS)
     told |= {"is_masked": settings.masking, "is_private": settings.is_private}
     return Terms(version=__version__, run=run, attempt=secrets.token_hex(4), **told)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedsharc.shared.data.dataset import Dataset
+from fedsharc.shared.data.parting import NO_PART, TEST, TRAIN
 from fedsharc.shared.data.segments import StoredTable
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.settings import MOST_SITES, Settings
@@ -19,14 +20,14 @@ def sites_as_given(
 ) -> tuple[list[str], np.ndarray]:
     """The sites' names, and the site of each row that has a part. Test rows of no such site are dealt by class."""
     tags, tagged = _tags_of_files(dataset) if settings.partition == "files" else _tags(dataset, settings.site_column)
-    tagged, classes, parts = (array[parts >= 0] for array in (tagged, classes, parts))
-    names = sorted(tags[index] for index in np.flatnonzero(np.bincount(tagged[parts != 2])))
+    tagged, classes, parts = (array[parts != NO_PART] for array in (tagged, classes, parts))
+    names = sorted(tags[index] for index in np.flatnonzero(np.bincount(tagged[parts != TEST])))
     if "" in names:
         raise InputError(f"site_column: some rows have no value in '{settings.site_column}'. Give each row its site.")
     place = {name: index for index, name in enumerate(names)}
     sites = np.array([place.get(tag, -1) for tag in tags], np.int16)[tagged]
     held = np.zeros((classes.max() + 1, len(names)))
-    np.add.at(held, (classes[parts == 0], sites[parts == 0]), 1)
+    np.add.at(held, (classes[parts == TRAIN], sites[parts == TRAIN]), 1)
     if (smallest := held.sum(axis=0)).min() < settings.smallest_site:
         raise InputError(
             f"partition: the site '{names[smallest.argmin()]}' has {smallest.min():.0f} training rows, under the "

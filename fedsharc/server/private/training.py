@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from fedsharc.server.federation import Federation
+from fedsharc.server.network_training import new_network
 from fedsharc.server.private.purse import Purse
 from fedsharc.server.private.scoring import noised_confusions
 from fedsharc.server.survey import Survey
 from fedsharc.server.training import Trained
 from fedsharc.shared.messages import NoisedGradient
 from fedsharc.shared.metrics import accuracy, macro_f1
-from fedsharc.shared.models.layers import initial_weights
 from fedsharc.shared.models.model import Model
-from fedsharc.shared.models.network import Architecture, Network
+from fedsharc.shared.models.network import Network
 from fedsharc.shared.results import RoundScores
 from fedsharc.shared.settings import Settings
 
@@ -50,7 +50,7 @@ def train_privately(
     network = (
         previous.restricted(features)
         if isinstance(previous, Network) and is_warm
-        else _new_network(survey, settings, features)
+        else new_network(survey, settings, features, **TABLES)
     )
     with federation.stage(stage, rounds + _MONITORED):
         question = NoisedGradient(
@@ -87,20 +87,6 @@ def shift_privately(federation: Federation, purse: Purse, survey: Survey, model:
         terms = purse.terms("shifts", 1 / purse.models)
         confusions, _ = noised_confusions(purse, survey, model, "validation", stage, terms, offsets)
     return model.shifted(offsets[np.argmax([macro_f1(confusion) for confusion in confusions])])
-
-
-def _new_network(survey: Survey, settings: Settings, features: Sequence[str]) -> Network:
-    shape = Architecture.of_size(
-        settings.size, len(features), len(survey.classes), settings.tables, settings.direct_path
-    )
-    shape = shape.replace(**TABLES) if settings.tables else shape
-    return Network(
-        features=tuple(features),
-        classes=survey.classes,
-        encoding=survey.encoding.select(survey.places(features)),
-        architecture=shape,
-        weights=initial_weights(shape, np.random.default_rng(settings.training_seed)),
-    )
 
 
 def _round_scores(index: int, confusion: np.ndarray) -> RoundScores:

@@ -34,7 +34,7 @@ def read_given(
         tables, given = [table for table in tables if table not in official], given or official
     if both := [table for table in tables if any(_is_same_file(table, other) for other in given)]:
         notes.append(f"{Path(both[0].title).name} gives test rows, so it gives no training rows.")
-    tables = [table for table in tables if not any(_is_same_file(table, other) for other in given)]
+    tables = [table for table in tables if table not in both]
     if not tables:
         raise InputError("test: names the very files of DATA. Give other files, or drop --test to hold a fifth out.")
     dataset = read_dataset(tables, given, reading, progress)

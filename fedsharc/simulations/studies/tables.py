@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedsharc.shared.metrics import macro_f1
+from fedsharc.shared.metrics import accuracy, macro_f1
 from fedsharc.shared.outcomes import Outcome, Tested
 from fedsharc.simulations.studies.plan import Study, Trial
 
@@ -62,7 +62,7 @@ def _scores(outcome: Outcome, tested: Tested) -> dict[str, float]:
     confusion = np.array(tested.confusion)
     rows = confusion.sum(axis=1)
     held = np.flatnonzero(rows).tolist()
-    scores = {"macro_f1": macro_f1(confusion), "accuracy": np.trace(confusion) / rows.sum(), "false_alarm_rate": np.nan}
+    scores = {"macro_f1": macro_f1(confusion), "accuracy": accuracy(confusion), "false_alarm_rate": np.nan}
     scores |= {f"recall_{outcome.classes[index]}": confusion[index, index] / rows[index] for index in held}
     if not outcome.benign:
         return scores
