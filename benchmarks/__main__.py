@@ -1,6 +1,8 @@
 import typer
 
 from benchmarks.accuracy import accuracy
+from benchmarks.captures import captures
+from benchmarks.detection import detection
 from benchmarks.exchanges import exchanges
 from benchmarks.memorisation import memorisation
 from benchmarks.privacy import privacy
@@ -10,6 +12,17 @@ from benchmarks.selection import selection
 from benchmarks.training import training
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for benchmark in (accuracy, selection, memorisation, training, reading, exchanges, privacy, private_step):
+for benchmark in (
+    accuracy,
+    selection,
+    memorisation,
+    training,
+    reading,
+    detection,
+    captures,
+    exchanges,
+    privacy,
+    private_step,
+):
     app.command()(benchmark)
 app(prog_name="python -m benchmarks")

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "Run", "RunError", "Strategy", "__version__", "load_model", "simulate"]
 
-# Flower reports usage unless this is set before it is imported.
+# Flower and ONNX Runtime report usage unless these are set before they are imported.
 os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "load_model": "fedsharc.client.detection.detector",

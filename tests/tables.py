@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from fedsharc.client.detection import predictions
+from fedsharc.client.detection.traffic import open_traffic
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import resolve_settings
 from fedsharc.simulations.inputs import inspect_inputs, read_inputs
@@ -37,3 +39,7 @@ def sensor_export(rows=900, seed=0):
             "verdict": verdict,
         }
     )
+
+
+def detect(model, source, out):
+    return predictions.detect(model, open_traffic(model, source), out)

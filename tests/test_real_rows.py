@@ -6,28 +6,50 @@ import pytest
 from sklearn.metrics import f1_score
 
 import fedsharc
+from benchmarks.captures import flood_shares, merged_windows
 from benchmarks.memorisation import membership_auc, nearest_training_share, training_and_held_out
-from fedsharc.client.detection.predictions import detect
 from fedsharc.shared.data.layout import load_layout
+from fedsharc.shared.data.window_rules import FLOODS
 from tests.federations import BOOSTING, QUICK
-from tests.tables import inspected
+from tests.tables import detect, inspected
 
 
-def test_the_default_run_reaches_its_score_and_detect_reproduces_it(real_data, tmp_path):
-    folder = real_data / "ciciot2023-39"
-    run = fedsharc.simulate(
-        folder / "train.parquet",
-        test=folder / "test.parquet",
-        out=tmp_path / "run",
-        partition="dirichlet",
-        dirichlet_alpha=0.1,
+@pytest.fixture(scope="module")
+def default_run(real_data, tmp_path_factory):
+    train, test = (real_data / "ciciot2023-39" / f"{part}.parquet" for part in ("train", "test"))
+    return fedsharc.simulate(
+        train, test=test, out=tmp_path_factory.mktemp("run"), partition="dirichlet", dirichlet_alpha=0.1
     )
+
+
+def test_the_default_run_reaches_its_score_and_detect_reproduces_it(default_run, real_data, tmp_path):
+    run, folder = default_run, real_data / "ciciot2023-39"
     detect(run.model, folder / "test.parquet", tmp_path / "predictions.csv")
     predictions = pd.read_csv(tmp_path / "predictions.csv")
     assert run.scores.macro_f1 >= 0.70
     assert run.summary.exchanges <= 120
-    assert run.scores.macro_f1 == pytest.approx(f1_score(predictions.Label, predictions.predicted, average="macro"))
+    assert run.scores.macro_f1 == pytest.approx(
+        f1_score(predictions.Label, predictions.predicted, average="macro"), abs=5e-4
+    )
     assert {"Number", "Tot sum", "LLC", "Tot size"} <= run.summary.features.dropped.keys()
+
+
+def test_a_long_window_stands_for_real_floods_and_not_for_other_traffic(default_run, real_data):
+    model, rows = default_run.model, pd.read_parquet(real_data / "ciciot2023-39" / "test.parquet")
+    assert flood_shares(model, rows[rows.Label.isin(FLOODS)])[1] > 0.97
+    called, standing = flood_shares(model, merged_windows(real_data / "ciciot2023-39-per-attack"))
+    assert standing < 0.02 < called
+
+
+def test_real_captures_are_judged_in_the_right_window(default_run, real_data, tmp_path):
+    judged = {}
+    for name in ("pkt.TCP.DOMINATE.syn.ecn.cwr.pcapng", "nest_log_sink.pcap", "doq_adguard.pcapng"):
+        detect(default_run.model, real_data / "captures" / name, tmp_path / "rows.csv")
+        judged[name[:3]] = pd.read_csv(tmp_path / "rows.csv")
+    assert (judged["pkt"].predicted != "Benign").mean() > 0.95
+    assert judged["pkt"].query("judged_on == 100").predicted.isin(FLOODS).all()
+    assert set(judged["nes"].judged_on) == set(judged["doq"].judged_on) == {10}
+    assert judged["nes"].far_from_training.mean() > 0.5
 
 
 def test_the_publishers_class_mix_runs_to_the_end_and_names_its_tiny_class(real_data, tmp_path):

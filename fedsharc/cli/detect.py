@@ -1,42 +1,123 @@
 """`fedsharc detect`."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
+from rich.table import Table
 
 import fedsharc
 from fedsharc.cli.console import errors, exit_status
+from fedsharc.cli.streams import DASH, input_of, print_capture
+from fedsharc.shared.errors import InputError
+
+if TYPE_CHECKING:
+    from fedsharc.client.detection.alerts import Alerts
+    from fedsharc.client.detection.findings import Findings
+    from fedsharc.shared.results import Scores
 
 
 def detect(
     model: Annotated[Path, typer.Argument(help="A run's model folder.")],
-    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A table, or a folder or zip archive of them.")],
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="INPUT", help="A table, a folder or zip of them, a capture, or - for one on standard input."
+        ),
+    ],
     out: Annotated[
-        Path | None, typer.Option(help="A .csv or .parquet file.", show_default="CSV on standard output")
+        Path | None, typer.Option(help="A .csv or .parquet file for the rows and their predictions, or - for CSV.")
     ] = None,
+    alerts: Annotated[
+        Path | None,
+        typer.Option(help="A file to add JSON lines to, or - for standard output.", rich_help_panel="Alerts"),
+    ] = None,
+    false_alarms: Annotated[
+        float | None,
+        typer.Option(
+            help="The share of benign rows that may raise one.", show_default="0.01", rich_help_panel="Alerts"
+        ),
+    ] = None,
+    benign: Annotated[
+        Path | None, typer.Option(help="Benign traffic of your own, to set the threshold on.", rich_help_panel="Alerts")
+    ] = None,
+    group_seconds: Annotated[
+        float, typer.Option(help="Repeats within this time become one.", min=0, max=1e9, rich_help_panel="Alerts")
+    ] = 300,
 ) -> None:
-    """Write each input row with its predicted class and the model's confidence."""
-    from fedsharc.client.detection import predictions
+    """Score traffic. With neither --out nor --alerts, print a table's predictions or a capture's alerts."""
+    from fedsharc.client.detection import baseline, predictions
+    from fedsharc.client.detection.alerts import Alerts
+    from fedsharc.client.detection.capture_traffic import CaptureTraffic
+    from fedsharc.client.detection.traffic import open_traffic
 
-    with exit_status():
-        detector = fedsharc.load_model(model)
-        found = predictions.detect(detector, source, out or sys.stdout.buffer)
+    with exit_status(), ExitStack() as stack:
+        detector, raised = fedsharc.load_model(model), None
+        traffic, sets_threshold = open_traffic(detector, input_of(source)), benign or false_alarms is not None
+        if not alerts and (sets_threshold or (not out and isinstance(traffic, CaptureTraffic))):
+            alerts = DASH
+        if alerts and alerts == out:
+            raise InputError(f"--out and --alerts: both would write to {out}. Give each a file of its own.")
+        if alerts:
+            rate = 0.01 if false_alarms is None else false_alarms
+            normal = (
+                baseline.own_baseline(detector, open_traffic(detector, benign), rate)
+                if benign
+                else baseline.stored_baseline(detector, rate)
+            )
+            errors.print(f"Threshold for {100 * rate:g}% false alarms, from {normal.basis}.")
+            log = stack.enter_context(_log(alerts, [*traffic.files, benign]))
+            raised = stack.enter_context(Alerts(detector, normal, group_seconds, log))
+        rows = sys.stdout.buffer if out == DASH or not (out or alerts) else out
+        found = predictions.detect(detector, traffic, rows, raised)
+    if isinstance(traffic, CaptureTraffic):
+        print_capture(traffic.capture)
+    _print_findings(found, raised, traffic.notes)
+
+
+@contextmanager
+def _log(path: Path, inputs: list[Path | None]) -> Iterator[IO[bytes]]:
+    from fedsharc.shared.data.writing import check_not_an_input
+
+    if path == DASH:
+        yield sys.stdout.buffer
+        return
+    check_not_an_input(path, inputs, "--alerts")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another --alerts.") from error
+
+
+def _print_findings(found: "Findings", raised: "Alerts | None", notes: list[str]) -> None:
     counts = ", ".join(f"{name} {rows:,}" for name, rows in found.predicted.most_common())
-    errors.print(f"{found.predicted.total() + found.empty:,} rows" + f": {counts}" * bool(counts))
-    for note in found.notes:
-        errors.print(f"Note: {note}")
+    errors.print(f"{found.rows:,} rows" + f": {counts}" * bool(counts))
+    if raised:
+        errors.print(
+            f"Alerts: {raised.lines['alert']:,}, for {raised.rows['alert']:,} rows. "
+            f"Drift notices: {raised.lines['anomaly']:,}, for {raised.rows['anomaly']:,} rows."
+        )
+    if scores := found.scores:
+        _print_scores(scores)
     for reason, lines in found.left_out.items():
         errors.print(f"Left out: {reason} ({lines:,})")
-    if found.incomplete:
-        errors.print(f"Note: {found.incomplete:,} rows were scored with some of the model's features missing.")
-    if found.empty:
-        errors.print(f"Note: {found.empty:,} rows have none of the model's features, and so no prediction.")
-    for name, cells in found.rare.most_common():
-        doubt = " Check that it is written as in the training rows." * (cells > found.predicted.total() / 2)
-        errors.print(f"Note: {cells:,} rows have a value of {name} that training saw seldom or never.{doubt}")
-    if found.garbled:
-        errors.print(f"Note: {found.garbled:,} cells hold U+FFFD for bytes that are not UTF-8. Save as CSV UTF-8.")
-    if detector.bundle.synthetic:
-        errors.print("Note: this model was trained on synthetic traffic, and knows nothing of a real network.")
+    for note in (*notes, *found.notes()):
+        errors.print(f"Note: {note}")
+
+
+def _print_scores(scores: "Scores") -> None:
+    table = Table("Class", box=None, pad_edge=False)
+    for heading in ("Rows", "Precision", "Recall", "F1"):
+        table.add_column(heading, justify="right")
+    for name, own in scores.per_class.items():
+        table.add_row(name, f"{own.rows:,}", *(f"{value:.3f}" for value in (own.precision, own.recall, own.f1)))
+    errors.print(table)
+    benign = (
+        "" if scores.false_alarm_rate is None else f", benign rows predicted as an attack {scores.false_alarm_rate:.1%}"
+    )
+    errors.print(f"Macro-F1 {scores.macro_f1:.4f}, accuracy {scores.accuracy:.4f}{benign}")

@@ -6,6 +6,8 @@ import typer
 
 from fedsharc.cli import coordinator, site
 from fedsharc.cli.detect import detect
+from fedsharc.cli.explain import explain
+from fedsharc.cli.features import features
 from fedsharc.cli.inspect import inspect
 from fedsharc.cli.simulate import simulate
 from fedsharc.cli.split import split
@@ -14,7 +16,7 @@ from fedsharc.shared.version import __version__
 
 # Locals in a traceback could show rows.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (simulate, inspect, detect, split, study):
+for command in (simulate, inspect, features, detect, explain, split, study):
     app.command()(command)
 app.add_typer(coordinator.app, name="coordinator")
 app.add_typer(site.app, name="site")

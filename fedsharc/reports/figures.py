@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 Arguments = ParamSpec("Arguments")
 
 INK, ACCENT, MUTED = "#1f2933", "#1f6fb2", "#b8c2cc"
+FOR, AGAINST = "#c0392b", ACCENT  # a class
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#7a6a00", "#444444")
 _DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))

@@ -6,6 +6,7 @@ from typing import get_args
 from pydantic import ValidationError
 
 from fedsharc.server.strategies import load_strategy
+from fedsharc.shared.data.window_rules import describe_rule
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.messages import OPTIONAL, Consent, Greeting
 from fedsharc.shared.parcels import Parcel
@@ -48,6 +49,8 @@ def _differences(greeting: Greeting, usual: Greeting) -> Iterator[str]:
             yield f"has the {aspect} {', '.join(extra)}"
         if own != theirs and not (lacking or extra):
             yield f"has the {aspect} in another order"
+    if greeting.layout.window != usual.layout.window:
+        yield f"has {describe_rule(greeting.layout.window)}, not {describe_rule(usual.layout.window)}"
     for key in ("labels", "benign", "categorical"):
         if greeting.classes == usual.classes and getattr(greeting.layout, key) != getattr(usual.layout, key):
             yield f"has another `{key}` in its layout"

@@ -36,30 +36,33 @@ class Evaluation:
     delivered: Model
     models: list[ModelResults]
     sites: list[SiteResults]
+    benign_scores: np.ndarray | None = None  # as in a `Profile`
 
 
 def evaluate(federation: Federation, survey: Survey, candidates: Sequence[Candidate]) -> Evaluation:
     classes = survey.task_classes
     with federation.stage("evaluate", 2 * len(candidates) + 1):
         validated = [
-            federation.total(Evaluate(classes=len(classes), model=candidate.model, part="validation"))["confusion"]
+            federation.total(Evaluate(classes=len(classes), model=candidate.model, part="validation"))
             for candidate in candidates
         ]
-        delivered = candidates[choose_delivered([metrics.macro_f1(confusion) for confusion in validated])]
+        validation_scores = [metrics.macro_f1(totals["confusion"]) for totals in validated]
+        delivered = candidates[chosen := choose_delivered(validation_scores)]
         models = []
-        for candidate, confusion in zip(candidates, validated, strict=True):
+        for candidate, validation_score in zip(candidates, validation_scores, strict=True):
             totals = federation.total(Evaluate(classes=len(classes), model=candidate.model, part="test"))
             scores, curves = (
                 metrics.finalise_scores(totals, classes, survey.layout.benign),
                 metrics.finalise_curves(totals, classes),
             )
-            models.append(
-                model_results(candidate, candidate is delivered, metrics.macro_f1(confusion), scores, curves, survey)
-            )
+            models.append(model_results(candidate, candidate is delivered, validation_score, scores, curves, survey))
         disclosed = {}
         if _may_show_sites(federation, survey):
             disclosed = federation.each(SiteScores(classes=len(classes), model=delivered.model))
-    return Evaluation(delivered.model, models, [_site_results(*site, survey) for site in disclosed.items()])
+    sites, benign = [_site_results(*site, survey) for site in disclosed.items()], survey.layout.benign
+    binned = validated[chosen]["binned_scores"][classes.index(benign)] if benign in survey.classes else None
+    is_enough = binned is not None and binned.sum(axis=1).min() >= FEWEST_ROWS
+    return Evaluation(delivered.model, models, sites, binned if is_enough else None)
 
 
 def model_results(

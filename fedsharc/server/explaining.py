@@ -8,11 +8,13 @@ from fedsharc.shared.histograms import Distribution
 from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.messages import Explain
 from fedsharc.shared.models.model import Model
+from fedsharc.shared.profile import Profile
 from fedsharc.shared.records import Arrays
 from fedsharc.shared.results import Importance
 
 _EXPLAINED_ROWS = 512  # in all, shared evenly among the classes
 _BACKGROUND_ROWS = 16
+_STORED_BACKGROUND_ROWS = 64  # one row's values must be steady, and not only their mean over many
 
 
 def explain(federation: Federation, survey: Survey, model: Model, seed: int, stage: str) -> Importance:
@@ -46,8 +48,13 @@ def top_features(model: Model, importance: Importance, k: int) -> tuple[str, ...
     return tuple(model.features[index] for index in sorted(best))
 
 
-def draw_background(distribution: Distribution, seed: int) -> np.ndarray:
+def profile_of(survey: Survey, model: Model, benign_scores: np.ndarray | None) -> Profile:
+    distribution = survey.distribution.select(survey.places(model.features))
+    return Profile.of(distribution, draw_background(distribution, 0, _STORED_BACKGROUND_ROWS), benign_scores)
+
+
+def draw_background(distribution: Distribution, seed: int, rows: int = _BACKGROUND_ROWS) -> np.ndarray:
     """Made-up rows, equally many of each class that is large enough to describe."""
     rng = np.random.default_rng(seed)
     known = np.flatnonzero(distribution.class_rows >= FEWEST_ROWS).tolist()
-    return np.concatenate([distribution.draw(label, -(-_BACKGROUND_ROWS // len(known)), rng) for label in known])
+    return np.concatenate([distribution.draw(label, -(-rows // len(known)), rng) for label in known])

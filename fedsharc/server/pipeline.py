@@ -1,7 +1,7 @@
 """The six stages."""
 
 from fedsharc.server.evaluation import Candidate
-from fedsharc.server.explaining import top_features
+from fedsharc.server.explaining import profile_of, top_features
 from fedsharc.server.federation import Federation
 from fedsharc.server.stages import ExactStages, PrivateStages
 from fedsharc.server.summary import summarise
@@ -37,6 +37,7 @@ def run_pipeline(federation: Federation, settings: Settings, origin: Origin | No
     assert origin
     bundle = Bundle(
         model=evaluation.delivered,
+        profile=profile_of(survey, evaluation.delivered, evaluation.benign_scores),
         layout=survey.layout,
         task=settings.task,
         synthetic=origin.synthetic,

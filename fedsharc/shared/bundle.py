@@ -1,4 +1,4 @@
-"""The model folder: `model.json` describes the model, and `model.safetensors` holds its arrays."""
+"""The model folder: `model.json` describes it, `model.safetensors` holds its arrays, and `model.onnx` runs it."""
 
 import hashlib
 import json
@@ -10,14 +10,16 @@ import safetensors.numpy
 from fedsharc.shared.data.layout import Layout, Task
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.models.model import Model
+from fedsharc.shared.profile import Profile
 from fedsharc.shared.records import Record
 
 FORMAT = 1
-_DESCRIPTION, _ARRAYS = "model.json", "model.safetensors"
+_DESCRIPTION, _ARRAYS, GRAPH = "model.json", "model.safetensors", "model.onnx"
 
 
 class Bundle(Record):
     model: Model
+    profile: Profile
     layout: Layout
     task: Task
     synthetic: bool  # trained on the built-in synthetic traffic
@@ -25,11 +27,15 @@ class Bundle(Record):
 
 
 def write_bundle(bundle: Bundle, folder: Path) -> None:
+    # Not at the top: a detector only reads folders, and should start quickly.
+    from fedsharc.shared.export.model import to_onnx
+
     header, arrays = bundle.pack()
-    packed = safetensors.numpy.save(arrays)
+    files = {_ARRAYS: safetensors.numpy.save(arrays), GRAPH: to_onnx(bundle.model, bundle.layout.categorical)}
     folder.mkdir()
-    (folder / _ARRAYS).write_bytes(packed)
-    description = {"format": FORMAT, "sha256": _checksums(header, packed), "bundle": header}
+    for name, contents in files.items():
+        (folder / name).write_bytes(contents)
+    description = {"format": FORMAT, "sha256": _checksums(header, files), "bundle": header}
     (folder / _DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n", encoding="utf-8")
 
 
@@ -39,22 +45,20 @@ def read_bundle(folder: Path) -> Bundle:
         raise InputError(f"{folder}: is not a model folder, as it has no {_DESCRIPTION}. {remedy}")
     try:
         description = json.loads((folder / _DESCRIPTION).read_bytes())
-        if description["format"] != FORMAT:
-            raise InputError(
-                f"{folder}: has format {description['format']}, and this fedsharc reads {FORMAT}. Upgrade fedsharc."
-            )
-        packed = (folder / _ARRAYS).read_bytes()
-        for name, checksum in _checksums(description["bundle"], packed).items():
+        if (found := description["format"]) != FORMAT:
+            raise InputError(f"{folder}: has format {found}, and this fedsharc reads {FORMAT}. Upgrade fedsharc.")
+        files = {name: (folder / name).read_bytes() for name in (_ARRAYS, GRAPH)}
+        for name, checksum in _checksums(description["bundle"], files).items():
             if description["sha256"][name] != checksum:
                 raise ValueError(f"{name} fails its checksum: it was changed, or comes from another run")
-        return Bundle.unpack(description["bundle"], safetensors.numpy.load(packed))
+        return Bundle.unpack(description["bundle"], safetensors.numpy.load(files[_ARRAYS]))
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder}: is damaged ({error}). Copy the whole folder from its run again.") from error
 
 
-def _checksums(header: dict[str, Any], packed: bytes) -> dict[str, str]:
+def _checksums(header: dict[str, Any], files: dict[str, bytes]) -> dict[str, str]:
     # Of the parsed description, so that a copy with other line endings still loads.
-    contents = {_DESCRIPTION: json.dumps(header, sort_keys=True).encode(), _ARRAYS: packed}
+    contents = {_DESCRIPTION: json.dumps(header, sort_keys=True).encode()} | files
     return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}

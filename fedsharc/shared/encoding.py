@@ -10,7 +10,7 @@ from fedsharc.shared.orders import Orders
 from fedsharc.shared.records import Record
 
 # Far past any training row, and within float16's range.
-_LARGEST_Z_SCORE = 1e4
+LARGEST_Z_SCORE = 1e4
 
 
 class RankEncoding(Record):
@@ -65,7 +65,7 @@ class StandardEncoding(Record):
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """float32 [rows, features]. A missing value takes the mean."""
-        scores = np.clip((self.orders.apply(values) - self.mean) / self.deviation, -_LARGEST_Z_SCORE, _LARGEST_Z_SCORE)
+        scores = np.clip((self.orders.apply(values) - self.mean) / self.deviation, -LARGEST_Z_SCORE, LARGEST_Z_SCORE)
         return np.nan_to_num(scores).astype(np.float32)
 
 

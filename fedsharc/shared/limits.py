@@ -11,6 +11,7 @@ MOST_ROWS = 2**28
 MOST_COLUMNS = 1000
 MOST_LABELS = 128
 LONGEST_LINE = 2**17  # characters
+LARGEST_WINDOW = 100_000  # packets in a row
 # A compressed file may unpack to this many bytes, or to this many times its size if that is more.
 FREE_EXPANSION = 2**28
 MOST_EXPANSION = 200

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import expit
 
 from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.records import Arrays
@@ -11,7 +10,7 @@ from fedsharc.shared.results import Averages, Calibration, ClassCurves, ClassSco
 from fedsharc.shared.sums import Reply, Sum, zeros
 
 # Evenly spaced in log-odds, since a confident model puts most scores next to 0 or 1.
-_SCORE_EDGES = expit(np.linspace(-12, 12, 511))
+SCORE_EDGES = 1 / (1 + np.exp(np.linspace(12, -12, 511)))
 _CALIBRATION_BINS = 15
 _RESAMPLES = 1000
 
@@ -19,7 +18,7 @@ _RESAMPLES = 1000
 def tally_reply(classes: int) -> Reply:
     return {
         "confusion": Sum.of_counts(classes, classes),
-        "binned_scores": Sum.of_counts(classes, 2, len(_SCORE_EDGES) + 1),
+        "binned_scores": Sum.of_counts(classes, 2, len(SCORE_EDGES) + 1),
         "calibration_rows": Sum.of_counts(_CALIBRATION_BINS),
         "calibration_correct": Sum.of_counts(_CALIBRATION_BINS),
         "calibration_confidence": Sum.of_reals(_CALIBRATION_BINS),
@@ -34,10 +33,10 @@ def count_confusion(labels: np.ndarray, predicted: np.ndarray, classes: int) -> 
 
 def tally(labels: np.ndarray, probabilities: np.ndarray) -> Arrays:
     """What `tally_reply` asks for, from true classes [rows] and probabilities [rows, classes]."""
-    classes, bins = probabilities.shape[1], len(_SCORE_EDGES) + 1
+    classes, bins = probabilities.shape[1], len(SCORE_EDGES) + 1
     predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1).astype(np.float64)
     is_true = labels[:, None] == np.arange(classes)
-    cells = (np.arange(classes) * 2 + is_true) * bins + np.searchsorted(_SCORE_EDGES, probabilities)
+    cells = (np.arange(classes) * 2 + is_true) * bins + np.searchsorted(SCORE_EDGES, probabilities)
     level = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
     return {
         "confusion": count_confusion(labels, predicted, classes),
@@ -88,14 +87,17 @@ def finalise_scores(totals: Arrays, classes: Sequence[str], benign: str) -> Scor
     )
 
 
-def noised_scores(confusion: np.ndarray, deviation: float, classes: Sequence[str], benign: str) -> Scores:
-    """The scores that need only the confusion matrix. The intervals cover its noise too."""
+def confusion_scores(confusion: np.ndarray, classes: Sequence[str], benign: str) -> Scores:
+    """The scores that need only the confusion matrix."""
     scores = finalise_scores(zeros(tally_reply(len(classes))) | {"confusion": confusion}, classes, benign)
+    return scores.replace(brier=None, calibration_error=None)
+
+
+def noised_scores(confusion: np.ndarray, deviation: float, classes: Sequence[str], benign: str) -> Scores:
+    """The intervals cover the noise too."""
+    scores = confusion_scores(confusion, classes, benign)
     return scores.replace(
-        brier=None,
-        calibration_error=None,
-        intervals=_intervals(confusion, deviation),
-        confusion=np.clip(scores.confusion, 0, None).tolist(),
+        intervals=_intervals(confusion, deviation), confusion=np.clip(scores.confusion, 0, None).tolist()
     )
 
 

@@ -5,20 +5,24 @@ Text that a spreadsheet would run as a formula gets a leading apostrophe. Number
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow.csv import CSVWriter, WriteOptions
+from pyarrow import csv
 
 from fedsharc.shared.data.features import as_texts
+from fedsharc.shared.parallel import map_in_order
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _FORMULA = r"^[=+\-@\t\r]"
 _HARMLESS = r"^[+-]?((\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)?$"
+_ROWS_ONLY = csv.WriteOptions(include_header=False)
 
 
-def write_csv(frame: pd.DataFrame, out: Path) -> None:
+def write_csv(frame: "pd.DataFrame", out: Path) -> None:
     frame = frame.astype(dict.fromkeys(frame.columns[frame.dtypes == "object"], "string"))
     table = pa.Table.from_pandas(frame, preserve_index=False)
     with out.open("wb") as file:
@@ -29,10 +33,15 @@ def write_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema, out: IO[
     names = _as_text(pa.array(schema.names, pa.string())).to_pylist()
     kinds = [kind if pa.types.is_primitive(kind) else pa.string() for kind in schema.types]
     written = pa.schema(zip(names, kinds, strict=True))
-    with CSVWriter(out, written, write_options=WriteOptions(quoting_style="needed")) as writer:
-        for batch in batches:
-            columns = [cells if pa.types.is_primitive(cells.type) else _as_text(cells) for cells in batch.columns]
-            writer.write_batch(pa.record_batch(columns, schema=written))
+
+    def formatted(batch: pa.RecordBatch) -> pa.Buffer:
+        columns = [cells if pa.types.is_primitive(cells.type) else _as_text(cells) for cells in batch.columns]
+        csv.write_csv(pa.record_batch(columns, schema=written), text := pa.BufferOutputStream(), _ROWS_ONLY)
+        return text.getvalue()
+
+    csv.write_csv(written.empty_table(), out)
+    for text in map_in_order(formatted, batches):
+        out.write(text)
 
 
 def _as_text(cells: pa.Array) -> pa.Array:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedsharc.shared.data.layout import load_layout
-from fedsharc.shared.data.windows import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP, Packets, summarise_windows
+from fedsharc.shared.captures.packets import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP, Packets
+from fedsharc.shared.captures.windows import summarise_windows
+from fedsharc.shared.data.layout import PACKET_LAYOUT, load_layout
 
 _ARP, _GRE = 0, 47
 
@@ -69,10 +70,11 @@ def synthetic_traffic(scale: float = 1.0, seed: int = 0) -> pd.DataFrame:
     Every attack is mixed into the same background and varies in strength, so the classes overlap.
     """
     rng = np.random.default_rng(seed)
-    label_column = load_layout("ciciot2023-39").label_column[0]
+    label_column = load_layout(PACKET_LAYOUT).label_column[0]
     frames = [
-        summarise_windows(_packets(traffic, round(traffic.rows * scale), rng), traffic.window).assign(
-            **{label_column: label}
+        pd.DataFrame(
+            summarise_windows(_packets(traffic, round(traffic.rows * scale), rng), traffic.window)
+            | {label_column: label}
         )
         for label, traffic in _TRAFFIC.items()
     ]
@@ -90,7 +92,7 @@ def _packets(traffic: _Traffic, rows: int, rng: np.random.Generator) -> Packets:
     rate = (traffic.packets_per_second * rng.lognormal(0, 0.9, rows)).repeat(traffic.window)
     varied = np.clip(length * rng.lognormal(0, 0.4, count), 60, 1514).astype(int)
     return Packets(
-        time=np.cumsum(rng.exponential(1 / rate)),
+        time=(1e9 * np.cumsum(rng.exponential(1 / rate))).astype(np.int64),
         length=np.where(length > 74, varied, length),
         is_arp=protocol == _ARP,
         is_later_fragment=np.zeros(count, bool),
@@ -100,6 +102,8 @@ def _packets(traffic: _Traffic, rows: int, rng: np.random.Generator) -> Packets:
         flags=flags,
         source_port=np.where(port > 0, rng.integers(32768, 61000, count), 0),
         destination_port=port,
+        source=np.zeros(count, int),
+        destination=np.zeros(count, int),
     )
 
 

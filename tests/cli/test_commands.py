@@ -49,8 +49,9 @@ def _one_row(folder):
 
 def test_detect_writes_to_standard_output_by_default(run, traffic_files):
     result = fedsharc("detect", run.path / "model", traffic_files[1])
-    assert pd.read_csv(io.StringIO(result.stdout)).shape == (730, 42)
+    assert pd.read_csv(io.StringIO(result.stdout)).shape == (730, 43)
     assert result.stderr.startswith("730 rows: ")
+    assert f"Macro-F1 {run.scores.macro_f1:.4f}, accuracy {run.scores.accuracy:.4f}" in result.stderr
 
 
 @pytest.mark.parametrize(

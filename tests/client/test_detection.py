@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedsharc.client.detection.predictions import detect
 from fedsharc.shared.data.layout import load_layout
 from fedsharc.shared.errors import InputError
+from tests.tables import detect
 
 
 def test_column_order_and_extra_columns_change_nothing(run, traffic):
@@ -37,7 +37,7 @@ def test_missing_and_extreme_values_still_give_probabilities(run, value):
 def test_each_input_row_is_written_in_order_with_its_prediction(run, traffic, traffic_files, tmp_path, name, read):
     detect(run.model, traffic_files[0], tmp_path / name)
     written = read(tmp_path / name)
-    pd.testing.assert_frame_equal(written.iloc[:, :-2], traffic, check_dtype=False)
+    pd.testing.assert_frame_equal(written.iloc[:, :-3], traffic, check_dtype=False)
     assert written.predicted.tolist() == run.model.predict(traffic).tolist()
     np.testing.assert_allclose(written.confidence, run.model.predict_proba(traffic).max(axis=1), rtol=1e-6)
 
@@ -81,5 +81,5 @@ def test_a_folders_files_share_their_columns_and_are_named(run, traffic, tmp_pat
     traffic.head(1).rename(columns=str.upper).to_csv(tmp_path / "in" / "b.csv", index=False)
     detect(run.model, tmp_path / "in", tmp_path / "out.parquet")
     written = pd.read_parquet(tmp_path / "out.parquet")
-    assert written.columns.tolist() == [*traffic.columns, "source_file", "predicted", "confidence"]
+    assert written.columns.tolist() == [*traffic.columns, "source_file", "far_from_training", "predicted", "confidence"]
     assert written.source_file.tolist() == ["a.csv", "b.csv"]

@@ -1,1 +1,1 @@
-"""Scoring rows with a trained model."""
+"""A trained model at the site: predictions, alerts and explanations. Nothing here loads PyTorch, Flower or Ray."""

@@ -1,41 +1,69 @@
 """A trained model, ready for tables."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from fedsharc.shared.bundle import Bundle, read_bundle
+from fedsharc.shared.bundle import GRAPH, Bundle, read_bundle
 from fedsharc.shared.data.features import feature_values
+from fedsharc.shared.data.layout import WINDOW
 from fedsharc.shared.data.recognition import check_layout, check_unrepeated, named
 from fedsharc.shared.data.tables import Table
 from fedsharc.shared.data.typed_tables import FrameTable
+from fedsharc.shared.data.window_rules import BY_LABEL, LONG, SHORT, comes_from_packets, describe_rule, rules_in
 from fedsharc.shared.errors import InputError
-from fedsharc.shared.hardware import Hardware
+from fedsharc.shared.explanation import permutation_shap
+from fedsharc.shared.scorer import Scorer
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import shap
 
 
 class Detector:
     """Scores the rows of a DataFrame. Columns are found by name; their order and extra ones do not matter."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self.bundle = bundle
+    def __init__(self, bundle: Bundle, graph: bytes) -> None:
+        self.bundle, self.score = bundle, Scorer(graph)
         self.classes_ = np.array(bundle.model.classes)
         self.feature_names_in_ = np.array(bundle.model.features)
+        self.task_classes = bundle.layout.classes(bundle.task)  # with those that had no training rows
 
-    def predict(self, frame: pd.DataFrame) -> np.ndarray:
+    def predict(self, frame: "pd.DataFrame") -> np.ndarray:
         """Each row's most probable class, by name."""
         return self.classes_[self.predict_proba(frame).argmax(axis=1)]
 
-    def predict_proba(self, frame: pd.DataFrame) -> np.ndarray:
+    def predict_proba(self, frame: "pd.DataFrame") -> np.ndarray:
         """[rows, classes], in the order of `classes_`."""
-        if not isinstance(frame, pd.DataFrame):
-            raise InputError(f"The rows are a {type(frame).__name__}. Pass a pandas DataFrame with column names.")
-        table, columns = self.match(FrameTable(frame))
-        numbers = [own for name, own in columns.items() if name not in self.bundle.layout.categorical]
-        batches = (piece.parse().batch for piece in table.pieces(numbers, list(columns.values())))
-        return np.concatenate([self.score(self.values(batch, columns)) for batch in batches])
+        return self.score(self._frame_values(frame))
+
+    def explain(self, frame: "pd.DataFrame") -> "shap.Explanation":
+        """SHAP values [rows, features, classes]. With the base values, a row's add up to its probabilities."""
+        import shap
+
+        values, layout = self._frame_values(frame), self.bundle.layout
+        columns = self.match(FrameTable(frame.head(1)))[1]
+        shown = frame.rename(columns=str)[list(columns.values())].to_numpy() if layout.categorical else None
+        return shap.Explanation(
+            self.shap_values(values),
+            base_values=np.tile(self.base_values, (len(values), 1)),
+            data=values,
+            display_data=shown,
+            feature_names=list(self.bundle.model.features),
+            output_names=list(self.bundle.model.classes),
+        )
+
+    @property
+    def base_values(self) -> np.ndarray:
+        return self.score(self.bundle.profile.background).mean(axis=0)
+
+    def shap_values(self, values: np.ndarray) -> np.ndarray:
+        """One seed serves all rows, so that a row's values do not depend on its neighbours."""
+        return permutation_shap(self.score, values, self.bundle.profile.background, [0] * len(values))
 
     def match(self, table: Table) -> tuple[Table, dict[str, str]]:
         """The table with a header, and what it calls each of the model's features."""
@@ -62,10 +90,30 @@ class Detector:
         orders = model.encoding.orders if model.kind == "network" else model.bins.orders
         return Counter({model.features[column]: cells for column, cells in orders.count_rare(values).items()})
 
-    def score(self, values: np.ndarray) -> np.ndarray:
-        return self.bundle.model.probabilities(values, Hardware())
+    def check_window_rules(self, rules: Iterable[int], title: str) -> None:
+        """A model of the publishers' rows has seen both of their sizes."""
+        own = self.bundle.layout.window
+        if foreign := set(rules) - ({own} if own else {BY_LABEL, SHORT, LONG}):
+            raise InputError(
+                f"{title}: has {describe_rule(min(foreign))}, but the model was trained on {describe_rule(own)}. "
+                f"Give the capture itself, or rows from `fedsharc features --window {own or SHORT}`."
+            )
+
+    def _frame_values(self, frame: "pd.DataFrame") -> np.ndarray:
+        import pandas as pd
+
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(f"The rows are a {type(frame).__name__}. Pass a pandas DataFrame with column names.")
+        table, columns = self.match(FrameTable(frame))
+        numbers = [own for name, own in columns.items() if name not in self.bundle.layout.categorical]
+        window = [name for name in [table.find(WINDOW)] if name and comes_from_packets(self.bundle.layout)]
+        batches = [piece.parse().batch for piece in table.pieces(numbers + window, list(columns.values()))]
+        self.check_window_rules(
+            (rule for batch in batches for name in window for rule in rules_in(batch[name])), table.title
+        )
+        return np.concatenate([self.values(batch, columns) for batch in batches])
 
 
 def load_model(path: str | Path) -> Detector:
     """Open a run's `model` folder. Raises InputError if it is not one, or is damaged."""
-    return Detector(read_bundle(Path(path)))
+    return Detector(read_bundle(Path(path)), (Path(path) / GRAPH).read_bytes())

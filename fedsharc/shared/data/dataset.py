@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fedsharc.shared.data.features import as_texts, feature_values
-from fedsharc.shared.data.layout import Layout, Task
+from fedsharc.shared.data.layout import WINDOW, Layout, Task
 from fedsharc.shared.data.names import plain
 from fedsharc.shared.data.segments import Segment, StoredTable
 
@@ -41,9 +41,9 @@ class Dataset:
         return np.append(pd.Index(self.layout.classes(task)).get_indexer(names), -1).astype(np.int16)[self.labels]
 
     def columns_in_every_table(self) -> list[str]:
-        """The layout's columns, less any artefact that some table lacks."""
+        """The layout's columns, less any artefact that some table lacks, and the window size where all have it."""
         stored = set.intersection(*(set(table.segments[0].open().schema.names) for table in self.tables))
-        return [name for name in self.layout.columns if plain(name) in stored]
+        return [name for name in dict.fromkeys((*self.layout.columns, WINDOW)) if plain(name) in stored]
 
     def values(self, segment: Segment) -> dict[str, np.ndarray]:
         return column_values(segment.open(), self.layout, self.columns)

@@ -20,6 +20,8 @@ from fedsharc.shared.toml_files import read_toml
 Task = Literal["binary", "category", "fine"]
 
 ATTACK = "Attack"
+PACKET_LAYOUT = "ciciot2023-39"  # the one whose columns can be computed from packets
+TIME, SOURCE, DESTINATION, WINDOW = "time", "src_ip", "dest_ip", "window_size"  # beside them, in rows from a capture
 _COLUMN_TABLES = ("identifiers", "artefacts", "categorical")
 _FOLDER = files(__package__) / "layouts"
 
@@ -39,6 +41,8 @@ class Layout(Record):
     official_test: str = ""  # the file in a download that holds the publishers' test rows
     ignored_files: dict[str, str] = Field(default_factory=dict)  # file in a download -> why it is passed over
     caveat: str = ""
+    window: int = Field(0, ge=0)  # packets in each row, if `fedsharc features` made them; 0: the publishers' rule
+    descriptions: dict[str, str] = Field(default_factory=dict)  # column -> its meaning in plain words
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:

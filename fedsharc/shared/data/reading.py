@@ -11,7 +11,7 @@ from fedsharc.shared.data.cache import remembered
 from fedsharc.shared.data.dataset import Dataset, column_values, even_sample
 from fedsharc.shared.data.hashing import hash_rows
 from fedsharc.shared.data.labelling import LabelPlace
-from fedsharc.shared.data.layout import Layout
+from fedsharc.shared.data.layout import WINDOW, Layout
 from fedsharc.shared.data.names import plain
 from fedsharc.shared.data.notation import is_mostly_numbers
 from fedsharc.shared.data.recognition import Draft, check_layout, check_unrepeated, draft_layout, lacking_columns, named
@@ -19,6 +19,7 @@ from fedsharc.shared.data.screening import screen_columns
 from fedsharc.shared.data.segments import Segment, StoredTable
 from fedsharc.shared.data.storing import Request, store_tables
 from fedsharc.shared.data.tables import Table
+from fedsharc.shared.data.window_rules import comes_from_packets, rules_in, with_one_rule
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.parallel import map_in_order
 from fedsharc.shared.progress import Progress
@@ -55,6 +56,8 @@ def _read(draft: Draft, tables: Sequence[Table], data_tables: int, reading: Read
     if (closest := labelling.closest_by_labels(draft, all_counts)) is not draft.layout:
         return _read(replace(draft, layout=closest, rivals=()), tables, data_tables, reading, progress)
     notes = _on_named_labels(places)
+    if comes_from_packets(layout):
+        layout = with_one_rule(layout, _window_rules(stored, layout))
     if draft.open_labels:
         last_texts = {place.last_text(table) for place, table in zip(places, stored, strict=True)}
         layout = labelling.adopt_labels(layout, all_counts, last_texts, title)
@@ -119,8 +122,18 @@ def _request(table: Table, layout: Layout, needs_all: bool, reading: Reading) ->
         labelling.check_label_count(table.first_cells(label), table.title, label)
     check_unrepeated(table, layout, [*needed, label] if label else needed)
     numeric = {plain(name) for name in layout.columns if name not in layout.categorical}
+    numeric |= {plain(WINDOW)} if comes_from_packets(layout) else set()
     textual = {plain(name) for name in (*layout.columns, label, reading.site_column) if name} - numeric
     return Request(table, *(tuple(name for key, name in own.items() if key in kind) for kind in (numeric, textual)))
+
+
+def _window_rules(tables: Sequence[StoredTable], layout: Layout) -> dict[int, str]:
+    rules: dict[int, str] = {}
+    for table in tables:
+        is_marked = plain(WINDOW) in table.segments[0].open().schema.names
+        found = [rules_in(each.open()[plain(WINDOW)]) for each in table.segments] if is_marked else [{layout.window}]
+        rules = dict.fromkeys(sorted(set().union(*found)), table.title) | rules
+    return rules
 
 
 def _left_out(

@@ -3,8 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
@@ -14,8 +14,11 @@ from fedsharc.shared.data.tables import Chunk, Piece, Table
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.limits import MOST_ROWS
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 SYNTHETIC = b"fedsharc.synthetic"  # a key in the metadata of a Parquet file of made-up rows
-_CHUNK_ROWS = 2**16
+_CHUNK_ROWS = 2**14
 _FIRST_ROWS = 500
 
 
@@ -70,12 +73,14 @@ class ParquetTable(_TypedTable):
 
     def _batches(self, rows: int, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
         with self._source.open() as (stream, _):
-            for batch in pyarrow.parquet.ParquetFile(stream).iter_batches(rows, use_threads=False):
+            # Without a buffer, Arrow holds a whole row group, which may be the whole file.
+            file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+            for batch in file.iter_batches(rows, use_threads=False):
                 yield batch.select(places)
 
 
 class FrameTable(_TypedTable):
-    def __init__(self, frame: pd.DataFrame, title: str = "the DataFrame") -> None:
+    def __init__(self, frame: "pd.DataFrame", title: str = "the DataFrame") -> None:
         columns = [_to_arrow(cells) for _, cells in frame.items()]
         self._table = pa.table(columns, names=list(map(str, frame.columns)))
         super().__init__(title, self._table.schema, len(frame), None)
@@ -88,7 +93,7 @@ def _is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
 
 
-def _to_arrow(cells: pd.Series) -> pa.Array:
+def _to_arrow(cells: "pd.Series") -> pa.Array:
     # A column of objects may mix numbers and text, which Arrow does not allow.
     return pa.array(cells.astype("string") if cells.dtype == object else cells, from_pandas=True)
 

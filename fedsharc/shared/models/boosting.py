@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from scipy.special import softmax
 
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.histograms import MISSING, Bins
@@ -39,6 +38,8 @@ class BoostedTrees(Record):
 
     def probabilities(self, values: np.ndarray, hardware: Hardware) -> np.ndarray:
         """float32 [rows, classes] for raw feature values [rows, features]."""
+        from scipy.special import softmax
+
         return softmax(self.logits(values), axis=1).astype(np.float32)
 
     def shap_values(

@@ -26,6 +26,11 @@ class Architecture(Record):
     table_width: int
     direct: int  # units on the path that bypasses the convolutions and the GRU; 0: none
 
+    @property
+    def positions(self) -> int:
+        """What pooling leaves of the sequence of features."""
+        return -(-self.features // 2 ** len(self.channels))
+
     @classmethod
     def of_size(cls, size: Size, features: int, classes: int, tables: bool, direct_path: bool) -> "Architecture":
         channels, gru = {"compact": ((16, 32, 32), 32), "paper": ((64, 128, 256), 256)}[size]
@@ -66,6 +71,12 @@ class Network(Record):
         return self.replace(
             weights={name: piece.reshape(self.weights[name].shape) for name, piece in zip(names, pieces, strict=True)}
         )
+
+    @property
+    def tables(self) -> np.ndarray:
+        """[features, levels, width]: the vector for each level of each feature."""
+        sums = self.weights["tables.steps"].cumsum(axis=1)
+        return sums - sums.mean(axis=1, keepdims=True)
 
     @property
     def last_layer(self) -> np.ndarray:

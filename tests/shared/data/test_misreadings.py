@@ -7,11 +7,10 @@ import pandas as pd
 import pytest
 
 import fedsharc
-from fedsharc.client.detection.predictions import detect
 from fedsharc.shared.data.layout import load_layout
 from fedsharc.shared.errors import InputError
 from tests.federations import BOOSTING
-from tests.tables import contents, inspected, read, sensor_export
+from tests.tables import contents, detect, inspected, read, sensor_export
 
 
 @pytest.fixture

@@ -1,13 +1,15 @@
 import numpy as np
+import pandas as pd
 import pytest
 
-from fedsharc.shared.data.windows import ACK, SYN, Packets, summarise_windows
+from fedsharc.shared.captures.packets import ACK, SYN, Packets
+from fedsharc.shared.captures.windows import main_addresses, summarise_windows
 
 
 def test_two_windows_by_hand():
     # A SYN to port 443, its SYN-ACK, a DNS query and an ARP frame; then one later fragment of UDP.
     packets = Packets(
-        time=np.array([0, 0.5, 1, 2, 5]),
+        time=np.array([0, 5, 10, 20, 50]) * 10**8,
         length=np.array([60, 60, 100, 60, 1000]),
         is_arp=np.array([0, 0, 0, 1, 0], bool),
         is_later_fragment=np.array([0, 0, 0, 0, 1], bool),
@@ -17,8 +19,10 @@ def test_two_windows_by_hand():
         flags=np.array([SYN, SYN | ACK, 0, 0, 0]),
         source_port=np.array([40000, 443, 40001, 0, 0]),
         destination_port=np.array([443, 40000, 53, 0, 0]),
+        source=np.array([8, 9, 9, 7, 1]),
+        destination=np.array([9, 8, 5, 9, 2]),
     )
-    first, last = summarise_windows(packets, 4).to_dict("records")
+    first, last = pd.DataFrame(summarise_windows(packets, 4)).to_dict("records")
     sizes = {"Tot sum": 280, "Min": 60, "Max": 100, "AVG": 70, "Tot size": 70, "Std": 20, "Variance": 400}
     flags = {"syn_flag_number": 0.5, "ack_flag_number": 0.25, "syn_count": 2, "ack_count": 1}
     kinds = {"HTTPS": 0.5, "DNS": 0.25, "TCP": 0.5, "UDP": 0.25, "ARP": 0.25, "IPv": 0.75, "LLC": 0.75}
@@ -26,3 +30,5 @@ def test_two_windows_by_hand():
     assert {name: value for name, value in first.items() if value} == pytest.approx(sizes | flags | kinds | others)
     assert (last["Number"], last["Rate"], last["UDP"], last["Protocol Type"], last["IAT"]) == (1, np.inf, 0, 17, 3)
     assert np.isnan(last["Std"])
+    # 9 sends the most, but not to the main destination.
+    assert np.array(main_addresses(packets, 4)).tolist() == [[7, 1], [9, 2]]

@@ -1,0 +1,34 @@
+"""`fedsharc explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fedsharc
+from fedsharc.cli.console import errors, exit_status, output
+from fedsharc.cli.streams import input_of
+
+
+def explain(
+    model: Annotated[Path, typer.Argument(help="A run's model folder.")],
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="Tables or a capture, as for detect.")],
+    row: Annotated[
+        list[int] | None,
+        typer.Option(help="A row to explain, from 1. May be repeated.", show_default="three typical ones"),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The page, an .html file.")] = Path("explanation.html"),
+) -> None:
+    """Write a page on why rows got their class."""
+    from fedsharc.client.detection import explaining
+    from fedsharc.client.detection.traffic import open_traffic
+    from fedsharc.reports.explanation_report import check_page_name, write_explanation
+
+    with exit_status():
+        check_page_name(out)
+        detector = fedsharc.load_model(model)
+        explained = explaining.explain(detector, open_traffic(detector, input_of(source)), row or ())
+        write_explanation(explained, out)
+    for note in explained.notes:
+        errors.print(f"Note: {note}")
+    output.print(str(out), soft_wrap=True)

@@ -1,0 +1,110 @@
+"""Which rows raise an alert or a drift notice."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from fedsharc.client.detection import eve
+from fedsharc.client.detection.baseline import Baseline, benign_class
+from fedsharc.client.detection.detector import Detector
+from fedsharc.client.detection.grouping import Groups, Sighting
+from fedsharc.client.detection.scored import Scored
+from fedsharc.shared.data.features import as_texts
+from fedsharc.shared.data.layout import DESTINATION, SOURCE, TIME
+
+_SOURCES = (SOURCE, "Source IP", "IPV4_SRC_ADDR")
+_DESTINATIONS = (DESTINATION, "Destination IP", "Dst IP", "IPV4_DST_ADDR")
+_RECENT = 50  # rows. If most of them are far, this is not the network that the model knows.
+_DRIFT_SECONDS = 3600
+
+
+class Alerts:
+    """Writes JSON lines. Leaving its `with` block writes the repeats that were still being counted."""
+
+    def __init__(self, detector: Detector, baseline: Baseline, group_seconds: float, out: IO[bytes]) -> None:
+        self._detector, self.baseline, self._out, self._benign = detector, baseline, out, benign_class(detector)
+        self._attacks = Groups(group_seconds, partial(self._write, partial(eve.alert, detector)))
+        notice = partial(eve.drift_notice, detector, baseline.ranges)
+        self._drift = Groups(max(group_seconds, _DRIFT_SECONDS), partial(self._write, notice))
+        self._recent = np.zeros(0, bool)
+        self.lines, self.rows = Counter[str](), Counter[str]()  # by event type
+
+    def __enter__(self) -> "Alerts":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._attacks.flush()
+        self._drift.flush()
+
+    def add(self, scored: Scored, is_far: np.ndarray) -> None:
+        if not len(is_far):
+            return
+        is_suspect = (scored.probabilities[:, self._benign] < self.baseline.threshold) & ~scored.is_empty
+        has_drifted = is_far | (self._amid_drift(is_far) & is_suspect)
+        attacks = np.where(np.arange(scored.probabilities.shape[1]) == self._benign, -1, scored.probabilities)
+        labels, times = attacks.argmax(axis=1), _times(scored)
+        destinations = scored.column(*_DESTINATIONS)
+        self._group(self._attacks, scored, is_suspect & ~has_drifted, labels, times, destinations)
+        # Of drifted rows, only whether they look like an attack is worth telling apart.
+        self._group(self._drift, scored, has_drifted, is_suspect.astype(int), times, None)
+
+    def _amid_drift(self, is_far: np.ndarray) -> np.ndarray:
+        history = np.concatenate([self._recent, is_far])
+        so_far, ends = np.concatenate([[0], history.cumsum()]), np.arange(len(self._recent), len(history)) + 1
+        starts, self._recent = np.maximum(ends - _RECENT, 0), history[-_RECENT:]
+        return so_far[ends] - so_far[starts] > _RECENT / 2
+
+    def _group(
+        self,
+        groups: Groups,
+        scored: Scored,
+        chosen: np.ndarray,
+        labels: np.ndarray,
+        times: np.ndarray,
+        targets: pa.Array | None,
+    ) -> None:
+        def see(row: int) -> Sighting:
+            addresses = (_cell(scored.column(*names), row) for names in (_SOURCES, _DESTINATIONS))
+            cells = {name: _cell(scored.column(name), row) or "" for name in self._detector.bundle.layout.categorical}
+            found = scored.values[row].copy(), scored.probabilities[row].copy()
+            return Sighting(
+                int(labels[row]), int(times[row]), int(times[row]), 1, next(addresses), next(addresses), *found, cells
+            )
+
+        periods, rows = groups.periods(times), np.flatnonzero(chosen)
+        places = np.zeros(len(times), int) if targets is None else as_texts(targets).indices.to_numpy()
+        keys = np.stack([places[rows], labels[rows], periods[rows]])
+        order = np.lexsort(keys)
+        alike = np.split(rows[order], np.flatnonzero(np.diff(keys[:, order]).any(axis=0)) + 1) if len(rows) else []
+        for members in sorted(alike, key=lambda members: members[0]):
+            groups.enter(periods[members[0]])
+            groups.add(members, labels[members[0]], _cell(targets, members[0]), see, int(times[members].max()))
+        groups.enter(periods[-1])
+
+    def _write(self, describe: Callable[[Sighting], dict[str, Any]], sighting: Sighting) -> None:
+        event = describe(sighting)
+        self.lines[event["event_type"]] += 1
+        self.rows[event["event_type"]] += sighting.rows
+        self._out.write(json.dumps(event, allow_nan=False).encode() + b"\n")
+        self._out.flush()
+
+
+def _times(scored: Scored) -> np.ndarray:
+    """Microseconds since 1970. Rows that do not say when they were, with a zone, are from now."""
+    now, column = time.time_ns() // 1000, scored.column(TIME)
+    if column is not None and (column.type in (pa.string(), pa.large_string()) or pa.types.is_timestamp(column.type)):
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64()).fill_null(now).to_numpy()
+    return np.full(len(scored.values), now)
+
+
+def _cell(column: pa.Array | None, row: int) -> str | None:
+    cell = None if column is None else column[row].as_py()
+    return None if cell in (None, "") else str(cell)

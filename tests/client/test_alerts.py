@@ -1,0 +1,137 @@
+import io
+import json
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import dpkt
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedsharc.client.detection.alerts import Alerts
+from fedsharc.client.detection.baseline import own_baseline, stored_baseline
+from fedsharc.client.detection.drift import Ranges
+from fedsharc.client.detection.predictions import detect
+from fedsharc.client.detection.traffic import open_traffic
+from fedsharc.shared.data.layout import load_layout
+from fedsharc.shared.errors import InputError
+from tests.captures import ethernet, ip_packet, pcap
+
+SYN_FLOOD = pcap([ethernet(0x0800, ip_packet(dpkt.tcp.TCP(dport=8080), ttl=64)) + bytes(6)] * 1000, gap=40)
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return run.model
+
+
+@pytest.fixture
+def events(model, tmp_path):
+    def raise_for(rows, baseline=None, seconds=300):
+        rows.to_parquet(tmp_path / "rows.parquet")
+        with Alerts(model, baseline or stored_baseline(model, 0.05), seconds, log := io.BytesIO()) as alerts:
+            detect(model, open_traffic(model, tmp_path / "rows.parquet"), None, alerts)
+        return list(map(json.loads, log.getvalue().splitlines()))
+
+    return raise_for
+
+
+@pytest.fixture
+def attack(model, traffic):
+    """The row that the model finds least benign, among those near its training rows."""
+    is_far = Ranges.of_training(model.bundle.profile).are_far(traffic[model.feature_names_in_].to_numpy())
+    return traffic.iloc[[np.argmin(model.predict_proba(traffic)[:, 0] + is_far)]]
+
+
+def test_100000_identical_attack_rows_give_two_alerts(events, attack, model):
+    first, rest = events(attack.iloc[[0] * 100_000].assign(time="2024-01-02T03:04:05+01:00", src_ip="10.0.0.7"))
+    assert (first["fedsharc"]["rows"], rest["fedsharc"]["rows"]) == (1, 99_999)
+    assert (first["timestamp"], first["src_ip"]) == ("2024-01-02T02:04:05.000000+0000", "10.0.0.7")
+    assert first["alert"].keys() == {"action", "gid", "signature_id", "rev", "signature", "category", "severity"}
+    assert first["fedsharc"]["class"] == model.predict(attack)[0]
+    shap = np.abs(model.explain(attack)[0, :, first["fedsharc"]["class"]].values)
+    expected = model.feature_names_in_[np.argsort(-shap)[:3]]
+    named = {feature["name"]: feature["value"] for feature in first["fedsharc"]["features"]}
+    assert named == pytest.approx(attack[expected].iloc[0].to_dict(), rel=1e-5)
+
+
+def test_repeats_are_grouped_by_period_and_destination(events, attack):
+    seconds, targets = [0, 1, 2, 3, 61, 62, 600], list("aaba" + "aa" + "a")
+    rows = attack.iloc[[0] * 7].assign(time=pd.to_datetime(seconds, unit="s", utc=True), dest_ip=targets)
+    told = [
+        (event["timestamp"][14:19], event["dest_ip"], event["fedsharc"]["rows"]) for event in events(rows, seconds=60)
+    ]
+    assert told == [("00:00", "a", 1), ("00:02", "b", 1), ("00:01", "a", 2), ("01:01", "a", 2), ("10:00", "a", 1)]
+
+
+def test_a_sweep_of_many_targets_gives_few_alerts_and_loses_no_row(events, attack):
+    found = events(attack.iloc[[0] * 3000].assign(time="2024-01-02T03:04:05Z", dest_ip=list(map(str, range(3000)))))
+    assert (len(found), sum(event["fedsharc"]["rows"] for event in found)) == (7, 3000)
+
+
+def test_scaled_rows_raise_a_drift_notice_and_no_alert(events, traffic, model):
+    found = events(100 * traffic[traffic.Label == "BenignTraffic"].drop(columns="Label"))
+    assert {event["event_type"] for event in found} == {"anomaly"}
+    assert len(found) <= 4
+    farthest = found[0]["fedsharc"]["features"][0]
+    assert not farthest["known"][0] <= farthest["value"] <= farthest["known"][1]
+    assert Ranges.of_training(model.bundle.profile).are_far(traffic[model.feature_names_in_].to_numpy()).mean() < 0.02
+
+
+def test_a_sites_own_traffic_sets_the_threshold_and_widens_the_ranges(events, traffic, model, tmp_path):
+    slow = traffic.assign(**{name: traffic[name] * 50 for name in model.feature_names_in_[:1]})
+    slow.to_parquet(tmp_path / "own.parquet")
+    baseline = own_baseline(model, open_traffic(model, tmp_path / "own.parquet"), 0.1)
+    found = events(slow[slow.Label == "BenignTraffic"], baseline)
+    # Of 450 benign rows, the 45th lowest is the threshold, since 45 / 451 is at most 0.1.
+    assert sum(event["fedsharc"]["rows"] for event in found) == 44
+    assert {event["event_type"] for event in found} == {"alert"}
+
+
+def test_the_stored_threshold_keeps_the_rate_on_new_rows(model, traffic_files):
+    rows = pd.read_csv(traffic_files[1]).query("Label == 'BenignTraffic'")
+    assert 0.1 < (model.predict_proba(rows)[:, 0] < stored_baseline(model, 0.3).threshold).mean() < 0.45
+
+
+def test_a_rate_that_the_rows_cannot_show_is_refused(run):
+    with pytest.raises(InputError, match="takes 999 benign rows"):
+        stored_baseline(run.model, 0.001)
+    private = run.model
+    private.bundle = private.bundle.replace(profile=private.bundle.profile.replace(benign_scores=None))
+    with pytest.raises(InputError, match="--benign"):
+        stored_baseline(private, 0.1)
+
+
+def test_a_value_is_far_at_three_times_beyond_its_range():
+    ranges = Ranges(np.array([10.0, np.nan]), np.array([100.0, np.nan]), np.array([10.0, 1]))
+    values = np.array([[290, 1e9], [310, 0], [3.5, 0], [3, 0], [np.nan, 0]])
+    assert ranges.are_far(values).tolist() == [False, True, False, True, False]
+    assert replace(ranges, high=ranges.widened(values).high).are_far(values).tolist() == [False] * 3 + [True, False]
+
+
+def test_a_model_of_other_columns_refuses_a_capture(run):
+    other = run.model
+    other.bundle = other.bundle.replace(layout=load_layout("ciciot2023-46"))
+    with pytest.raises(
+        InputError, match=r"ciciot2023-46, whose columns cannot be computed from packets.*flow_duration"
+    ):
+        open_traffic(other, io.BytesIO(SYN_FLOOD))
+
+
+def test_a_live_stream_alerts_before_it_ends_and_keeps_its_rows_on_ctrl_c(run, tmp_path):
+    options = [run.path / "model", "-", "--false-alarms", "0.3", "--out", tmp_path / "rows.csv"]
+    command = [sys.executable, "-X", "importtime", "-m", "fedsharc", "detect", *options]
+    with (
+        (tmp_path / "log").open("wb") as log,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log) as process,
+    ):
+        process.stdin.write(SYN_FLOOD[: 24 + 76 * 300])
+        process.stdin.flush()
+        assert json.loads(process.stdout.readline())["dest_ip"] == "10.0.0.2"
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0
+    assert len(pd.read_csv(tmp_path / "rows.csv")) == 30
+    imported = {line.split("|")[-1].strip() for line in (tmp_path / "log").read_text().splitlines()}
+    assert imported & {"onnxruntime", "torch", "flwr", "ray"} == {"onnxruntime"}
