@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 from pydantic import Field
-from scipy.optimize import brentq
+import scipy  # it loads `optimize` only on first use, which spares a detector's start
 
 from fedsharc.shared.records import Record
 
@@ -74,7 +74,7 @@ def noise_for(budget: Budget, share: float, sample_rate: float = 1.0, count: int
         return count * _one_release(noise, sample_rate, (order,))[0] - share * allowed
 
     # Rounded up, so that the run ends just under its budget.
-    return float(brentq(excess, 0.05, 1e7, rtol=1e-9)) * (1 + 1e-6)
+    return float(scipy.optimize.brentq(excess, 0.05, 1e7, rtol=1e-9)) * (1 + 1e-6)
 
 
 def _allowance(budget: Budget) -> tuple[int, float]:

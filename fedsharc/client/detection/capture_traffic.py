@@ -17,6 +17,7 @@ from fedsharc.client.detection.scored import Scored
 from fedsharc.shared.captures.capture import Capture, Stretch, row_schema
 from fedsharc.shared.data.window_rules import FLOODS, LONG, SHORT, comes_from_packets
 from fedsharc.shared.errors import InputError
+from fedsharc.shared.parallel import map_in_order
 
 _JUDGED_ON = "judged_on"  # the size of the window whose verdict a row has
 _MOST_UNUSUAL = 2  # features of a flood may lie outside its usual range, as a spoofed time to live does
@@ -40,19 +41,20 @@ class CaptureTraffic:
         self.schema = row_schema().append(pa.field(_JUDGED_ON, pa.int64()))
 
     def __iter__(self) -> Iterator[Scored]:
-        for stretch in self.capture.stretches(LONG if self._has_long_windows else self._window):
-            rows, values, probabilities = self._score(stretch, self._window)
-            judged_on = np.full(len(rows), self._window)
-            if self._has_long_windows:
-                _, long_values, long_probabilities = self._score(stretch, LONG)
-                within = np.arange(len(rows)) // (LONG // SHORT)
-                flooded = are_floods(self._detector, long_values, long_probabilities)[within]
-                values[flooded], probabilities[flooded] = (
-                    long_values[within[flooded]],
-                    long_probabilities[within[flooded]],
-                )
-                judged_on[flooded] = LONG
-            yield Scored(rows.append_column(_JUDGED_ON, pa.array(judged_on)), values, probabilities)
+        stretches = self.capture.stretches(LONG if self._has_long_windows else self._window)
+        # Working ahead on all cores would hold a live stream's rows back.
+        return (map_in_order if self.files and self.files[0].is_file() else map)(self._judge, stretches)
+
+    def _judge(self, stretch: Stretch) -> Scored:
+        rows, values, probabilities = self._score(stretch, self._window)
+        judged_on = np.full(len(rows), self._window)
+        if self._has_long_windows:
+            _, long_values, long_probabilities = self._score(stretch, LONG)
+            within = np.arange(len(rows)) // (LONG // SHORT)
+            flooded = are_floods(self._detector, long_values, long_probabilities)[within]
+            values[flooded], probabilities[flooded] = long_values[within[flooded]], long_probabilities[within[flooded]]
+            judged_on[flooded] = LONG
+        return Scored(rows.append_column(_JUDGED_ON, pa.array(judged_on)), values, probabilities)
 
     def _score(self, stretch: Stretch, window: int) -> tuple[pa.RecordBatch, np.ndarray, np.ndarray]:
         rows = stretch.rows(window)

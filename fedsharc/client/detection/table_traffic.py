@@ -36,6 +36,7 @@ class TableTraffic:
 
     def __iter__(self) -> Iterator[Scored]:
         for table, columns in self._matched:
+            table.piece_scale = 1 / 8  # several are under way at once, and a sensor has little memory
             score = partial(self._score, table, columns, self._label_place(table))
             yield from map_in_order(score, table.pieces(self._numbers(table), table.names))
 

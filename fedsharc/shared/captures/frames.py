@@ -12,7 +12,7 @@ from fedsharc.shared.errors import InputError
 MAGIC_BYTES = 4
 _LONGEST_FRAME = 2**18  # libpcap's own limit
 _LONGEST_BLOCK = 2**24
-_READ = 2**21
+_READ = 2**20
 _PCAP = {
     b"\xd4\xc3\xb2\xa1": ("<", 1e-6),
     b"\xa1\xb2\xc3\xd4": (">", 1e-6),

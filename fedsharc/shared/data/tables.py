@@ -35,6 +35,7 @@ class Piece:
 
 class Table(ABC):
     is_synthetic = False
+    piece_scale = 1.0  # of the usual size, which suits a read that keeps its rows
 
     def __init__(self, title: str, header: Sequence[str], first_rows: list[list[str]], source: Source | None) -> None:
         if len(header) > MOST_COLUMNS:

@@ -62,7 +62,7 @@ class TextTable(Table):
             for _ in range(self._dialect.skipped_lines):
                 text.readline()
             previous = None
-            while lines := self._read_lines(text, BLOCK).encode():
+            while lines := self._read_lines(text, int(BLOCK * self.piece_scale)).encode():
                 unpacked += len(lines)
                 check_expansion(self._source.path, stored.tell(), unpacked)
                 if previous:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SYNTHETIC = b"fedsharc.synthetic"  # a key in the metadata of a Parquet file of made-up rows
-_CHUNK_ROWS = 2**14
+_CHUNK_ROWS = 2**16
 _FIRST_ROWS = 500
 
 
@@ -48,7 +48,7 @@ class _TypedTable(Table):
         }
         places, start = list(wanted.values()), 0
         empty = pa.RecordBatch.from_pylist([], self._schema).select(places)
-        for batch in self._batches(_CHUNK_ROWS, places) if self._rows else [empty]:
+        for batch in self._batches(int(_CHUNK_ROWS * self.piece_scale), places) if self._rows else [empty]:
             parse = partial(self._parse, batch.rename_columns(list(wanted)), numbers, start)
             yield Piece(parse, len(batch) / self._rows if self._rows else 1.0)
             start += len(batch)
