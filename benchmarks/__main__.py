@@ -14,6 +14,7 @@ from benchmarks.training import training
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for benchmark in (
     accuracy,
+    models,
     selection,
     memorisation,
     training,

@@ -38,12 +38,34 @@ Partition = Annotated[
 Alpha = Annotated[
     float | None, _option("Sites", "Dirichlet alpha: the smaller, the more skewed.", "--alpha", default="0.5")
 ]
+Pooled = Annotated[
+    bool | None, _option("Sites", "All rows at one site, and trees from the published libraries.", "--pooled")
+]
+Selector = Annotated[
+    str | None,
+    _option(
+        "Method",
+        "boruta-shap, shap-rfecv, shap, univariate, rfe, forest, forward, information-gain or none.",
+        default="boruta-shap",
+        metavar="NAME",
+    ),
+]
+Keep = Annotated[list[str] | None, _option("Method", "Force this feature in. May be repeated.", metavar="COLUMN")]
+Strike = Annotated[list[str] | None, _option("Method", "Force this feature out. May be repeated.", metavar="COLUMN")]
 Features = Annotated[int | None, _option("Method", "The most features that the vote keeps.", default="30")]
 TopK = Annotated[
     list[int] | None,
     _option("Method", "Retrain on this many features; 0 for no retraining. May be repeated.", default="20"),
 ]
-Model = Annotated[str | None, _option("Method", "network or boosting.", default="network", metavar="NAME")]
+Model = Annotated[
+    str | None,
+    _option(
+        "Method",
+        "network, boosting, forest, tree, hbb, residual; or an ablation: no-gate, no-gru, cnn, mlp.",
+        default="network",
+        metavar="NAME",
+    ),
+]
 Strategy = Annotated[
     str | None,
     _option(

@@ -32,6 +32,9 @@ def study(
     for (method, skew), row in means_over_seeds(found.results, "macro_f1").iterrows():
         table.add_row(method, skew, format_interval(row), f"{row['seeds']:.0f}")
     output.print(table)
+    if choice := found.choice:
+        tuned = "".join(f", {name} {value}" for name, value in choice.tuned.items())
+        output.print(f"\nChosen by cross-validation: {choice.best}{tuned}. Model: {out / 'model'}", soft_wrap=True)
     skipped = f"{found.skipped} runs were already done. " * bool(found.skipped)
     output.print(f"\n{skipped}Report: {out / 'report.html'}", soft_wrap=True)
     for failure in found.failures:

@@ -12,7 +12,7 @@ from fedsharc.client.network_training import gradient_sums, train_network
 from fedsharc.client.refitting import last_layer_sums
 from fedsharc.client.releases import release
 from fedsharc.client.site import Site
-from fedsharc.client.tree_growing import BehindError, grow_level
+from fedsharc.client.tree_growing import BehindError, grow_forest, grow_level, linear_sums
 from fedsharc.shared import messages, sums
 from fedsharc.shared.data.categories import CODES
 from fedsharc.shared.data.split import PARTS
@@ -111,10 +111,11 @@ def _vote(site: Site, question: messages.Vote) -> Arrays:
         # A site judges its own classes, against stand-ins of those that it lacks.
         made_values, made_labels = question.mixtures.draw((_STAND_INS_TO_JUDGE * ~held).tolist(), rng)
         values, labels = np.vstack([values, made_values]), np.r_[labels, made_labels]
-    ballot = cast_ballot(question.bins.codes(values), labels, len(held), question.boruta_alpha, rng)
+    ballot = cast_ballot(question.bins.codes(values), labels, len(held), question.rules, rng)
     voted = ballot.voted & held
     return {
         "weighted_shares": ballot.shares * (own_rows * voted)[:, None],
+        "weights": own_rows * voted,
         "voters": voted,
         "confirmations": ballot.confirmed & voted.any(),
         "abstained": np.array([not voted.any()]),
@@ -151,6 +152,8 @@ _ANSWERS: dict[type[messages.Question], Callable[[Site, Any], Arrays]] = {
     messages.SingleUpdate: _train,
     messages.Gradient: gradient_sums,
     messages.LastLayer: last_layer_sums,
+    messages.LinearStep: linear_sums,
+    messages.GrowForest: grow_forest,
     messages.GrowLevel: grow_level,
     messages.ShiftedScores: scoring.shifted_scores,
     messages.Explain: _explain,

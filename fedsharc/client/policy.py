@@ -23,7 +23,7 @@ DEFAULT_POLICY = """\
 #   "vote"            its ranking of the features
 #   "explanations"    sums of SHAP values
 #   "single_updates"  training under a robust strategy, which reads each site's update on its own
-#   "trees"           boosting, whose histograms can have a single row in a bin
+#   "trees"           the tree models, whose histograms can have a single row in a bin
 refuse = ["own_scores", "single_updates"]
 
 # The fewest rows behind a statistic, or 0. A class with fewer rows here is not used. Any number refuses "trees".

@@ -1,59 +1,118 @@
-"""A site's part in boosting: histograms of its rows' gradients."""
+"""A site's part in the tree models: histograms of its rows, and the sums for a linear start."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
+from fedsharc.client import stores
 from fedsharc.client.site import Site
 from fedsharc.shared import sums
+from fedsharc.shared.data.hashing import uniform_from_hash
 from fedsharc.shared.data.split import Part
 from fedsharc.shared.errors import RunError
-from fedsharc.shared.messages import GrowLevel
+from fedsharc.shared.messages import GrowForest, GrowLevel, LinearStep
 from fedsharc.shared.metrics import count_confusion
+from fedsharc.shared.models.binned_rows import BinnedRows, Binning
+from fedsharc.shared.models.boosting import Start
+from fedsharc.shared.models.last_layer import hessian, loss_and_gradient
+from fedsharc.shared.models.link import Link
 from fedsharc.shared.records import Arrays
-from fedsharc.shared.trees.loops import add_leaf_values, fill_histograms, softmax_statistics
+from fedsharc.shared.trees.loops import add_leaf_values, count_classes, fill_histograms
 from fedsharc.shared.trees.nodes import Trees
+
+_BAGGING_SALT = 7
+_POISSON = np.cumsum(np.exp(-1) / scipy.special.factorial(np.arange(10)))
+_LINEAR_BATCH = 2**13
 
 
 class BehindError(RunError):
-    """The site restarted or joined late, and needs all the finished trees."""
+    """The site restarted or joined late, and needs the start and all the finished trees."""
 
 
 @dataclass
 class _Scored:
-    """Rows with their logits after some rounds. It is only a cache: the site's memory holds the trees."""
+    """Rows with their scores after some rounds. It is only a cache: the site's memory holds the trees."""
 
-    codes: np.ndarray
-    labels: np.ndarray
-    logits: np.ndarray
+    rows: BinnedRows
+    scores: np.ndarray
+    link: Link
     statistics: np.ndarray
     loss: int = 0
     rounds: int = -1
 
 
+def grow_forest(site: Site, question: GrowForest) -> Arrays:
+    rows, growing, binning = binned(site, question.binning, "train"), question.growing, question.binning
+
+    def bag() -> np.ndarray:
+        copies = np.ones((len(growing.roots), len(rows.codes)), np.uint8)
+        hashes = np.append(site.rows.train.hashes, np.arange(len(rows.codes) - rows.real, dtype=np.uint64))
+        for tree in range(len(copies)) if question.is_bagged else ():
+            copies[tree] = np.searchsorted(_POISSON, uniform_from_hash(hashes, _BAGGING_SALT, binning.seed, tree))
+        return copies
+
+    copies = site.keep("copies", (binning.fingerprint(), len(growing.roots), question.is_bagged), bag)
+    leaves = growing.roots, growing.splits, question.asked, question.columns, question.starts
+    return {"counts": count_classes(rows.codes, rows.labels, rows.real, copies, *leaves, len(binning.classes))}
+
+
+def linear_sums(site: Site, question: LinearStep) -> Arrays:
+    rows, layer, totals = binned(site, question.binning, "train"), question.linear.layer, sums.zeros(question.reply)
+    for first in range(0, len(rows.codes), _LINEAR_BATCH):
+        batch = slice(first, first + _LINEAR_BATCH)
+        inputs, weights = question.linear.inputs(rows.codes[batch]), question.class_weights[rows.labels[batch]]
+        found = *loss_and_gradient(layer, inputs, rows.labels[batch], weights), hessian(layer, inputs, weights)
+        for total, part in zip(totals.values(), found, strict=True):
+            total += part
+    return totals
+
+
 def grow_level(site: Site, question: GrowLevel) -> Arrays:
+    if question.start:
+        stores.save(site.memory, f"{question.training} start", question.start)
     for index, trees in enumerate(question.finished, question.round - len(question.finished)):
         site.memory[f"{question.training} {index}"] = trees.pack()[1]
     train, growing = _scored(site, question, "train"), question.growing
     reply = sums.zeros(question.reply, np.int64)
     reply["histograms"] = fill_histograms(
-        train.codes, train.statistics, growing.roots, growing.splits, question.asked, question.columns, question.starts
+        train.rows.codes,
+        train.statistics,
+        growing.roots,
+        growing.splits,
+        question.asked,
+        question.columns,
+        question.starts,
     )
     if question.opens_round:
         validation = _scored(site, question, "monitored")
-        predicted = site.class_indices(question.model_classes)[validation.logits.argmax(axis=1)]
+        predicted = site.class_indices(question.binning.classes)[
+            validation.link.logits(validation.scores).argmax(axis=1)
+        ]
         reply["validation_confusion"] = count_confusion(site.rows.monitored.labels, predicted, question.classes)
         reply["losses"] = np.array([train.loss, validation.loss])
     return reply
 
 
-def _scored(site: Site, question: GrowLevel, part: Part) -> _Scored:
-    def start() -> _Scored:
-        codes = question.bins.codes(site.values(part, question.features))
-        logits = np.tile(question.intercepts, (len(codes), 1))
-        return _Scored(codes, site.labels(part, question.model_classes), logits, statistics=np.empty(0))
+def binned(site: Site, binning: Binning, part: Part) -> BinnedRows:
+    def prepare() -> BinnedRows:
+        codes = binning.bins.codes(site.values(part, binning.features))
+        rows = BinnedRows(codes, site.labels(part, binning.classes), len(codes))
+        return rows.oversampled(binning, int(site.rng(binning.seed).integers(2**31))) if part == "train" else rows
 
-    scored = site.keep(f"scored {part}", question.training, start)
+    return site.keep(f"binned {part}", binning.fingerprint(), prepare)
+
+
+def _scored(site: Site, question: GrowLevel, part: Part) -> _Scored:
+    def begin() -> _Scored:
+        if not (start := stores.load(site.memory, f"{question.training} start", Start)):
+            raise BehindError("it lacks the scores from which the trees start")
+        rows = binned(site, question.binning, part)
+        return _Scored(rows, start.scores(rows.codes), start.link, statistics=np.empty(0))
+
+    if question.start:
+        site.forget(f"scored {part}")
+    scored = site.keep(f"scored {part}", question.training, begin)
     if scored.rounds > question.round:
         site.forget(f"scored {part}")
         return _scored(site, question, part)
@@ -62,7 +121,10 @@ def _scored(site: Site, question: GrowLevel, part: Part) -> _Scored:
         if not all(slot in site.memory for slot in unscored):
             raise BehindError("it lacks the trees of earlier rounds")
         for trees in (Trees(**site.memory[slot]) for slot in unscored):
-            add_leaf_values(scored.logits, scored.codes, trees.roots, trees.splits, trees.value)
-        scored.statistics, scored.loss = softmax_statistics(scored.logits, scored.labels, question.class_weights)
+            add_leaf_values(scored.scores, scored.rows.codes, trees.roots, trees.splits, trees.value)
+        scored.statistics, scored.loss = scored.link.statistics(
+            scored.scores, scored.rows.labels, question.class_weights
+        )
+        scored.statistics[:, scored.rows.real :, 0] = 0
         scored.rounds = question.round
     return scored

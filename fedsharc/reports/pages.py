@@ -17,7 +17,7 @@ def render_page(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "score": lambda value: _ABSENT if value is None else f"{value:.3f}",
+        "score": lambda value: _ABSENT if value is None or math.isnan(value) else f"{value:.3f}",
         "percent": lambda value: _ABSENT if value is None or math.isnan(value) else f"{value:.1%}",
         "whole": lambda value: f"{value:,.0f}",
         "megabytes": lambda value: f"{value / 1e6:,.1f} MB",

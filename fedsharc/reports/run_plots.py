@@ -32,14 +32,15 @@ def votes(vote: Vote, features: Features, by_sites: bool = True) -> Figure:
     names = [*features.voted, *(name for name in features.surveyed if name not in features.voted)]
     order = [features.surveyed.index(name) for name in names]
     figure, (shared, confirmed) = panels(2, 1.6 + 0.2 * len(names), sharey=True, width_ratios=[3, 1])
-    classes = [name + "*" * (by_sites and not voters) for name, voters in vote.voters.items()]
+    classes = [name + "*" * (by_sites and not voters and not vote.by_frequency) for name, voters in vote.voters.items()]
     shares = 100 * np.array(list(vote.shares.values())).T[order]
-    heatmap(shared, shares, names, classes, PowerNorm(0.6, 0), lambda share: f"{share:.0f}" * (share >= 0.5))
+    shown = [name + " (forced in)" * (name in features.kept) for name in names]
+    heatmap(shared, shares, shown, classes, PowerNorm(0.6, 0), lambda share: f"{share:.0f}" * (share >= 0.5))
     shared.set_title(f"Share of each class's {'vote' if by_sites else 'distance from the others'}, in percent")
     confirmed.set_visible(by_sites)
     colours = [ACCENT if name in features.voted else MUTED for name in names]
     confirmed.barh(np.arange(len(names)) + 0.5, np.array(vote.confirmations)[order], 0.65, color=colours)
-    confirmed.set(title="Sites where Boruta confirmed it", xlim=(0, max(*vote.confirmations, 1)))
+    confirmed.set(title="Sites that backed it", xlim=(0, max(*vote.confirmations, 1)))
     confirmed.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     confirmed.tick_params(axis="y", length=0)
     for axes in (shared, confirmed) if len(names) > len(features.voted) else ():

@@ -83,6 +83,30 @@ def against_epsilon(results: pd.DataFrame) -> Figure:
 
 
 @embedded
+def against_feature_count(results: pd.DataFrame) -> Figure:
+    """A line for each method, less its number of features."""
+    runs = results[results["kind"] == "federated"]
+    lines = runs["method"].str.replace(r"(, )?(features|top_k) [\d+]+", "", regex=True).str.strip(", ")
+    lines += (", " + runs["skew"]) * (runs["skew"].nunique() > 1)
+    titles = {"accuracy": "Test accuracy", "model_bytes": "Size, kB", "one_row_ms": "One row, microseconds"}
+    figure, all_axes = panels(len(titles), 3.8)
+    for index, (name, own) in enumerate(runs.groupby(lines, sort=False)):
+        means = own.groupby("method")[["feature_count", *titles]].mean().astype(float).sort_values("feature_count")
+        for axes, column, unit in zip(all_axes, titles, (1, 1e-3, 1e3), strict=True):
+            label = name if column == "accuracy" else None
+            axes.plot(
+                means["feature_count"], unit * means[column], marker="o", markersize=4, label=label, **line_style(index)
+            )
+    for axes, title in zip(all_axes, titles.values(), strict=True):
+        axes.set(title=title, xlabel="Features")
+        axes.grid(axis="y")
+    for axes in all_axes[1:]:
+        axes.set_ylim(bottom=0)
+    figure.legend(loc="outside lower center", ncols=5)
+    return figure
+
+
+@embedded
 def per_class(results: pd.DataFrame, prefix: str) -> Figure:
     """The mean of each column with that prefix, for each method and skew."""
     columns = [name for name in results.columns if name.startswith(prefix)]

@@ -58,7 +58,7 @@ def _differences(greeting: Greeting, usual: Greeting) -> Iterator[str]:
 
 def check_consents(greetings: Sequence[Greeting], settings: Settings) -> list[str]:
     """Raises InputError if a policy rules the run out. Returns a warning for each refusal that weakens it."""
-    needs = {"trees": settings.model == "boosting", "single_updates": bool(load_strategy(settings.strategy).combine)}
+    needs = {"trees": settings.family != "network", "single_updates": bool(load_strategy(settings.strategy).combine)}
     warnings = []
     for consent in get_args(Consent):
         names = ", ".join(greeting.site for greeting in greetings if consent in greeting.refuses)

@@ -13,6 +13,7 @@ from fedsharc.server.federation import Federation
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.reuse import TotalsCache
 from fedsharc.server.run_folder import open_run_folder, write_run
+from fedsharc.server.training import Trainer
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.hardware import limit_threads
 from fedsharc.shared.messages import Deliver
@@ -37,6 +38,7 @@ class Job:
     rows: str = ""  # a fingerprint of a simulation's rows, which must be the same on resuming
     roster: Roster | None = None  # of a deployment
     add_files: Callable[[Path], None] = lambda out: None  # for what only a simulation knows
+    trainer: Trainer | None = None  # for a pooled run, which has the rows at hand
     cache: TotalsCache | None = None
     cancelled: Event = field(default_factory=Event)  # for engines that run the ServerApp in a thread
 
@@ -55,7 +57,7 @@ def build_server_app(open_job: Callable[[Context], Job]) -> ServerApp:
             real = RealSites(job.roster, settings, terms_of(settings, checkpoint.run)) if job.roster else None
             link = GridLink(grid, settings.sites, job.cancelled)
             federation = Federation(link, progress, job.cache, checkpoint, real, settings.masking)
-            summary, bundle = run_pipeline(federation, settings, job.origin)
+            summary, bundle = run_pipeline(federation, settings, job.origin, job.trainer)
             progress.begin("report", 0)
             job.add_files(job.out)
             write_run(job.out, settings, summary, bundle)

@@ -1,16 +1,20 @@
-"""Stages 3 and 5 for boosted trees: each round grows one tree for each class, one exchange to a level."""
+"""Stages 3 and 5 for boosting, `hbb` and `residual`: a round grows a tree for each class, one exchange to a level."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fedsharc.server.federation import Federation
+from fedsharc.server.forests import grow_forest, tree_terms
 from fedsharc.server.survey import Survey
-from fedsharc.server.training import History, Trained, adjust_logits, class_weights, round_scores
-from fedsharc.shared.messages import GrowLevel
-from fedsharc.shared.mixtures import Mixtures
-from fedsharc.shared.models.boosting import BoostedTrees
-from fedsharc.shared.models.model import Model
+from fedsharc.server.training import History, Trained, adjust_logits, round_scores
+from fedsharc.shared.messages import GrowLevel, LinearStep
+from fedsharc.shared.models.binned_rows import Binning
+from fedsharc.shared.models.boosting import BoostedTrees, Start
+from fedsharc.shared.models.forest import Forest
+from fedsharc.shared.models.last_layer import minimise
+from fedsharc.shared.models.linear import Linear
+from fedsharc.shared.models.link import Link
 from fedsharc.shared.records import Arrays
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.trees.grower import Limits, grow
@@ -18,69 +22,89 @@ from fedsharc.shared.trees.nodes import UNIT, Trees
 
 _L2 = 1.0
 _LEAST_GAIN = 0.1
+_LINEAR_STEPS = 8
 # Where a class is rare its Hessians are tiny, and a full Newton step would overshoot.
 _LARGEST_STEP = 3.0
 
 
 def train_boosting(
-    federation: Federation,
-    survey: Survey,
-    settings: Settings,
-    features: Sequence[str],
-    stage: str,
-    mixtures: Mixtures | None = None,
-    previous: Model | None = None,
+    federation: Federation, survey: Survey, settings: Settings, features: Sequence[str], stage: str, *_: object
 ) -> Trained:
-    """Trees need no stand-ins, and a retraining starts afresh: the last two arguments are unused."""
     rng, classes = np.random.default_rng(settings.training_seed), len(survey.classes)
-    weights = class_weights(survey.class_rows, settings.balance)
-    question = GrowLevel(
-        training=stage,
-        classes=len(survey.task_classes),
-        model_classes=survey.classes,
-        features=tuple(features),
-        bins=survey.distribution.select(survey.places(features)).coarse_bins(settings.tree_bins),
-        intercepts=np.log(weights * survey.class_rows / survey.class_rows.sum()),
-        class_weights=weights,
-        round=0,
-        finished=(),
-        growing=Trees.stumps(classes),
-        asked=np.arange(classes, dtype=np.int32),
-        columns=np.arange(len(features)),
-    )
+    binning, weights, class_totals = tree_terms(survey, settings, features)
     grown, history = list[Trees](), History()
 
     def total(asked: GrowLevel) -> Arrays:
-        return federation.total(asked, catch_up=lambda: asked.replace(finished=tuple(grown)))
+        return federation.total(asked, catch_up=lambda: asked.replace(start=start, finished=tuple(grown)))
 
     with federation.stage(stage, settings.rounds * settings.depth + settings.shift_logits):
+        first = _FIRST_MODELS[settings.model](federation, settings, binning, weights)
+        start = Start.of(first, class_totals / class_totals.sum(), link_of(survey, settings))
         for index in range(settings.rounds):
             columns = rng.permutation(len(features))[: max(round(settings.feature_share * len(features)), 1)]
-            question = question.replace(round=index, finished=tuple(grown[-1:]), columns=np.sort(columns))
+            question = GrowLevel(
+                training=stage,
+                classes=len(survey.task_classes),
+                binning=binning,
+                class_weights=weights,
+                round=index,
+                start=None if index else start,
+                finished=tuple(grown[-1:]),
+                growing=Trees.stumps(classes),
+                asked=np.arange(classes, dtype=np.int32),
+                columns=np.sort(columns),
+            )
             totals = total(question)
             training_loss, validation_loss = totals["losses"] / UNIT
             confusion = totals["validation_confusion"]
-            scores = round_scores(index, training_loss / survey.class_rows.sum(), validation_loss, confusion)
+            scores = round_scores(index, training_loss / class_totals.sum(), validation_loss, confusion)
             history.add(scores, federation.minutes.last)
             if history.has_stalled(settings.patience):
                 break
             grown.append(_grow_round(total, question, totals["histograms"], settings))
         kept = max(history.rounds_to_keep(len(grown)) if settings.patience else len(grown), 1)
-        model = BoostedTrees(
-            features=question.features,
-            classes=survey.classes,
-            bins=question.bins,
-            intercepts=question.intercepts,
-            trees=Trees.join(grown[:kept]),
-        )
+        model = boosted(binning, start, grown[:kept])
         return Trained(adjust_logits(federation, survey, settings, model), history.rounds, kept)
+
+
+def link_of(survey: Survey, settings: Settings) -> Link:
+    """A hierarchy takes a benign class and two attacks."""
+    applies = settings.hierarchy and survey.layout.benign in survey.classes and len(survey.classes) > 2
+    return Link(benign=survey.classes.index(survey.layout.benign) if applies else None)
+
+
+def boosted(binning: Binning, start: Start, rounds: Sequence[Trees]) -> BoostedTrees:
+    return BoostedTrees(
+        features=binning.features,
+        classes=binning.classes,
+        bins=binning.bins,
+        start=start,
+        trees=Trees.join(rounds),
+        offsets=np.zeros(len(binning.classes)),
+    )
+
+
+def _fit_linear(federation: Federation, settings: Settings, binning: Binning, weights: np.ndarray) -> Linear:
+    linear = Linear(sizes=binning.bins.sizes, layer=np.zeros((len(binning.classes), len(binning.features) + 1)))
+
+    def ask(layer: np.ndarray) -> Arrays:
+        return federation.total(LinearStep(binning=binning, linear=linear.replace(layer=layer), class_weights=weights))
+
+    return linear.replace(layer=minimise(ask, linear.layer, _L2, _LINEAR_STEPS))
+
+
+_FIRST_MODELS: dict[str, Callable[[Federation, Settings, Binning, np.ndarray], Forest | Linear | None]] = {
+    "boosting": lambda *_: None,
+    "hbb": grow_forest,
+    "residual": _fit_linear,
+}
 
 
 def _grow_round(
     total: Callable[[GrowLevel], Arrays], question: GrowLevel, root_histograms: np.ndarray, settings: Settings
 ) -> Trees:
     def ask(growing: Trees, asked: np.ndarray) -> np.ndarray:
-        return total(question.replace(finished=(), growing=growing, asked=asked))["histograms"]
+        return total(question.replace(start=None, finished=(), growing=growing, asked=asked))["histograms"]
 
     trees = grow(root_histograms, ask, question.columns, question.starts, Limits(settings.depth, _L2, _LEAST_GAIN))
     # Friedman's factor: the classes' trees all step at once, though the logits have one degree of freedom less.

@@ -11,12 +11,13 @@ from fedsharc.server.federation import Federation
 from fedsharc.server.survey import Survey
 from fedsharc.server.training import Trained
 from fedsharc.shared import metrics
-from fedsharc.shared.hardware import Hardware
+from fedsharc.shared.export.model import to_onnx
 from fedsharc.shared.limits import FEWEST_ROWS, SMALLEST_COHORT
 from fedsharc.shared.messages import Evaluate, SiteScores
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.records import Arrays
 from fedsharc.shared.results import Cost, Curves, Importance, ModelResults, Scores, SiteResults
+from fedsharc.shared.scorer import Scorer
 
 TOLERATED_LOSS = 0.01  # of validation macro-F1, for the sake of fewer features
 
@@ -110,11 +111,12 @@ def _measure_cost(model: Model, survey: Survey) -> Cost:
     """Timed on made-up rows on the coordinator's CPU."""
     background = draw_background(survey.distribution.select(survey.places(model.features)), seed=0)
     rows = np.resize(background, (2048, len(model.features)))
-    one_row = timeit.repeat(lambda: model.probabilities(rows[:1], Hardware()), number=1, repeat=15)
-    batch = timeit.repeat(lambda: model.probabilities(rows, Hardware()), number=1, repeat=3)
+    score = Scorer(graph := to_onnx(model))
+    one_row = timeit.repeat(lambda: score(rows[:1]), number=1, repeat=31)
+    batch = timeit.repeat(lambda: score(rows), number=1, repeat=3)
     return Cost(
         parameters=model.parameters,
-        bytes=sum(array.nbytes for array in model.pack()[1].values()),
+        bytes=len(graph),
         one_row_ms=1000 * float(np.median(one_row)),
         rows_per_second=len(rows) / float(np.median(batch)),
     )

@@ -1,5 +1,7 @@
 """Stage 4: rank the features by the sites' summed SHAP values."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fedsharc.server.federation import Federation
@@ -42,9 +44,11 @@ def importance_from(totals: Arrays, model: Model) -> Importance:
     )
 
 
-def top_features(model: Model, importance: Importance, k: int) -> tuple[str, ...]:
-    """The k most important features, in the model's order."""
-    best = np.argsort(-np.array(importance.overall), kind="stable")[:k]
+def top_features(model: Model, importance: Importance, k: int, kept: Sequence[str] = ()) -> tuple[str, ...]:
+    """The k most important features, `kept` among them, in the model's order."""
+    best = np.argsort(np.where(np.isin(model.features, kept), -np.inf, -np.array(importance.overall)), kind="stable")[
+        :k
+    ]
     return tuple(model.features[index] for index in sorted(best))
 
 

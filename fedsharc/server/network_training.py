@@ -17,7 +17,7 @@ from fedsharc.shared.messages import SingleUpdate, TrainNetwork
 from fedsharc.shared.mixtures import Mixtures
 from fedsharc.shared.models.layers import initial_weights
 from fedsharc.shared.models.model import Model
-from fedsharc.shared.models.network import Architecture, Network
+from fedsharc.shared.models.network import VARIANTS, Architecture, Network
 from fedsharc.shared.records import Arrays
 from fedsharc.shared.settings import Settings
 
@@ -55,7 +55,7 @@ def train_network(
 def new_network(survey: Survey, settings: Settings, features: Sequence[str], **table_sizes: int) -> Network:
     classes = len(survey.classes)
     shape = Architecture.of_size(settings.size, len(features), classes, settings.tables, settings.direct_path)
-    shape = shape.replace(**table_sizes) if settings.tables else shape
+    shape = shape.replace(**VARIANTS[settings.model], **(table_sizes if settings.tables else {}))
     return Network(
         features=tuple(features),
         classes=survey.classes,

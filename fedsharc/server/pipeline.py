@@ -5,15 +5,19 @@ from fedsharc.server.explaining import profile_of, top_features
 from fedsharc.server.federation import Federation
 from fedsharc.server.stages import ExactStages, PrivateStages
 from fedsharc.server.summary import summarise
+from fedsharc.server.training import Trainer
 from fedsharc.shared.bundle import Bundle
 from fedsharc.shared.results import Origin, Summary
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.version import __version__
 
 
-def run_pipeline(federation: Federation, settings: Settings, origin: Origin | None) -> tuple[Summary, Bundle]:
+def run_pipeline(
+    federation: Federation, settings: Settings, origin: Origin | None, trainer: Trainer | None = None
+) -> tuple[Summary, Bundle]:
+    """`trainer` takes the place of the model's own, as in a pooled run."""
     started = federation.minutes.clock()
-    stages = PrivateStages(federation, settings) if settings.is_private else ExactStages(federation, settings)
+    stages = PrivateStages(federation, settings) if settings.is_private else ExactStages(federation, settings, trainer)
 
     survey = stages.survey
     voted, vote = stages.select()
@@ -26,7 +30,7 @@ def run_pipeline(federation: Federation, settings: Settings, origin: Origin | No
         if k and not importance.rows:
             federation.notice(f"No retraining on the top {k}: there are no SHAP values to choose them by.")
         elif 0 < k < len(model.features):
-            trained = stages.train(top_features(model, importance, k), f"retrain on {k}", model)
+            trained = stages.train(top_features(model, importance, k, settings.keep), f"retrain on {k}", model)
             importance = stages.explain(trained.model, f"explain {k}")
             candidates.append(Candidate(trained, importance))
         elif k:
@@ -44,4 +48,4 @@ def run_pipeline(federation: Federation, settings: Settings, origin: Origin | No
         version=__version__,
     )
     seconds = federation.minutes.clock() - started
-    return summarise(federation, origin, survey, vote, evaluation, stages.privacy(), seconds), bundle
+    return summarise(federation, settings, origin, survey, vote, evaluation, stages.privacy(), seconds), bundle

@@ -8,6 +8,7 @@ from fedsharc.server.survey import MOST_EXCHANGES as SURVEY_EXCHANGES
 from fedsharc.shared.settings import Settings
 
 _RECENT = 9
+_TREE_EXCHANGES = 50  # a guess, as they depend on the rows
 
 
 class Forecast:
@@ -15,8 +16,8 @@ class Forecast:
 
     def __init__(self, settings: Settings) -> None:
         retrainings = sum(k > 0 for k in settings.top_k)
-        first = later = settings.rounds * settings.depth
-        if settings.model == "network":
+        first = later = _TREE_EXCHANGES if settings.family == "forest" else settings.rounds * settings.depth
+        if settings.family == "network":
             first = settings.rounds + settings.refit_steps
             later = sum(settings.split_rounds(settings.warm_retrain)) + settings.refit_steps
         if settings.is_private:

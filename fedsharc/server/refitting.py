@@ -6,8 +6,9 @@ from fedsharc.server.federation import Federation
 from fedsharc.server.survey import Survey
 from fedsharc.server.training import class_weights
 from fedsharc.shared.messages import LastLayer
-from fedsharc.shared.models.last_layer import newton_step
+from fedsharc.shared.models.last_layer import minimise
 from fedsharc.shared.models.network import Network
+from fedsharc.shared.records import Arrays
 from fedsharc.shared.settings import Settings
 
 _RIDGE = 30.0  # towards the trained layer, against a loss that is summed over rows
@@ -15,21 +16,13 @@ _HESSIAN_ROWS = 12_000  # shared evenly among the classes; the gradient uses eve
 
 
 def refit_last_layer(federation: Federation, survey: Survey, settings: Settings, network: Network) -> Network:
-    """Each exchange tries one layer. If that is worse than the best so far, the next tries half the step."""
     question = LastLayer(
         network=network,
         class_weights=class_weights(survey.class_rows, settings.balance),
         sample_rates=np.minimum(_HESSIAN_ROWS / len(survey.classes) / survey.class_rows, 1).tolist(),
     )
-    trained = best = network.last_layer
-    lowest, step = np.inf, np.zeros_like(best)
-    for _ in range(settings.refit_steps):
-        layer = best + step
-        totals = federation.total(question.replace(network=network.with_last_layer(layer)))
-        loss = totals["loss"][0] + _RIDGE / 2 * np.square(layer - trained).sum()
-        if loss <= lowest:
-            best, lowest = layer, loss
-            step = newton_step(totals["gradient"] + _RIDGE * (layer - trained), totals["hessian"], _RIDGE)
-        else:
-            step /= 2
-    return network.with_last_layer(best)
+
+    def ask(layer: np.ndarray) -> Arrays:
+        return federation.total(question.replace(network=network.with_last_layer(layer)))
+
+    return network.with_last_layer(minimise(ask, network.last_layer, _RIDGE, settings.refit_steps))

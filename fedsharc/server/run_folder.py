@@ -15,7 +15,7 @@ from fedsharc.shared.atomic import write_atomically
 from fedsharc.shared.bundle import Bundle, write_bundle
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.progress import Progress
-from fedsharc.shared.results import Summary
+from fedsharc.shared.results import RoundScores, Summary
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.spreadsheets import write_csv
 from fedsharc.shared.terms import new_run_id
@@ -111,6 +111,7 @@ def read_summary(out: Path) -> Summary:
 
 
 def _rounds(summary: Summary) -> pd.DataFrame:
-    return pd.DataFrame(
+    rows = [
         {"features": len(model.features), **scores.model_dump()} for model in summary.models for scores in model.rounds
-    )
+    ]
+    return pd.DataFrame(rows, columns=["features", *RoundScores.model_fields])

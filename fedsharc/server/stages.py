@@ -7,6 +7,7 @@ from fedsharc.server.boosting import train_boosting
 from fedsharc.server.evaluation import Candidate, Evaluation, evaluate
 from fedsharc.server.explaining import explain
 from fedsharc.server.federation import Federation
+from fedsharc.server.forests import train_forest
 from fedsharc.server.mixture_fitting import fit_mixtures
 from fedsharc.server.network_training import train_network
 from fedsharc.server.private import survey as private_survey
@@ -14,28 +15,28 @@ from fedsharc.server.private.purse import Purse
 from fedsharc.server.private.scoring import evaluate_privately, explain_privately
 from fedsharc.server.private.training import shift_privately, train_privately
 from fedsharc.server.survey import take_survey
-from fedsharc.server.training import Trained
-from fedsharc.server.voting import select_by_histograms, select_features
+from fedsharc.server.training import Trained, Trainer
+from fedsharc.server.voting import heed_expert, select_by_histograms, select_features
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.results import Importance, Privacy, Vote
 from fedsharc.shared.settings import Settings
 
-_TRAINERS = {"network": train_network, "boosting": train_boosting}
+_TRAINERS: dict[str, Trainer] = {"network": train_network, "forest": train_forest, "boosting": train_boosting}
 
 
 class ExactStages:
     """Making one takes the survey."""
 
-    def __init__(self, federation: Federation, settings: Settings) -> None:
-        self._federation, self._settings, self.survey = federation, settings, take_survey(federation, settings)
+    def __init__(self, federation: Federation, settings: Settings, trainer: Trainer | None = None) -> None:
+        self._federation, self._settings, self._train = federation, settings, trainer or _TRAINERS[settings.family]
+        self.survey = heed_expert(take_survey(federation, settings), settings)
         self._mixtures = fit_mixtures(federation, self.survey, settings) if settings.needs_mixtures else None
 
     def select(self) -> tuple[tuple[str, ...], Vote | None]:
         return select_features(self._federation, self.survey, self._settings, self._mixtures)
 
     def train(self, features: Sequence[str], stage: str, previous: Model | None = None) -> Trained:
-        train = _TRAINERS[self._settings.model]
-        return train(self._federation, self.survey, self._settings, features, stage, self._mixtures, previous)
+        return self._train(self._federation, self.survey, self._settings, features, stage, self._mixtures, previous)
 
     def explain(self, model: Model, stage: str) -> Importance:
         return explain(self._federation, self.survey, model, self._settings.training_seed, stage)
@@ -50,7 +51,7 @@ class ExactStages:
 class PrivateStages:
     def __init__(self, federation: Federation, settings: Settings) -> None:
         self._federation, self._settings, self._purse = federation, settings, Purse(federation, settings)
-        self.survey = private_survey.take_survey(federation, self._purse)
+        self.survey = heed_expert(private_survey.take_survey(federation, self._purse), settings)
         self._unshifted: Model | None = None  # the latest model as it was trained, from which a retraining goes on
 
     def select(self) -> tuple[tuple[str, ...], Vote | None]:

@@ -9,11 +9,13 @@ from fedsharc.shared.data.split import PARTS
 from fedsharc.shared.histograms import MISSING
 from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.results import Data, Features, Origin, Privacy, Scores, Summary, Vote
+from fedsharc.shared.settings import Settings
 from fedsharc.shared.version import __version__
 
 
 def summarise(
     federation: Federation,
+    settings: Settings,
     origin: Origin,
     survey: Survey,
     vote: Vote | None,
@@ -44,6 +46,8 @@ def summarise(
             voted=evaluation.models[0].features,
             final=delivered.features,
             dropped=origin.dropped | survey.useless,
+            kept=list(settings.keep),
+            struck=list(settings.strike),
         ),
         exchanges=minutes.exchanges,
         seconds=minutes.seconds | {"total": seconds},
@@ -54,6 +58,7 @@ def summarise(
         privacy=privacy,
         notices=[
             *_on_privacy(privacy),
+            *_on_expert(settings),
             *_on_rows(data, survey),
             *_on_classes(data, delivered.scores),
             *minutes.notices,
@@ -74,6 +79,12 @@ def _on_privacy(privacy: Privacy) -> Iterator[str]:
             f"Every count and score is noised: each site spent an epsilon of {privacy.epsilon:.3g}, at a delta of "
             f"{privacy.delta:g}. A rare class may be missing from the model and from the scores."
         )
+
+
+def _on_expert(settings: Settings) -> Iterator[str]:
+    for done, names in (("Forced in", settings.keep), ("Struck out", settings.strike)):
+        if names:
+            yield f"{done} by the user, whatever the evidence: {', '.join(names)}."
 
 
 def _on_rows(data: Data, survey: Survey) -> Iterator[str]:

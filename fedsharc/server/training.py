@@ -1,5 +1,6 @@
 """What the training of every kind of model shares."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from fedsharc.server.federation import Federation
 from fedsharc.server.survey import Survey
 from fedsharc.shared.messages import ShiftedScores
 from fedsharc.shared.metrics import accuracy, macro_f1
+from fedsharc.shared.mixtures import Mixtures
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.results import RoundScores
 from fedsharc.shared.settings import Settings
@@ -22,6 +24,10 @@ class Trained:
     model: Model
     rounds: list[RoundScores]
     rounds_kept: int
+
+
+# After the features comes the stage's name. Only a network uses the mixtures, and the model that a retraining follows.
+Trainer = Callable[[Federation, Survey, Settings, Sequence[str], str, Mixtures | None, Model | None], Trained]
 
 
 def class_weights(class_rows: np.ndarray, power: float) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Stage 2: the sites vote on the features."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedsharc.server.federation import Federation
@@ -8,7 +10,8 @@ from fedsharc.shared import messages, results, sums
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.mixtures import Mixtures
 from fedsharc.shared.records import Arrays
-from fedsharc.shared.selection.election import elect, shares_from_histograms
+from fedsharc.shared.selection.election import elect, elect_by_frequency, shares_from_histograms
+from fedsharc.shared.selection.rules import Rules
 from fedsharc.shared.settings import Settings
 
 
@@ -16,7 +19,7 @@ def select_features(
     federation: Federation, survey: Survey, settings: Settings, mixtures: Mixtures | None = None
 ) -> tuple[tuple[str, ...], results.Vote | None]:
     """The elected features, best first, and the vote behind them."""
-    if settings.fixed_features:
+    if not settings.has_vote:
         return _fixed_features(survey, settings), None
     with federation.stage("select", 1):
         totals = federation.total(_ballot(survey, settings, mixtures))
@@ -25,39 +28,74 @@ def select_features(
 
 def select_by_histograms(survey: Survey, settings: Settings) -> tuple[tuple[str, ...], results.Vote | None]:
     """For a private run: as if every site abstained, so that no row is read."""
-    if settings.fixed_features:
+    if not settings.has_vote:
         return _fixed_features(survey, settings), None
     return _count(sums.zeros(_ballot(survey, settings, None).reply, np.int64), survey, settings)
 
 
+def heed_expert(survey: Survey, settings: Settings) -> Survey:
+    """Without the struck features, so that no later stage sees them."""
+    for setting in ("strike", "keep", "fixed_features"):
+        for name in getattr(settings, setting):
+            _check_feature(survey, setting, name)
+    kept = [place for place, name in enumerate(survey.features) if name not in settings.strike]
+    if not kept:
+        raise InputError("strike: leaves no feature. Strike fewer.")
+    return replace(
+        survey,
+        features=tuple(survey.features[place] for place in kept),
+        useless=survey.useless | dict.fromkeys(settings.strike, "struck by the user"),
+        distribution=survey.distribution.select(kept),
+        encoding=survey.encoding.select(kept),
+    )
+
+
 def _ballot(survey: Survey, settings: Settings, mixtures: Mixtures | None) -> messages.Vote:
+    benign = survey.layout.benign
+    rules = Rules(
+        selector=settings.selector,
+        boruta_alpha=settings.boruta_alpha,
+        # The other selectors' ballots serve any number of features, so a study can reuse them.
+        most=settings.features if settings.selector == "forward" else 0,
+        benign=survey.classes.index(benign) if benign in survey.classes else None,
+    )
     return messages.Vote(
         classes=survey.classes,
         features=survey.features,
         bins=survey.distribution.bins,
         mixtures=mixtures if settings.stand_in_vote else None,
-        boruta_alpha=settings.boruta_alpha,
+        rules=rules,
         seed=settings.training_seed,
     )
 
 
 def _count(totals: Arrays, survey: Survey, settings: Settings) -> tuple[tuple[str, ...], results.Vote]:
-    voted = totals["weighted_shares"] / np.maximum(totals["weighted_shares"].sum(axis=1, keepdims=True), 1e-12)
-    shares = np.where(totals["voters"][:, None] > 0, voted, shares_from_histograms(survey.distribution))
+    shares = totals["weighted_shares"] / np.maximum(totals["weights"], 1)[:, None]
+    if by_frequency := settings.selector == "shap-rfecv" and shares.any():
+        elected = elect_by_frequency(shares, settings.features)
+    else:
+        shares = np.where(totals["voters"][:, None] > 0, shares, shares_from_histograms(survey.distribution))
+        elected = elect(shares, settings.features)
+    names, kept = [survey.features[index] for index in elected], list(dict.fromkeys(settings.keep))
     vote = results.Vote(
         shares=dict(zip(survey.classes, shares.tolist(), strict=True)),
         voters=dict(zip(survey.classes, totals["voters"].tolist(), strict=True)),
         confirmations=totals["confirmations"].tolist(),
         abstained=totals["abstained"][0],
+        by_frequency=bool(by_frequency),
     )
-    return tuple(survey.features[index] for index in elect(shares, settings.features)), vote
+    staying = {*kept, *[name for name in names if name not in kept][: settings.features - len(kept)]}
+    return tuple(name for name in dict.fromkeys(names + kept) if name in staying), vote
 
 
 def _fixed_features(survey: Survey, settings: Settings) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*(settings.fixed_features or survey.features), *settings.keep)))
+
+
+def _check_feature(survey: Survey, setting: str, name: str) -> None:
     dropped = survey.layout.identifiers | survey.layout.artefacts | survey.useless
-    for name in settings.fixed_features:
-        if name in dropped and name not in survey.features:
-            raise InputError(f"fixed_features: {name} was dropped ({dropped[name]}). Leave it out.")
-        if name not in survey.features:
-            raise InputError(f"fixed_features: there is no column {name}. Choose from {', '.join(survey.features)}.")
-    return tuple(dict.fromkeys(settings.fixed_features))
+    if name in survey.features or (setting == "strike" and name in dropped):
+        return
+    if name in dropped:
+        raise InputError(f"{setting}: {name} was dropped ({dropped[name]}). Leave it out.")
+    raise InputError(f"{setting}: there is no column {name}. Choose from {', '.join(survey.features)}.")

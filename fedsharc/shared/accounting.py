@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
-from pydantic import Field
 import scipy  # it loads `optimize` only on first use, which spares a detector's start
+from pydantic import Field
 
 from fedsharc.shared.records import Record
 

@@ -27,10 +27,14 @@ from fedsharc.shared.histograms import Bins
 from fedsharc.shared.limits import LEAST_CLIP_NORM
 from fedsharc.shared.metrics import tally_reply
 from fedsharc.shared.mixtures import Mixture, Mixtures
+from fedsharc.shared.models.binned_rows import Binning
+from fedsharc.shared.models.boosting import Start
+from fedsharc.shared.models.linear import Linear
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.models.network import Network
 from fedsharc.shared.models.work import LocalWork
 from fedsharc.shared.records import Record
+from fedsharc.shared.selection.rules import Rules
 from fedsharc.shared.sums import Reply, Sum
 from fedsharc.shared.trees.nodes import UNIT, Trees, bin_starts
 
@@ -162,7 +166,7 @@ class MixtureStep(Question):
 
 
 class Vote(Question):
-    """Each feature's share of each class's importance, weighted by the site's rows of that class."""
+    """Each feature's share in each class's vote, weighted by the site's rows of that class."""
 
     message_type = "query.vote"
     consent = "vote"
@@ -171,13 +175,14 @@ class Vote(Question):
     features: tuple[str, ...]
     bins: Bins
     mixtures: Mixtures | None  # for stand-ins of the classes that a site lacks
-    boruta_alpha: float
+    rules: Rules
     seed: int
 
     @property
     def reply(self) -> Reply:
         return {
             "weighted_shares": Sum.of_reals(len(self.classes), len(self.features)),
+            "weights": Sum.of_counts(len(self.classes)),
             "voters": Sum.of_counts(len(self.classes)),
             "confirmations": Sum.of_counts(len(self.features)),
             "abstained": Sum.of_counts(1),
@@ -256,50 +261,78 @@ class LastLayer(Question):
 
     @property
     def reply(self) -> Reply:
-        layer = self.network.last_layer
-        return {
-            "loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
-            "gradient": Sum.of_reals(*layer.shape, per_row=_LARGEST_STEP),
-            "hessian": Sum.of_reals(layer.size * (layer.size + 1) // 2, per_row=_LARGEST_STEP),
-        }
+        return _newton_reply(self.network.last_layer)
 
 
-class GrowLevel(Question):
-    """For some leaves of the growing trees: rows, Hessians and gradients in each bin of each column.
+class LinearStep(Question):
+    """The same for a linear classifier."""
+
+    message_type = "train.linear"
+    binning: Binning
+    linear: Linear
+    class_weights: np.ndarray
+
+    @property
+    def reply(self) -> Reply:
+        return _newton_reply(self.linear.layer)
+
+
+def _newton_reply(layer: np.ndarray) -> Reply:
+    return {
+        "loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
+        "gradient": Sum.of_reals(*layer.shape, per_row=_LARGEST_STEP),
+        "hessian": Sum.of_reals(layer.size * (layer.size + 1) // 2, per_row=_LARGEST_STEP),
+    }
+
+
+class _Growing(Question):
+    consent = "trees"
+    binning: Binning
+    growing: Trees
+    asked: np.ndarray  # leaves of `growing`
+    columns: np.ndarray  # indices into the features
+
+    @property
+    def opens_round(self) -> bool:
+        return len(self.growing.feature) == len(self.growing.roots) and self.asked[0] == 0
+
+    @property
+    def builds_on_the_last(self) -> bool:
+        return not self.opens_round
+
+    @property
+    def starts(self) -> np.ndarray:
+        return bin_starts(self.binning.bins.sizes[self.columns.ravel()])
+
+
+class GrowForest(_Growing):
+    """For some leaves: the rows, and those of each class, in each bin of the leaf's own columns."""
+
+    message_type = "train.forest"
+    is_bagged: bool  # each tree counts a row a Poisson number of times, by its hash
+
+    @property
+    def reply(self) -> Reply:
+        return {"counts": Sum.of_counts(int(self.starts[-1]), 1 + len(self.binning.classes))}
+
+
+class GrowLevel(_Growing):
+    """For some leaves of boosted trees: rows, Hessians and gradients in each bin of each column.
 
     The question that opens a round brings the last round's trees, and also asks for the losses and the
     validation confusion matrix.
     """
 
     message_type = "train.trees"
-    consent = "trees"
     training: str
     classes: int
-    model_classes: tuple[str, ...]
-    features: tuple[str, ...]
-    bins: Bins
-    intercepts: np.ndarray
     class_weights: np.ndarray
     round: int
+    start: Start | None  # in the first question, and for a site that is behind
     finished: tuple[Trees, ...]  # those of the latest rounds; of all, for a site that is behind
-    growing: Trees
-    asked: np.ndarray  # nodes of `growing`
-    columns: np.ndarray  # indices into `features`
-
-    @property
-    def opens_round(self) -> bool:
-        return len(self.growing.feature) == len(self.growing.roots)
-
-    @property
-    def builds_on_the_last(self) -> bool:
-        return not self.opens_round
 
     def identity(self) -> str:
-        return self.replace(finished=()).fingerprint()
-
-    @property
-    def starts(self) -> np.ndarray:
-        return bin_starts(self.bins.sizes[self.columns])
+        return self.replace(start=None, finished=()).fingerprint()
 
     @property
     def reply(self) -> Reply:
@@ -593,6 +626,8 @@ QUESTIONS: tuple[type[Question], ...] = (
     TrainNetwork,
     Gradient,
     LastLayer,
+    LinearStep,
+    GrowForest,
     GrowLevel,
     ShiftedScores,
     Explain,

@@ -78,7 +78,7 @@ class RoundScores(Record):
 
 class Cost(Record):
     parameters: int
-    bytes: int
+    bytes: int  # of the ONNX file, on which it is timed
     one_row_ms: float
     rows_per_second: float
 
@@ -100,8 +100,9 @@ class Vote(Record):
 
     shares: dict[str, list[float]]  # class -> each feature's share of its importance
     voters: dict[str, int]  # class -> sites that voted on it; 0 where the coordinator ranked instead
-    confirmations: list[int]  # sites where Boruta confirmed the feature
+    confirmations: list[int]  # sites that backed the feature, as where Boruta confirmed it
     abstained: int
+    by_frequency: bool  # a share is then that of the class's rows whose sites chose the feature
 
 
 class Features(Record):
@@ -109,6 +110,8 @@ class Features(Record):
     voted: list[str]
     final: list[str]
     dropped: dict[str, str]  # column -> reason
+    kept: list[str]  # by the user, whatever the vote and the SHAP values
+    struck: list[str]
 
 
 class Origin(Record):

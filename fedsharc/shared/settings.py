@@ -15,8 +15,17 @@ from fedsharc.shared.hardware import Device, Precision
 from fedsharc.shared.limits import LEAST_CLIP_NORM, MOST_MASKED_SITES, SMALLEST_COHORT
 from fedsharc.shared.models.network import Size
 from fedsharc.shared.models.work import Optimiser
-from fedsharc.shared.recipes import IMPLIED_SETTINGS, PRIVATE, STRATEGIES, implied_by
+from fedsharc.shared.recipes import (
+    IMPLIED_SETTINGS,
+    MODEL_SETTINGS,
+    MODELS,
+    NOT_POOLED,
+    PRIVATE,
+    STRATEGIES,
+    implied_by,
+)
 from fedsharc.shared.records import Names, Record, listed
+from fedsharc.shared.selection.rules import SelectorName
 from fedsharc.shared.toml_files import read_toml
 
 Recipe = Literal["default", "paper"]
@@ -25,6 +34,7 @@ Engine = Literal["local", "ray", "flwr", "deployment"]
 
 DATAFRAME = "<DataFrame>"  # stands in the settings for rows that were passed in memory
 MOST_SITES = 10_000
+MOST_LEAVES = 1024
 _LEAST_CAP = 100
 _MOST_EPSILON = 100
 # Settings that name a file when they end in this way.
@@ -40,32 +50,17 @@ _PARTITION_SETTINGS = {
 SIMULATION_SETTINGS = (
     *("data", "test", "layout", "label", "sites", "partition", "dirichlet_alpha", "classes_per_site", "skew_by"),
     *("site_column", "smallest_site", "flipping_sites", "scaling_sites", "update_scale", "partition_seed"),
-    *("engine", "ray_address", "gpus_per_site"),
+    *("engine", "ray_address", "gpus_per_site", "pooled", "test_share"),
 )
 # These decide whom a run waits for, and are the only ones that may change when it is resumed.
 WAITING_SETTINGS = ("deadline", "round_grace", "without")
-_BOOSTING_ONLY = ("depth", "tree_bins", "feature_share")
 _WITHOUT_PRIVATE_FORM = (
     *("model", "recipe", "strategy", "smote", "encoding", "class_cap", "boruta_alpha", "mixture_components"),
     *("stand_in_vote", "rehearsal", "refit_steps", "patience", "local_steps", "local_epochs", "optimiser", "schedule"),
     *("fine_tune_share", "participation", "server_momentum", "server_learning_rate", "proximal_mu"),
     *("control_variates", "logit_adjustment", "scaling_sites", "pooled_share", "warm_start_steps"),
+    *("selector", "pooled"),
 )
-_NETWORK_ONLY = (
-    *("recipe", "strategy", "encoding", "size", "tables", "direct_path", "smote", "local_steps", "local_epochs"),
-    *("batch_size", "optimiser", "schedule", "fine_tune_share", "focal_gamma", "clip_norm", "participation"),
-    *(
-        "warm_start_steps",
-        "rehearsal",
-        "warm_retrain",
-        "pooled_share",
-        "refit_steps",
-        "server_momentum",
-        "server_learning_rate",
-    ),
-    *("proximal_mu", "control_variates", "logit_adjustment", "distrusted_share", "scaling_sites"),
-)
-
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
@@ -76,6 +71,7 @@ class Settings(Record):
     # Rows
     data: Names = ()
     test: Names = ()
+    test_share: float = Field(0.0, ge=0, le=0.9)
     layout: str = ""
     label: str = ""
     task: Task = "category"
@@ -84,6 +80,7 @@ class Settings(Record):
     leave_out: Names = ()
 
     # Sites
+    pooled: bool = False
     sites: int = Field(10, ge=1, le=MOST_SITES)
     partition: Partition = "iid"
     dirichlet_alpha: float = Field(0.5, gt=0)
@@ -96,13 +93,16 @@ class Settings(Record):
     update_scale: float = Field(-10.0, ge=-1000, le=1000)
 
     # Features
+    selector: SelectorName = "boruta-shap"
     features: int = Field(30, ge=1)
+    keep: Names = ()
+    strike: Names = ()
     fixed_features: Names = ()
     boruta_alpha: float = Field(0.05, gt=0, lt=1)
     top_k: Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(listed)] = (20,)
 
     # Training
-    model: Literal["network", "boosting"] = "network"
+    model: str = "network"
     recipe: Recipe = "default"
     rounds: int = Field(46, ge=1)
     learning_rate: float = Field(0.003, gt=0)
@@ -144,7 +144,11 @@ class Settings(Record):
     logit_adjustment: float = Field(0.0, ge=0)
     distrusted_share: float = Field(0.2, ge=0, lt=0.5)
 
-    # Boosting
+    # Trees
+    trees: int = Field(32, ge=1, le=500)
+    leaves: int = Field(256, ge=2, le=MOST_LEAVES)
+    split_share: float = Field(0.3, gt=0, le=1)
+    hierarchy: bool = False
     depth: int = Field(6, ge=1, le=12)
     tree_bins: int = Field(48, ge=2, le=255)
     feature_share: float = Field(0.7, gt=0, le=1)
@@ -213,6 +217,8 @@ class Settings(Record):
             raise ValueError("ray_address: only the ray engine uses it. Add --engine ray")
         if self.engine == "deployment" and (self.flipping_sites or self.scaling_sites):
             raise ValueError("engine: a deployment's sites do not play attackers. Use another engine for that")
+        if self.engine == "deployment" and self.test_share:
+            raise ValueError("test_share: a deployment's sites hold out a fifth. Use another engine for that")
         for name in WAITING_SETTINGS if self.engine != "deployment" else ():
             if getattr(self, name) != Settings.model_fields[name].default:
                 raise ValueError(f"{name}: only a deployment uses it. Remove it, or add --engine deployment")
@@ -230,10 +236,38 @@ class Settings(Record):
                 raise ValueError(
                     f"{name}: does nothing under the {self.partition} partition. Add --partition {partitions[0]}"
                 )
-        for name in _NETWORK_ONLY if self.model == "boosting" else _BOOSTING_ONLY:
-            if getattr(self, name) != Settings.model_fields[name].default:
-                raise ValueError(f"{name}: does not apply to the {self.model} model. Remove it")
+        if self.test_share and self.test:
+            raise ValueError("test_share: the test rows are already given. Remove it, or --test")
         return self
+
+    @model_validator(mode="after")
+    def _check_method(self) -> Self:
+        if not (kind := MODELS.get(self.model)):
+            raise ValueError(f"model: should be one of {', '.join(MODELS)}, not {self.model!r}")
+        for name in sorted(MODEL_SETTINGS - set(kind.settings)):
+            if getattr(self, name) != kind.implied.get(name, Settings.model_fields[name].default):
+                raise ValueError(f"{name}: does not apply to the {self.model} model. Remove it")
+        for name, has_use in (
+            ("boruta_alpha", self.selector == "boruta-shap"),
+            ("features", self.selector != "none"),
+            ("selector", not self.fixed_features),
+        ):
+            if not has_use and getattr(self, name) != Settings.model_fields[name].default:
+                beside = "fixed_features" if name == "selector" else f"the selector {self.selector}"
+                raise ValueError(f"{name}: does nothing beside {beside}. Remove one of them")
+        if both := set(self.strike) & {*self.keep, *self.fixed_features}:
+            raise ValueError(f"strike: {min(both)} is also to be kept. Choose one")
+        if len(set(self.keep)) > min(filter(None, (self.features if self.has_vote else math.inf, *self.top_k))):
+            raise ValueError("keep: names more features than `features` or `top_k` allows. Raise those, or keep fewer")
+        return self
+
+    @property
+    def family(self) -> str:
+        return MODELS[self.model].family
+
+    @property
+    def has_vote(self) -> bool:
+        return self.selector != "none" and not self.fixed_features
 
     @property
     def is_private(self) -> bool:
@@ -247,12 +281,14 @@ class Settings(Record):
 
     @property
     def needs_mixtures(self) -> bool:
-        for_network = self.model == "network" and (self.rehearsal or self.warm_start_steps > 0)
-        return for_network or (self.stand_in_vote and not self.fixed_features)
+        for_network = self.family == "network" and (self.rehearsal or self.warm_start_steps > 0)
+        return for_network or (self.stand_in_vote and self.has_vote)
 
     @property
     def skew(self) -> str:
         """The partition in words."""
+        if self.pooled:
+            return "pooled"
         by_label = ", by fine label" * (self.skew_by == "fine")
         return {
             "iid": "IID",
@@ -276,6 +312,8 @@ def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = Non
     """The recipe's defaults, then the file `config`, then `changes`."""
     chosen = chosen_in(Path(config), read_toml(Path(config))) if config else {}
     chosen |= changes
+    if chosen.get("pooled") is True:
+        chosen = {name: value for name, value in chosen.items() if name not in NOT_POOLED}
     try:
         return Settings(**implied_by(chosen) | chosen | {"implied": sorted(IMPLIED_SETTINGS - chosen.keys())})
     except ValidationError as error:

@@ -65,7 +65,7 @@ def explain(detector: Detector, traffic: Traffic, numbers: Collection[int] = ())
         values=values,
         predicted=predicted,
         shap=shap[np.arange(len(rows)), :, predicted],
-        gate=Scorer(gate_graph(model))(values) if model.kind == "network" else None,
+        gate=Scorer(gate_graph(model))(values) if model.kind == "network" and model.architecture.gate else None,
         features_per_position=2 ** len(model.architecture.channels) if model.kind == "network" else 0,
     )
 

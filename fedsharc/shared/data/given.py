@@ -28,7 +28,7 @@ def read_given(
     """The frames, where given, take the place of the settings' paths."""
     reading = reading_of(settings)
     (tables, notes), (given, test_notes) = _open(settings.data, data), _open(settings.test, test)
-    if official := _official_test(tables, reading):
+    if not settings.test_share and (official := _official_test(tables, reading)):
         use = "gives no training rows" if given else "gives the test rows"
         notes.append(f"{Path(official[0].title).name} is the publishers' test file, and {use}.")
         tables, given = [table for table in tables if table not in official], given or official

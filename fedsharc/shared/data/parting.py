@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedsharc.shared.data.dataset import Dataset
-from fedsharc.shared.data.split import MOST_COPIES, assign_parts, first_copies
+from fedsharc.shared.data.split import MOST_COPIES, TEST_SHARE, assign_parts, first_copies
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.settings import Settings
 
@@ -17,7 +17,8 @@ def part_rows(dataset: Dataset, classes: np.ndarray, settings: Settings) -> tupl
     """Each row's part, and why labelled rows have none. Given test rows are taken as they are."""
     own = slice(dataset.first_given_test_row)
     parts = np.full(len(classes), TEST, np.int8)
-    parts[own] = assign_parts(dataset.hashes[own], settings.split_seed, with_test=not dataset.test_tables)
+    test_share = 0 if dataset.test_tables else settings.test_share or TEST_SHARE
+    parts[own] = assign_parts(dataset.hashes[own], settings.split_seed, test_share)
     parts[classes < 0] = NO_PART
     copies = np.flatnonzero(~first_copies(dataset.hashes[own], classes[own]) & (classes[own] >= 0))
     parts[copies] = NO_PART

@@ -15,7 +15,7 @@ Part = Literal["train", "validation", "test", "monitored"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
 
 MOST_COPIES = 10
-_TEST_SHARE = 0.2
+TEST_SHARE = 0.2
 _VALIDATION_SHARE = 0.125  # of the rest
 _CAP_SALT = 5
 
@@ -76,10 +76,10 @@ def first_copies(hashes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return kept
 
 
-def assign_parts(hashes: np.ndarray, seed: int, with_test: bool = True) -> np.ndarray:
-    """int8: each row's index into PARTS: 70:10:20, or 70:10 when the test rows come from elsewhere."""
+def assign_parts(hashes: np.ndarray, seed: int, test_share: float = TEST_SHARE) -> np.ndarray:
+    """int8: each row's index into PARTS: 70:10:20 by default. A share of 0 is for test rows from elsewhere."""
     # Two separate draws, so that a site given its training and validation rows in one file parts them as before.
     parts = (uniform_from_hash(hashes, 0, seed) < _VALIDATION_SHARE).astype(np.int8)
-    if with_test:
-        parts[uniform_from_hash(hashes, 1, seed) < _TEST_SHARE] = 2
+    if test_share:
+        parts[uniform_from_hash(hashes, 1, seed) < test_share] = 2
     return parts

@@ -6,10 +6,14 @@ from typing import Any
 
 from fedsharc.shared.export.graph import Graph
 from fedsharc.shared.export.network import add_network
-from fedsharc.shared.export.trees import add_boosting
+from fedsharc.shared.export.trees import add_boosting, add_forest
 from fedsharc.shared.models.model import Model
 
-_EXPORTERS: dict[str, Callable[[Graph, Any], str]] = {"network": add_network, "boosting": add_boosting}
+_EXPORTERS: dict[str, Callable[[Graph, Any], str]] = {
+    "network": add_network,
+    "boosting": add_boosting,
+    "forest": add_forest,
+}
 
 
 def to_onnx(model: Model, categorical: Mapping[str, Sequence[str]] | None = None) -> bytes:

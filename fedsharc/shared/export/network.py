@@ -11,8 +11,7 @@ from fedsharc.shared.models.network import Network
 
 def add_network(graph: Graph, network: Network) -> str:
     sequence = _sequence(graph, network)
-    convolved = _convolved(graph, sequence, network)
-    parts = [_last_state(graph, graph.add("Mul", convolved, _gate(graph, convolved, network)), network)]
+    parts = [_read(graph, sequence, network)] if network.architecture.channels else []
     if network.architecture.direct:
         parts.append(graph.add("Relu", _dense(graph, graph.add("Flatten", sequence), network, "direct")))
     hidden = graph.add("Relu", _dense(graph, graph.add("Concat", *parts, axis=1), network, "dense"))
@@ -24,6 +23,13 @@ def gate_graph(network: Network) -> bytes:
     graph = Graph()
     weights = graph.add("Flatten", _gate(graph, _convolved(graph, _sequence(graph, network), network), network))
     return graph.finish(weights, len(network.features), network.architecture.positions, {})
+
+
+def _read(graph: Graph, sequence: str, network: Network) -> str:
+    sequence = _convolved(graph, sequence, network)
+    if network.architecture.gate:
+        sequence = graph.add("Mul", sequence, _gate(graph, sequence, network))
+    return _last_state(graph, sequence, network) if network.architecture.gru else graph.add("Flatten", sequence)
 
 
 def _convolved(graph: Graph, sequence: str, network: Network) -> str:

@@ -1,51 +1,80 @@
 """Boosted trees as a value. The compiled loops and shap are imported only when the trees run."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
+import scipy
 
+from fedsharc.shared.explanation import permutation_shap
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.histograms import MISSING, Bins
+from fedsharc.shared.models.forest import Forest
+from fedsharc.shared.models.linear import Linear
+from fedsharc.shared.models.link import Link
 from fedsharc.shared.records import Record
 from fedsharc.shared.trees.nodes import LEAF, Trees
 
 
-class BoostedTrees(Record):
-    shap_unit: ClassVar[str] = "logits"
+class Start(Record):
+    """The scores before the first tree."""
 
+    intercepts: np.ndarray  # float64 [classes]
+    model: Forest | Linear | None = None
+    link: Link = Link()
+
+    @classmethod
+    def of(cls, model: Forest | Linear | None, class_shares: np.ndarray, link: Link) -> "Start":
+        return cls(intercepts=0 * class_shares if model else link.scores(class_shares[None])[0], model=model, link=link)
+
+    def scores(self, codes: np.ndarray) -> np.ndarray:
+        scores = np.tile(self.intercepts, (len(codes), 1))
+        return scores + self.link.scores(self.model.from_codes(codes)) if self.model else scores
+
+
+class BoostedTrees(Record):
     kind: Literal["boosting"] = "boosting"
     features: tuple[str, ...]
     classes: tuple[str, ...]
     bins: Bins
-    intercepts: np.ndarray  # float64 [classes]
-    trees: Trees  # tree t adds to the logit of class t modulo the classes
+    start: Start
+    trees: Trees  # tree t adds to the score of class t modulo the classes
+    offsets: np.ndarray  # [classes], added to the logits
 
     @property
     def parameters(self) -> int:
-        """A threshold or a value for each node."""
-        return len(self.trees.feature)
+        """A threshold or a value for each node, and the start's."""
+        return len(self.trees.feature) + (self.start.model.parameters if self.start.model else 0)
+
+    @property
+    def shap_unit(self) -> str:
+        """TreeSHAP serves only where the logits are a plain sum of trees."""
+        return "probability" if self.start.model or self.start.link.benign is not None else "logits"
 
     def shifted(self, offsets: np.ndarray) -> "BoostedTrees":
-        return self.replace(intercepts=self.intercepts + offsets)
+        return self.replace(offsets=self.offsets + offsets)
 
-    def logits(self, values: np.ndarray) -> np.ndarray:
+    def from_codes(self, codes: np.ndarray) -> np.ndarray:
         from fedsharc.shared.trees.loops import add_leaf_values
 
-        logits = np.tile(self.intercepts, (len(values), 1))
-        add_leaf_values(logits, self.bins.codes(values), self.trees.roots, self.trees.splits, self.trees.value)
-        return logits
+        scores = self.start.scores(codes)
+        add_leaf_values(scores, codes, self.trees.roots, self.trees.splits, self.trees.value)
+        return scipy.special.softmax(self.start.link.logits(scores) + self.offsets, axis=1)
 
     def probabilities(self, values: np.ndarray, hardware: Hardware) -> np.ndarray:
         """float32 [rows, classes] for raw feature values [rows, features]."""
-        from scipy.special import softmax
-
-        return softmax(self.logits(values), axis=1).astype(np.float32)
+        return self.from_codes(self.bins.codes(values)).astype(np.float32)
 
     def shap_values(
         self, values: np.ndarray, background: np.ndarray, seeds: Sequence[int], hardware: Hardware
     ) -> np.ndarray:
-        """Exact TreeSHAP [rows, features, classes]. The nodes' row counts take the place of a background."""
+        """[rows, features, classes]."""
+        if self.shap_unit == "logits":
+            return self._tree_shap(values)
+        return permutation_shap(self.from_codes, self.bins.codes(values), self.bins.codes(background), seeds)
+
+    def _tree_shap(self, values: np.ndarray) -> np.ndarray:
+        """Exact. The nodes' row counts take the place of a background."""
         import shap
 
         shap_values = np.zeros((*values.shape, len(self.classes)))

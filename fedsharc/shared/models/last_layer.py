@@ -1,8 +1,12 @@
-"""The last layer on frozen features is a convex problem, so summed derivatives give the pooled answer."""
+"""A linear classifier, such as a last layer, is convex: summed derivatives give the pooled answer."""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import log_softmax
+
+from fedsharc.shared.records import Arrays
 
 
 def loss_and_gradient(
@@ -23,6 +27,20 @@ def hessian(layer: np.ndarray, hidden: np.ndarray, weights: np.ndarray) -> np.nd
     spread = (probabilities[:, :, None] * inputs[:, None]).reshape(len(inputs), layer.size)
     full = block_diag(*((inputs.T * column) @ inputs for column in probabilities.T)) - spread.T @ spread
     return full[np.triu_indices(layer.size)]
+
+
+def minimise(ask: Callable[[np.ndarray], Arrays], start: np.ndarray, ridge: float, steps: int) -> np.ndarray:
+    """Newton's method, with a ridge towards `start`. If a layer is worse than the best so far, the step is halved."""
+    best, lowest, step = start, np.inf, np.zeros_like(start)
+    for _ in range(steps):
+        totals = ask(layer := best + step)
+        loss = totals["loss"][0] + ridge / 2 * np.square(layer - start).sum()
+        if loss <= lowest:
+            best, lowest = layer, loss
+            step = newton_step(totals["gradient"] + ridge * (layer - start), totals["hessian"], ridge)
+        else:
+            step /= 2
+    return best
 
 
 def newton_step(gradient: np.ndarray, upper_hessian: np.ndarray, ridge: float) -> np.ndarray:

@@ -42,10 +42,10 @@ class CnnAttentionGru(nn.Module):
             nn.Conv2d(inputs, outputs, (1, 3), padding=(0, 1))
             for inputs, outputs in pairwise((shape.table_width, *shape.channels))
         )
-        self.gate = nn.Linear(shape.channels[-1], 1)
-        self.gru = nn.GRU(shape.channels[-1], shape.gru, batch_first=True)
+        self.gate = nn.Linear(shape.channels[-1], 1) if shape.gate else None
+        self.gru = nn.GRU(shape.channels[-1], shape.gru, batch_first=True) if shape.gru else None
         self.direct = nn.Linear(shape.features * shape.table_width, shape.direct) if shape.direct else None
-        self.dense = nn.Linear(shape.gru + shape.direct, shape.dense)
+        self.dense = nn.Linear(shape.read + shape.direct, shape.dense)
         self.output = nn.Linear(shape.dense, shape.classes)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -54,11 +54,10 @@ class CnnAttentionGru(nn.Module):
     def hidden(self, inputs: Tensor) -> Tensor:
         """[rows, dense]: what the last layer sees."""
         sequence = inputs[:, :, None] if self.tables is None else self.tables(inputs)
-        summary = self._read(sequence)
+        parts = [self._read(sequence)] if self.convolutions else []
         if self.direct is not None:
-            direct = self.direct(sequence.flatten(1)).relu()
-            summary = torch.cat([summary.to(direct.dtype), direct], dim=1)
-        return self.dense(summary).relu()
+            parts.append(self.direct(sequence.flatten(1)).relu())
+        return self.dense(torch.cat([part.to(parts[-1].dtype) for part in parts], dim=1)).relu()
 
     def _read(self, sequence: Tensor) -> Tensor:
         """[rows, features, channels] through the convolutions, the gate and the GRU, to its last state."""
@@ -67,8 +66,9 @@ class CnnAttentionGru(nn.Module):
             # Pooling commutes with ReLU, and halves its work when it comes first.
             image = functional.max_pool2d(convolution(image), (1, 2), ceil_mode=True).relu()
         sequence = image[:, :, 0].transpose(1, 2)
-        _, last_state = self.gru(sequence * self.gate(sequence).sigmoid())
-        return last_state[0]
+        if self.gate is not None:
+            sequence = sequence * self.gate(sequence).sigmoid()
+        return sequence.flatten(1) if self.gru is None else self.gru(sequence)[1][0]
 
 
 def initial_weights(shape: Architecture, rng: np.random.Generator) -> Arrays:

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from fedsharc.shared.models.boosting import BoostedTrees
+from fedsharc.shared.models.forest import Forest
 from fedsharc.shared.models.network import Network
 
-Model = Annotated[Network | BoostedTrees, Field(discriminator="kind")]
+Model = Annotated[Network | BoostedTrees | Forest, Field(discriminator="kind")]

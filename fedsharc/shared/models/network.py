@@ -4,7 +4,7 @@ PyTorch is imported only when a network runs, so that commands which run none st
 """
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -15,12 +15,22 @@ from fedsharc.shared.records import Arrays, Record
 
 Size = Literal["compact", "paper"]
 
+# What each kind of network changes in the published one.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "network": {},
+    "no-gate": {"gate": False},
+    "no-gru": {"gru": 0},
+    "cnn": {"gate": False, "gru": 0},
+    "mlp": {"channels": (), "gate": False, "gru": 0, "direct": 128},
+}
+
 
 class Architecture(Record):
     features: int
     classes: int
     channels: tuple[int, ...]  # of each convolution block
-    gru: int
+    gate: bool = True
+    gru: int  # 0: the dense layer sees all positions
     dense: int
     table_levels: int  # 0: a feature is one channel, its encoded value
     table_width: int
@@ -30,6 +40,11 @@ class Architecture(Record):
     def positions(self) -> int:
         """What pooling leaves of the sequence of features."""
         return -(-self.features // 2 ** len(self.channels))
+
+    @property
+    def read(self) -> int:
+        """The numbers that come out of the convolutions and the GRU."""
+        return self.gru or (self.positions * self.channels[-1] if self.channels else 0)
 
     @classmethod
     def of_size(cls, size: Size, features: int, classes: int, tables: bool, direct_path: bool) -> "Architecture":
@@ -100,10 +115,14 @@ class Network(Record):
         if "direct.weight" in weights:
             by_feature = weights["direct.weight"].reshape(self.architecture.direct, len(self.features), -1)
             weights["direct.weight"] = by_feature[:, kept].reshape(self.architecture.direct, -1)
+        shape = self.architecture.replace(features=len(kept))
+        if dropped := self.architecture.read - shape.read:
+            # Without a GRU, the dense layer has inputs for each position, and the last ones are gone.
+            weights["dense.weight"] = np.delete(weights["dense.weight"], shape.read + np.arange(dropped), axis=1)
         return self.replace(
             features=tuple(features),
             encoding=self.encoding.select(kept),
-            architecture=self.architecture.replace(features=len(kept)),
+            architecture=shape,
             weights=weights,
         )
 

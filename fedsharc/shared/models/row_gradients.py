@@ -117,7 +117,7 @@ class _Tape:
 
     def _gru(self, sequence: Tensor) -> Tensor:
         """The last state, [rows, 1, units], by the equations of `torch.nn.GRU`."""
-        state = sequence.new_zeros(len(sequence), 1, self._module.gru.hidden_size)
+        state = sequence.new_zeros(len(sequence), 1, self._weights["gru.weight_hh_l0"].shape[1])
         for from_input in self._linear("gru.weight_ih_l0", sequence).split(1, dim=1):
             input_reset, input_update, input_new = from_input.chunk(3, dim=2)
             state_reset, state_update, state_new = self._linear("gru.weight_hh_l0", state).chunk(3, dim=2)

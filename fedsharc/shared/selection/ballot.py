@@ -1,33 +1,36 @@
-"""One site's vote: Boruta, then LightGBM's SHAP values on the survivors, for each class it can judge."""
+"""One site's vote, with any selector, for each class that it can judge."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import lightgbm
 import numpy as np
 from scipy.stats import mannwhitneyu
 
 from fedsharc.shared.limits import FEWEST_ROWS
-from fedsharc.shared.selection.boruta import boruta, out_of_bag_probabilities
+from fedsharc.shared.selection import baselines
+from fedsharc.shared.selection.boruta import out_of_bag_probabilities
+from fedsharc.shared.selection.rules import Choice, Rules, Sample
+from fedsharc.shared.selection.shap_ranking import boruta_shap, forest_shap
+from fedsharc.shared.selection.shap_rfecv import shap_rfecv
 
 _MOST_ROWS = 10_000
-_MOST_EXPLAINED = 400
 _EVIDENCE_LEVEL = 1e-4
-_LIGHTGBM = {
-    "objective": "multiclass",
-    "num_leaves": 15,
-    "learning_rate": 0.15,
-    "min_data_in_leaf": 10,
-    "lambda_l2": 1.0,
-    "deterministic": True,
-    "force_col_wise": True,
-    "num_threads": 1,
-    "verbosity": -1,
+
+SELECTORS: dict[str, Callable[[Sample], Choice]] = {
+    "boruta-shap": boruta_shap,
+    "shap-rfecv": shap_rfecv,
+    "shap": forest_shap,
+    "univariate": baselines.univariate,
+    "rfe": baselines.recursive_elimination,
+    "forest": baselines.forest_importance,
+    "forward": baselines.forward,
+    "information-gain": baselines.information_gain,
 }
 
 
 @dataclass(frozen=True)
 class Ballot:
-    shares: np.ndarray  # [classes, columns]: sums to 1 for a class that was voted on, else zeros
+    shares: np.ndarray  # [classes, columns]: zeros for a class that was not voted on
     confirmed: np.ndarray  # bool [columns]
 
     @property
@@ -35,9 +38,7 @@ class Ballot:
         return self.shares.sum(axis=1) > 0
 
 
-def cast_ballot(
-    codes: np.ndarray, labels: np.ndarray, classes: int, boruta_alpha: float, rng: np.random.Generator
-) -> Ballot:
+def cast_ballot(codes: np.ndarray, labels: np.ndarray, classes: int, rules: Rules, rng: np.random.Generator) -> Ballot:
     """Vote on the binned columns `codes` [rows, columns].
 
     A class gets a vote only if it and some other class have FEWEST_ROWS rows, and a forest tells it from
@@ -47,18 +48,15 @@ def cast_ballot(
     held = np.flatnonzero(np.bincount(labels, minlength=classes) >= FEWEST_ROWS)
     if len(held) < 2:
         return ballot
-    sample = _sample_evenly(labels, held, _MOST_ROWS, rng)
-    codes, labels = codes[sample], np.searchsorted(held, labels[sample])
+    rows = _sample_evenly(labels, held, _MOST_ROWS, rng)
+    codes, labels = codes[rows], np.searchsorted(held, labels[rows])
     has_evidence = _beats_chance(out_of_bag_probabilities(codes, labels, rng), labels)
     if not has_evidence.any():
         return ballot
-    verdict = boruta(codes, labels, boruta_alpha, rng)
-    survivors = np.flatnonzero(~verdict.rejected)
-    if not len(survivors):
-        return ballot
-    importance = _shap_importance(codes[:, survivors], labels, rng) * has_evidence[:, None]
-    ballot.shares[np.ix_(held, survivors)] = importance / np.maximum(importance.sum(axis=1, keepdims=True), 1e-12)
-    return Ballot(ballot.shares, verdict.confirmed)
+    benign = next((place for place, label in enumerate(held) if label == rules.benign), None)
+    choice = SELECTORS[rules.selector](Sample(codes, labels, rules.replace(benign=benign), rng))
+    ballot.shares[held] = choice.shares * has_evidence[:, None]
+    return Ballot(ballot.shares, choice.confirmed)
 
 
 def _sample_evenly(labels: np.ndarray, classes: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
@@ -74,17 +72,3 @@ def _beats_chance(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
         for label, scores in enumerate(probabilities.T)
     ]
     return np.array([test.pvalue < _EVIDENCE_LEVEL for test in tests])
-
-
-def _shap_importance(codes: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """[classes, columns]: mean absolute SHAP value for each class's score."""
-    classes = int(labels.max()) + 1
-    values = codes.astype(np.float32)
-    weights = np.sqrt(len(labels) / classes / np.bincount(labels))[labels]
-    booster = lightgbm.train(
-        _LIGHTGBM | {"num_class": classes}, lightgbm.Dataset(values, labels, weight=weights), num_boost_round=30
-    )
-    explained = _sample_evenly(labels, np.arange(classes), _MOST_EXPLAINED, rng)
-    # LightGBM's own TreeSHAP. Each class's block ends with its expected value.
-    contributions = np.asarray(booster.predict(values[explained], pred_contrib=True, num_threads=1))
-    return np.abs(contributions.reshape(len(explained), classes, -1)[:, :, :-1]).mean(axis=0)

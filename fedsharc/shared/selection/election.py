@@ -6,6 +6,8 @@ from scipy.special import rel_entr
 from fedsharc.shared.histograms import Distribution
 from fedsharc.shared.limits import FEWEST_ROWS
 
+_FEWEST_ATTACKS = 3
+
 
 def elect(shares: np.ndarray, most: int) -> list[int]:
     """At most `most` columns, best first, from `shares` [classes, columns]. Zero shares are never chosen.
@@ -21,6 +23,19 @@ def elect(shares: np.ndarray, most: int) -> list[int]:
         elected.append(int(gains.argmax()))
         covered += shares[:, elected[-1:]]
     return elected
+
+
+def elect_by_frequency(support: np.ndarray, most: int) -> list[int]:
+    """ShapRFECV's vote. `support` [classes, columns] is the share of a class's rows whose sites chose the column.
+
+    A column stays if three attacks chose it, or half of them where there are under five.
+    If that leaves nothing, every column with some support stays.
+    """
+    attacks = (support >= 0.5).sum(axis=0)
+    is_kept = attacks >= min(_FEWEST_ATTACKS, -(-support.any(axis=1).sum() // 2))
+    is_kept = is_kept if is_kept.any() else support.sum(axis=0) > 0
+    order = np.lexsort((-support.sum(axis=0), -attacks))
+    return order[is_kept[order]][:most].tolist()
 
 
 def shares_from_histograms(distribution: Distribution) -> np.ndarray:

@@ -38,7 +38,7 @@ def grow(
                 parents.append(node)
         if not children:
             break
-        trees = Trees.join([trees, _leaves(np.array(children), limits)]).replace(roots=trees.roots)
+        trees = trees.grown(_leaves(np.array(children), limits))
         frontier = (
             _next_frontier(trees, {node: frontier[node] for node in parents}, ask) if level < limits.depth else {}
         )

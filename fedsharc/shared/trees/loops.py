@@ -35,6 +35,49 @@ def add_leaf_values(
 
 
 @compiled
+def mean_leaf_values(codes: np.ndarray, roots: np.ndarray, splits: Splits, value: np.ndarray) -> np.ndarray:
+    means = np.zeros((len(codes), value.shape[1]))
+    for root in roots:
+        for row in range(len(codes)):
+            leaf = _leaf(splits, root, codes, row)
+            for target in range(value.shape[1]):
+                means[row, target] += value[leaf, target]
+    return means / len(roots)
+
+
+@compiled
+def find_leaves(codes: np.ndarray, root: int, splits: Splits) -> np.ndarray:
+    return np.array([_leaf(splits, root, codes, row) for row in range(len(codes))], np.int64)
+
+
+@compiled
+def count_classes(
+    codes: np.ndarray,
+    labels: np.ndarray,
+    real_rows: int,
+    copies: np.ndarray,
+    roots: np.ndarray,
+    splits: Splits,
+    asked: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    classes: int,
+) -> np.ndarray:
+    """int64 [cells, 1 + classes]: real rows and each class's `copies` [trees, rows], in each asked leaf's columns."""
+    slots, counts = np.full(len(splits[0]), -1), np.zeros((starts[-1], 1 + classes), np.int64)
+    slots[asked] = np.arange(len(asked))
+    for tree in range(len(roots)):
+        for row in range(len(codes)):
+            if copies[tree, row] and (slot := slots[_leaf(splits, roots[tree], codes, row)]) >= 0:
+                for index in range(columns.shape[1]):
+                    place = slot * columns.shape[1] + index
+                    cell = min(starts[place] + codes[row, columns[slot, index]], starts[place + 1] - 1)
+                    counts[cell, 0] += row < real_rows
+                    counts[cell, 1 + labels[row]] += copies[tree, row]
+    return counts
+
+
+@compiled
 def fill_histograms(
     codes: np.ndarray,
     statistics: np.ndarray,
@@ -86,6 +129,26 @@ def softmax_statistics(scores: np.ndarray, labels: np.ndarray, class_weights: np
 
 
 @compiled
+def hierarchy_statistics(
+    scores: np.ndarray, labels: np.ndarray, class_weights: np.ndarray, benign: int
+) -> tuple[np.ndarray, int]:
+    """The same for one logistic loss for each class. A benign row has no part in the attacks' trees."""
+    rows, classes = scores.shape
+    statistics, loss = np.zeros((classes, rows, 3), np.int64), 0
+    for row in range(rows):
+        for label in range(classes):
+            if labels[row] < 0 or labels[row] == benign != label:
+                continue
+            weight, is_own = class_weights[labels[row]] * UNIT, label == labels[row]
+            probability = 1 / (1 + math.exp(min(-scores[row, label], 700)))
+            loss += round(weight * np.logaddexp(0, -scores[row, label] if is_own else scores[row, label]))
+            statistics[label, row, 0] = 1
+            statistics[label, row, 1] = round(weight * probability * (1 - probability))
+            statistics[label, row, 2] = round(weight * (is_own - probability))
+    return statistics, loss
+
+
+@compiled
 def best_split(
     histogram: np.ndarray, starts: np.ndarray, fewest_rows: int, l2: float
 ) -> tuple[float, int, int, bool, np.ndarray]:
@@ -99,7 +162,7 @@ def best_split(
         for missing_left in range(1 + (missing[0] > 0)):
             left[:] = missing * missing_left
             for cell in range(starts[column], starts[column + 1] - 1):
-                if histogram[cell, 0] == 0:
+                if histogram[cell, 0] == 0 and histogram[cell, 1] == 0:
                     continue
                 for channel in range(len(left)):
                     left[channel] += histogram[cell, channel]

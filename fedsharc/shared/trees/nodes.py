@@ -44,6 +44,14 @@ class Trees(Record):
         return cls(**{name: np.concatenate([getattr(part, name) for part in moved]) for name in cls.model_fields})
 
     @property
+    def leaves(self) -> int:
+        return int((self.feature == LEAF).sum())
+
+    def grown(self, children: "Trees") -> "Trees":
+        """With these nodes added, to which some of the old ones already point."""
+        return Trees.join([self, children]).replace(roots=self.roots)
+
+    @property
     def splits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """As the compiled loops take them."""
         return self.feature, self.threshold, self.missing_left, self.left

@@ -1,5 +1,6 @@
 """Engines run the same ServerApp and ClientApp. Each loads Flower or Ray only when it is chosen."""
 
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -10,4 +11,7 @@ if TYPE_CHECKING:
 
 
 def run_engine(population: Population, job: "Job") -> None:
+    from fedsharc.simulations.pooled.training import library_trainer
+
+    job = replace(job, trainer=library_trainer(population, job.settings))
     import_module(f"{__name__}.{job.settings.engine}_engine").run(population, job)

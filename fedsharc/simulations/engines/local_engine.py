@@ -17,6 +17,7 @@ from fedsharc.client.stores import FolderStore
 from fedsharc.deployment.flower.process import Run, assume_identity, set_message_id
 from fedsharc.server.app import GridLink, Job, build_server_app
 from fedsharc.server.federation import Federation
+from fedsharc.server.reuse import TotalsCache
 from fedsharc.server.run_folder import CHECKPOINT
 from fedsharc.shared.hardware import limit_threads
 from fedsharc.shared.progress import Progress
@@ -35,10 +36,12 @@ def run(population: Population, job: Job) -> None:
 
 
 @contextmanager
-def local_federation(population: Population, settings: Settings) -> Iterator[Federation]:
+def local_federation(
+    population: Population, settings: Settings, cache: TotalsCache | None = None
+) -> Iterator[Federation]:
     """The sites with no run folder, for a study's many small controls and for benchmarks of one stage."""
     with _grid(population, settings) as grid, limit_threads(settings.threads):
-        yield Federation(GridLink(grid, len(population.sites), Event()), Progress(), masking=settings.masking)
+        yield Federation(GridLink(grid, len(population.sites), Event()), Progress(), cache, masking=settings.masking)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -20,9 +20,10 @@ from fedsharc.shared.toml_files import read_toml
 Kind = Literal["federated", "pooled", "alone", "lightgbm"]
 
 _MOST_RUNS = 10_000
-_ROWS = {
+ROW_SETTINGS = {
     "data",
     "test",
+    "test_share",
     "layout",
     "label",
     "class_cap",
@@ -46,8 +47,18 @@ _NO_STAND_INS = {"stand_in_vote": False, "rehearsal": False}
 _CONTROL_NAMES = {"pooled": "pooled", "alone": "each site alone", "lightgbm": "pooled LightGBM"}
 
 
+class Choosing(Record):
+    """A study file's `[choose]`."""
+
+    folds: int = Field(3, ge=2, le=20)
+    draws: int = Field(8, ge=0, le=_MOST_RUNS)
+    search: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
+
+
 class _StudyFile(Record):
     title: str = "Study"
+    controls: tuple[Literal["pooled", "alone", "lightgbm"], ...] = ("pooled", "alone", "lightgbm")
+    choose: Choosing | None = None
     seeds: tuple[int, ...] = Field((0, 1, 2), min_length=1)
     settings: dict[str, Any] = Field(default_factory=dict)
     grid: dict[str, list[Any]] = Field(default_factory=dict)
@@ -60,6 +71,8 @@ class Trial:
     skew: str  # empty for pooled rows
     varied: dict[str, Any]  # the settings that the grid changes
     settings: Settings
+    chosen: dict[str, Any]  # from which the settings were resolved
+    point: dict[str, Any]  # those of them that come from the grid
 
     @property
     def key(self) -> str:
@@ -74,13 +87,17 @@ class Study:
     title: str
     trials: list[Trial]
     alone_of: dict[str, str]  # a federated trial's key -> the key of its sites training alone
+    choosing: Choosing | None
 
 
-def plan_study(file: Path, changes: Mapping[str, Any]) -> Study:
-    """`changes` outrank the file's `[settings]`, and its `[grid]` outranks both."""
+def plan_study(file: Path, changes: Mapping[str, Any], only: tuple[str, dict[str, Any]] | None = None) -> Study:
+    """`changes` outrank the file's `[settings]`, and its `[grid]` outranks both. `only` takes the grid's place."""
     written = _read(file)
     base = chosen_in(file, written.settings) | dict(changes)
     axes = [[_point(file, name, value) for value in values] for name, values in written.grid.items()]
+    if written.choose and (differing := {name for axis in axes for _, point in axis for name in point} & ROW_SETTINGS):
+        raise InputError(f"{file}: {min(differing)}: candidates must have the same rows. Move it to [settings].")
+    axes = [[only]] if only else axes
     varied = {name for axis in axes for _, settings in axis for name in settings}
     if "seed" in base.keys() | varied:
         raise InputError(f"{file}: seed: a study takes its seeds from the list `seeds` at the top. Move it there.")
@@ -92,7 +109,7 @@ def plan_study(file: Path, changes: Mapping[str, Any]) -> Study:
         except InputError as error:
             where = ", ".join(label or str(settings) for label, settings in points)
             raise InputError(f"{file}{f', at {where}' * bool(where)}: {error}") from error
-        for trial in group:
+        for trial in (trial for trial in group if trial.kind in ("federated", *written.controls)):
             trials.setdefault((trial.key, trial.method * (trial.kind == "federated")), trial)
         alone_of[group[0].key] = group[2].key
         if labelled.setdefault((seed, group[0].method, group[0].skew), group[0].key) != group[0].key:
@@ -103,7 +120,7 @@ def plan_study(file: Path, changes: Mapping[str, Any]) -> Study:
         if len(trials) > _MOST_RUNS:
             raise InputError(f"{file}: the grid makes more than {_MOST_RUNS:,} runs. Split it into several studies.")
     order = {kind: place for place, kind in enumerate(("federated", *_CONTROL_NAMES))}
-    return Study(written.title, sorted(trials.values(), key=lambda trial: order[trial.kind]), alone_of)
+    return Study(written.title, sorted(trials.values(), key=lambda trial: order[trial.kind]), alone_of, written.choose)
 
 
 def _read(file: Path) -> _StudyFile:
@@ -113,7 +130,7 @@ def _read(file: Path) -> _StudyFile:
         fault = error.errors()[0]
         raise InputError(
             f"{file}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}. "
-            "A study has a title, a list of seeds, [settings], and a [grid] of lists."
+            "A study has a title, lists of seeds and controls, [settings], a [grid] of lists, and [choose]."
         ) from error
     if empty := [name for name, values in written.grid.items() if not values]:
         raise InputError(f"{file}: grid.{empty[0]}: the list is empty. Give it values, or remove it.")
@@ -129,23 +146,34 @@ def _point(file: Path, axis: str, value: Any) -> tuple[str, dict[str, Any]]:
 def _trial_and_controls(
     base: dict[str, Any], points: list[tuple[str, dict[str, Any]]], varied: list[str]
 ) -> Iterator[Trial]:
-    chosen = base | {name: value for _, settings in points for name, value in settings.items()}
+    point = {name: value for _, settings in points for name, value in settings.items()}
+    chosen = base | point
     if chosen.get("engine", "local") != "local":
         raise InputError("engine: a study runs each simulation in one process. Use --ray to spread the runs.")
-    without_stand_ins = {"stand_in_vote": False} if chosen.get("model") == "boosting" else _NO_STAND_INS
+    without_stand_ins = _NO_STAND_INS if resolve_settings(chosen).family == "network" else {"stand_in_vote": False}
     own = {name: value for name, value in base.items() if name in PARTS_OFF}
     own |= {name: value for name, value in chosen.items() if name not in _FEDERATION} | without_stand_ins
     kinds: dict[Kind, dict[str, Any]] = {
         "federated": chosen,
-        "pooled": {name: value for name, value in own.items() if name not in _SITES - _ROWS} | {"sites": 1},
-        "alone": own,
-        "lightgbm": {name: value for name, value in chosen.items() if name in _ROWS} | {"sites": 1},
+        "pooled": {name: value for name, value in own.items() if name not in _SITES - ROW_SETTINGS} | {"pooled": True},
+        "alone": own | {"pooled": False} if chosen.get("pooled") else own,
+        "lightgbm": {name: value for name, value in chosen.items() if name in ROW_SETTINGS} | {"sites": 1},
     }
     for kind, kept in kinds.items():
         settings = absolute(resolve_settings(kept))
         is_pooled = kind in ("pooled", "lightgbm")
-        shown = kept.keys() - _SKEW - (set() if kind == "federated" else _FEDERATION) - (_SITES if is_pooled else set())
-        labels = [label for label, changed in points if label and kind == "federated" and not changed.keys() & _SKEW]
+        shown = (
+            kept.keys()
+            - _SKEW
+            - (set() if kind == "federated" else {"pooled"})
+            - (set() if kind == "federated" else _FEDERATION)
+            - (_SITES if is_pooled else set())
+        )
+        labels = [
+            label
+            for label, changed in points
+            if label and not changed.keys() & _SKEW and (kind == "federated" or (changed and changed.keys() <= shown))
+        ]
         for label, changed in points:
             if label not in labels:
                 labels += [_describe(name, value) for name, value in changed.items() if name in shown]
@@ -157,7 +185,7 @@ def _trial_and_controls(
         method = ", ".join(labels if kind == "federated" else [_CONTROL_NAMES[kind], *labels]) or "federated"
         values = {name: getattr(settings, name) for name in varied if name in Settings.model_fields}
         skew = next((label for label, changed in points if label and changed.keys() & _SKEW), settings.skew)
-        yield Trial(kind, method, "" if is_pooled else skew, values, settings)
+        yield Trial(kind, method, "" if is_pooled else skew, values, settings, kept, point)
 
 
 def _describe(name: str, value: Any) -> str:
@@ -167,4 +195,4 @@ def _describe(name: str, value: Any) -> str:
     if name == "epsilon" and value == math.inf:
         return "no privacy"
     text = "+".join(str(item).lower() if isinstance(item, bool) else str(item) for item in values)
-    return text if name == "model" else f"{name} {text or 'none'}"
+    return text if name in ("model", "selector") else f"{name} {text or 'none'}"

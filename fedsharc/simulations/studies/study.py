@@ -11,17 +11,19 @@ import pandas as pd
 
 from fedsharc.reports.latex import latex_table
 from fedsharc.reports.study_report import render_study_report
-from fedsharc.server.run_folder import check_unused
+from fedsharc.server.run_folder import MODEL, SETTINGS, check_unused
 from fedsharc.server.strategies import load_strategy
 from fedsharc.shared.data.sources import find_sources
 from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.outcomes import Outcome
+from fedsharc.shared.outcomes import Choice, Outcome
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.spreadsheets import write_csv
 from fedsharc.shared.version import __version__
 from fedsharc.simulations.assignment import assign
+from fedsharc.simulations.pooled.training import check_libraries
 from fedsharc.simulations.population import populate
 from fedsharc.simulations.site_files import write_partition
+from fedsharc.simulations.studies.choosing import candidates_of, choose
 from fedsharc.simulations.studies.plan import Trial, plan_study
 from fedsharc.simulations.studies.tables import results_table, unseen_table
 from fedsharc.simulations.studies.trials import OUTCOME, run_trial
@@ -34,14 +36,25 @@ class StudyResults:
     results: pd.DataFrame
     failures: list[str]
     skipped: int  # trials that an earlier call had finished
+    choice: Choice | None
 
 
 def run_study(file: Path, changes: Mapping[str, Any], out: Path, progress: Progress, ray: str = "") -> StudyResults:
     """`ray` is a cluster's address, or "local"; empty runs the trials here, one after another."""
     study = plan_study(file, changes)
-    trials = {trial.key: trial for trial in study.trials}
     for strategy in {trial.settings.strategy for trial in study.trials}:
         load_strategy(strategy)
+    for trial in study.trials:
+        check_libraries(trial.settings)
+    choice = None
+    if study.choosing:
+        candidates = candidates_of(study, file)
+        find_sources(path for trial in candidates.values() for path in trial.settings.data + trial.settings.test)
+        _claim(out)
+        choice = choose(candidates, study.choosing, out / "cache", progress)
+        point = candidates[choice.best].point | choice.tuned
+        study = plan_study(file, changes, only=(choice.best + ", tuned" * bool(choice.tuned), point))
+    trials = {trial.key: trial for trial in study.trials}
     folders = _name_folders(list(trials.values()))
     _claim(out)
     to_do = {out / folders[key]: trial for key, trial in trials.items() if not (out / folders[key]).exists()}
@@ -70,8 +83,18 @@ def run_study(file: Path, changes: Mapping[str, Any], out: Path, progress: Progr
     write_csv(results, out / "results.csv")
     write_csv(unseen, out / "unseen.csv")
     (out / "table.tex").write_text(latex_table(results), encoding="utf-8")
-    (out / "report.html").write_text(render_study_report(study.title, results, unseen, failures), encoding="utf-8")
-    return StudyResults(results, failures, len(trials) - len(to_do))
+    if choice and study.trials[0].key in outcomes:
+        _deliver(choice, out / folders[study.trials[0].key], out)
+    page = render_study_report(study.title, results, unseen, failures, choice)
+    (out / "report.html").write_text(page, encoding="utf-8")
+    return StudyResults(results, failures, len(trials) - len(to_do), choice)
+
+
+def _deliver(choice: Choice, run: Path, out: Path) -> None:
+    """Copies from the first seed's run, which keeps its own."""
+    (out / "choice.json").write_text(choice.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    shutil.copytree(run / MODEL, out / MODEL, dirs_exist_ok=True)
+    shutil.copy(run / SETTINGS, out)
 
 
 def _claim(out: Path) -> None:

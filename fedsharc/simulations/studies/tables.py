@@ -13,16 +13,20 @@ from fedsharc.simulations.studies.plan import Study, Trial
 
 def results_table(study: Study, outcomes: Mapping[str, Outcome], folders: Mapping[str, str]) -> pd.DataFrame:
     """One row for each model: a run, or one site of a run in which each trained alone."""
-    return pd.DataFrame(
+    table = pd.DataFrame(
         _identify(trial)
         | {"site": tested.site, "trained": tested.trained, "synthetic": outcome.synthetic, "folder": folders[trial.key]}
-        | tested.model_dump(include={"membership_auc", "rounds_kept", "exchanges", "bytes_sent", "bytes_received"})
+        | tested.model_dump(exclude={"confusion", "site", "training_rows", "trained"})
         | {"seconds": outcome.seconds / len(outcome.tested)}
         | _scores(outcome, tested)
         for trial in study.trials
         if (outcome := outcomes.get(trial.key))
         for tested in outcome.tested
-    ).convert_dtypes(convert_floating=False, convert_string=False, convert_boolean=False)
+    )
+    # Else a count that some rows lack would be written as 117.0.
+    return table.astype(
+        {name: "Int64" for name, field in Tested.model_fields.items() if field.annotation == int | None}
+    )
 
 
 def unseen_table(study: Study, outcomes: Mapping[str, Outcome]) -> pd.DataFrame:

@@ -50,7 +50,7 @@ def _simulate(trial: Trial, population: Population, out: Path, cache: Path | Non
     run_engine(population, Job(settings, population.origin, out, cache=totals))
     summary, model = read_summary(out), read_bundle(out / MODEL).model
     train, test = (Rows.join([split[part] for split in population.sites.values()]) for part in ("train", "test"))
-    confusion = _confusion(summary, population.classes)
+    confusion, cost = _confusion(summary, population.classes), summary.delivered.cost
     if settings.is_private:
         # A study has all the rows at hand, so it need not go by the run's noised scores.
         values = test.values[:, [population.columns.index(name) for name in model.features]]
@@ -66,6 +66,12 @@ def _simulate(trial: Trial, population: Population, out: Path, cache: Path | Non
             exchanges=summary.exchanges,
             bytes_sent=summary.bytes_per_site["sent"],
             bytes_received=summary.bytes_per_site["received"],
+            feature_count=len(model.features),
+            parameters=cost.parameters,
+            model_bytes=cost.bytes,
+            one_row_ms=cost.one_row_ms,
+            training_seconds=summary.seconds["train"],
+            roc_auc=summary.scores.roc_auc,
         )
     ]
 
@@ -79,8 +85,7 @@ def _each_site_alone(trial: Trial, population: Population, out: Path, cache: Pat
         held = np.bincount(split.train.labels, minlength=len(classes))
         try:
             with local_federation(alone, settings) as federation:
-                fixed = _usable_fixed_features(federation, settings)
-                summary, _ = run_pipeline(federation, settings.replace(fixed_features=fixed), alone.origin)
+                summary, _ = run_pipeline(federation, _with_usable_features(federation, settings), alone.origin)
             confusion, trained = _confusion(summary, classes), True
         except TooFewRowsError:
             # Too few rows or classes to train on. The best that it can do is to name its commonest class.
@@ -90,14 +95,17 @@ def _each_site_alone(trial: Trial, population: Population, out: Path, cache: Pat
     return tested
 
 
-def _usable_fixed_features(federation: Federation, settings: Settings) -> tuple[str, ...]:
+def _with_usable_features(federation: Federation, settings: Settings) -> Settings:
     """A column that is constant at one site must not keep that site from training on the others."""
-    if not settings.fixed_features:
-        return ()
+    if not (settings.fixed_features or settings.keep):
+        return settings
     useless = take_survey(federation, settings).useless
-    if not (usable := tuple(name for name in settings.fixed_features if name not in useless)):
+    fixed, kept = (
+        tuple(name for name in names if name not in useless) for names in (settings.fixed_features, settings.keep)
+    )
+    if settings.fixed_features and not fixed:
         raise TooFewRowsError("None of the fixed features varies.")
-    return usable
+    return settings.replace(fixed_features=fixed, keep=kept)
 
 
 def _pooled_lightgbm(trial: Trial, population: Population, out: Path, cache: Path | None) -> list[Tested]:

@@ -1,0 +1,75 @@
+"""The federated tree models under skew, beside their pooled forms."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import f1_score
+
+from benchmarks.measuring import print_table
+from fedsharc.server.forests import forest_shape
+from fedsharc.server.pipeline import run_pipeline
+from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.shared.results import Summary
+from fedsharc.shared.settings import resolve_settings
+from fedsharc.simulations.assignment import assign
+from fedsharc.simulations.engines.local_engine import local_federation
+from fedsharc.simulations.pooled.training import library_trainer
+from fedsharc.simulations.population import populate
+
+_SKEWED = {"partition": "dirichlet", "dirichlet_alpha": 0.1, "selector": "none", "top_k": 0}
+
+
+def models(train: Path, test: Path, model: list[str] | None = None, seeds: int = 1) -> None:
+    """Test macro-F1 on all features, with 10 sites at Dirichlet 0.1."""
+
+    def measure(name: str) -> tuple[object, ...]:
+        runs = [_SKEWED | {"data": str(train), "test": str(test), "model": name, "seed": seed} for seed in range(seeds)]
+        federated, pooled = ([summary_of(run | {"pooled": pooled}) for run in runs] for pooled in (False, True))
+        scores = [f"{np.mean([each.scores.macro_f1 for each in kind]):.3f}" for kind in (federated, pooled)]
+        plain = f"{np.mean(list(map(plain_scikit_learn, runs))):.3f}" if name in ("tree", "forest") else ""
+        last = federated[-1]
+        return (
+            name,
+            *scores,
+            plain,
+            last.exchanges,
+            f"{last.bytes_per_site['sent'] / 1e6:.0f}",
+            f"{last.seconds['train']:.1f}",
+        )
+
+    headings = (
+        "Model",
+        "Federated",
+        "--pooled",
+        "scikit-learn on raw values",
+        "Exchanges",
+        "MB sent",
+        "Seconds to train",
+    )
+    print_table(headings, map(measure, model or ("tree", "forest", "boosting", "hbb", "residual")))
+
+
+def summary_of(changes: dict[str, Any]) -> Summary:
+    """A run without its folder and report."""
+    settings = resolve_settings(changes)
+    population = populate(assign(settings), settings)
+    with local_federation(population, settings) as federation:
+        return run_pipeline(federation, settings, population.origin, library_trainer(population, settings))[0]
+
+
+def plain_scikit_learn(changes: dict[str, Any]) -> float:
+    """At the same size limits, with none of our bins."""
+    settings = resolve_settings(changes | {"pooled": True})
+    (rows,) = populate(assign(settings), settings).sites.values()
+    shape = forest_shape(settings, rows.train.values.shape[1])
+    forest = RandomForestClassifier(
+        shape.trees,
+        max_leaf_nodes=shape.leaves,
+        min_samples_leaf=FEWEST_ROWS,
+        max_features=shape.columns,
+        bootstrap=shape.trees > 1,
+        random_state=settings.seed,
+    ).fit(rows.train.values, rows.train.labels)
+    return f1_score(rows.test.labels, forest.predict(rows.test.values), average="macro")

@@ -1,0 +1,59 @@
+"""The usual selectors, from scikit-learn. Each gives one ranking for all classes."""
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_selection import RFE, SequentialFeatureSelector, f_classif, mutual_info_classif
+from sklearn.model_selection import StratifiedShuffleSplit
+from sklearn.tree import DecisionTreeClassifier
+
+from fedsharc.shared.selection.rules import Choice, Sample
+
+_WRAPPED_ROWS = 2000  # for the selectors that fit a model many times
+_LEVELS = 16  # with all 255 bins, a column's information would mostly be its number of bins
+
+
+def univariate(sample: Sample) -> Choice:
+    """The ANOVA F-score. Its logarithm keeps one column from taking a site's whole vote."""
+    varies, scores = np.ptp(sample.codes, axis=0) > 0, np.zeros(sample.codes.shape[1])
+    with np.errstate(divide="ignore"):
+        scores[varies] = f_classif(sample.codes[:, varies].astype(np.float64), sample.labels)[0]
+    return Choice.by_importance(np.log1p(np.abs(scores).clip(max=1e12)))
+
+
+def information_gain(sample: Sample) -> Choice:
+    levels = sample.codes.astype(int) * _LEVELS // (sample.codes.max(axis=0).astype(int) + 1)
+    return Choice.by_importance(mutual_info_classif(levels, sample.labels, discrete_features=True))
+
+
+def forest_importance(sample: Sample) -> Choice:
+    return Choice.by_importance(fitted_forest(sample).feature_importances_)
+
+
+def recursive_elimination(sample: Sample) -> Choice:
+    """A column's share grows with the number of steps that it survived."""
+    if sample.codes.shape[1] == 1:
+        return Choice.by_importance(np.ones(1))
+    selector = RFE(_forest(sample, trees=10), n_features_to_select=1)
+    ranking = selector.fit(sample.codes[:_WRAPPED_ROWS], sample.labels[:_WRAPPED_ROWS]).ranking_
+    return Choice.by_importance((ranking.max() + 1.0 - ranking) * (np.ptp(sample.codes, axis=0) > 0))
+
+
+def forward(sample: Sample) -> Choice:
+    """It yields a set and no order, so a trace of the F-score settles ties between the sites' sets."""
+    is_chosen = np.ones(sample.codes.shape[1], bool)
+    if sample.rules.most < len(is_chosen):
+        selector = SequentialFeatureSelector(
+            DecisionTreeClassifier(max_depth=10, min_samples_leaf=5, random_state=sample.seed()),
+            n_features_to_select=sample.rules.most,
+            cv=StratifiedShuffleSplit(1, test_size=0.4, random_state=sample.seed()),
+        )
+        is_chosen = selector.fit(sample.codes[:_WRAPPED_ROWS], sample.labels[:_WRAPPED_ROWS]).support_
+    return Choice(Choice.by_importance(is_chosen * (1 + univariate(sample).shares / 10)).shares, is_chosen)
+
+
+def fitted_forest(sample: Sample) -> RandomForestClassifier:
+    return _forest(sample, trees=40).fit(sample.codes, sample.labels)
+
+
+def _forest(sample: Sample, trees: int) -> RandomForestClassifier:
+    return RandomForestClassifier(trees, max_depth=10, min_samples_leaf=5, random_state=sample.seed())

@@ -1,0 +1,48 @@
+"""Selectors that rank by a trained model's SHAP values."""
+
+import lightgbm
+import numpy as np
+
+from fedsharc.shared.selection.baselines import fitted_forest
+from fedsharc.shared.selection.boruta import boruta
+from fedsharc.shared.selection.rules import Choice, Sample
+
+_MOST_EXPLAINED = 400
+LIGHTGBM = {
+    "num_leaves": 15,
+    "learning_rate": 0.15,
+    "min_data_in_leaf": 10,
+    "lambda_l2": 1.0,
+    "deterministic": True,
+    "force_col_wise": True,
+    "num_threads": 1,
+    "verbosity": -1,
+}
+
+
+def boruta_shap(sample: Sample) -> Choice:
+    """AutoSHARC's: Boruta, then LightGBM on the survivors."""
+    verdict = boruta(sample.codes, sample.labels, sample.rules.boruta_alpha, sample.rng)
+    importance = np.zeros((sample.classes, sample.codes.shape[1]))
+    if not verdict.rejected.all():
+        values, labels = sample.codes[:, ~verdict.rejected].astype(np.float32), sample.labels
+        rows = lightgbm.Dataset(
+            values, labels, weight=np.sqrt(len(labels) / sample.classes / np.bincount(labels))[labels]
+        )
+        booster = lightgbm.train(LIGHTGBM | {"objective": "multiclass", "num_class": sample.classes}, rows, 30)
+        importance[:, ~verdict.rejected] = mean_absolute_shap(booster, values[:_MOST_EXPLAINED])
+    return Choice(Choice.by_importance(importance).shares, verdict.confirmed)
+
+
+def forest_shap(sample: Sample) -> Choice:
+    import shap
+
+    explained = sample.codes[: _MOST_EXPLAINED // 2].astype(np.float32)
+    values = shap.TreeExplainer(fitted_forest(sample)).shap_values(explained, check_additivity=False)
+    return Choice.by_importance(np.abs(values).mean(axis=0).T)
+
+
+def mean_absolute_shap(booster: lightgbm.Booster, values: np.ndarray) -> np.ndarray:
+    """[outputs, columns], by LightGBM's own TreeSHAP. Each output's block ends with its expected value."""
+    contributions = np.asarray(booster.predict(values, pred_contrib=True, num_threads=1))
+    return np.abs(contributions.reshape(len(values), -1, values.shape[1] + 1)[:, :, :-1]).mean(axis=0)

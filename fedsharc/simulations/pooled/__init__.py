@@ -1,0 +1,1 @@
+"""The tree models as published: fitted on pooled rows by scikit-learn, XGBoost and LightGBM."""

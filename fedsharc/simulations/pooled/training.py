@@ -1,0 +1,102 @@
+"""Stages 3 and 5 of a pooled run. The other stages, the model folder and the report are those of any run."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.util import find_spec
+
+import numpy as np
+
+from fedsharc.client.site import Site
+from fedsharc.client.tree_growing import binned
+from fedsharc.server.boosting import boosted, link_of
+from fedsharc.server.federation import Federation
+from fedsharc.server.forests import tree_terms
+from fedsharc.server.survey import Survey
+from fedsharc.server.training import Trained, Trainer, adjust_logits, round_scores
+from fedsharc.shared.errors import InputError
+from fedsharc.shared.metrics import count_confusion
+from fedsharc.shared.models.binned_rows import BinnedRows
+from fedsharc.shared.models.boosting import Start
+from fedsharc.shared.models.forest import Forest
+from fedsharc.shared.models.linear import Linear
+from fedsharc.shared.models.link import Link
+from fedsharc.shared.results import RoundScores
+from fedsharc.shared.settings import Settings
+from fedsharc.shared.trees.loops import add_leaf_values
+from fedsharc.shared.trees.nodes import UNIT, Trees
+from fedsharc.simulations.pooled.libraries import Task, fit_lightgbm, fit_xgboost, random_forest, sgd_classifier
+from fedsharc.simulations.population import Population
+
+Booster = Callable[[Task, Link, np.ndarray, int], list[Trees]]
+
+# What each boosted model starts from, and the libraries that take turns on it.
+_BOOSTED: dict[str, tuple[Callable[[Task], Forest | Linear | None], tuple[Booster, ...]]] = {
+    "boosting": (lambda _: None, (fit_xgboost,)),
+    "hbb": (partial(random_forest, with_bagged_trees=True), (fit_lightgbm,)),
+    "residual": (sgd_classifier, (fit_xgboost, fit_lightgbm)),
+}
+
+
+def check_libraries(settings: Settings) -> None:
+    if settings.pooled and fit_xgboost in _BOOSTED.get(settings.model, (None, ()))[1] and not find_spec("xgboost"):
+        raise InputError(
+            f"pooled: the {settings.model} model takes XGBoost. Install it: pip install 'fedsharc[xgboost]'"
+        )
+
+
+def library_trainer(population: Population, settings: Settings) -> Trainer | None:
+    """None unless the run is pooled. A network at one site is already trained by PyTorch on all the rows."""
+    if not settings.pooled or settings.family == "network":
+        return None
+    check_libraries(settings)
+    return partial(_train, population.open_sites(settings)[0])
+
+
+def _train(
+    site: Site,
+    federation: Federation,
+    survey: Survey,
+    settings: Settings,
+    features: Sequence[str],
+    stage: str,
+    *_: object,
+) -> Trained:
+    binning, weights, class_totals = tree_terms(survey, settings, features)
+    task = Task(binned(site, binning, "train"), binning, weights, settings)
+    with federation.stage(stage, 0):
+        if settings.family == "forest":
+            return Trained(adjust_logits(federation, survey, settings, random_forest(task)), [], 0)
+        first, boosters = _BOOSTED[settings.model]
+        start = Start.of(first(task), class_totals / class_totals.sum(), link_of(survey, settings))
+        parts, kept = (task.rows, binned(site, binning, "monitored")), list[Trees]()
+        for boost in boosters:
+            scores = start.scores(task.rows.codes)
+            _add(scores, task.rows, kept)
+            trees = boost(task, start.link, scores, -(-settings.rounds // len(boosters)))
+            kept += [Trees.join(trees[at : at + len(weights)]) for at in range(0, len(trees), len(weights))]
+            history = _replay(start, kept, parts, weights)
+            if settings.patience:
+                kept = kept[: min(history[1:], key=lambda scores: scores.validation_loss or 0).round]
+        return Trained(adjust_logits(federation, survey, settings, boosted(binning, start, kept)), history, len(kept))
+
+
+def _replay(
+    start: Start, rounds: Sequence[Trees], parts: Sequence[BinnedRows], weights: np.ndarray
+) -> list[RoundScores]:
+    """The scores on the training and validation rows before each round, and after the last."""
+    scores, history, validation = [start.scores(rows.codes) for rows in parts], [], parts[1]
+    for index in range(len(rounds) + 1):
+        losses = [
+            start.link.statistics(own, rows.labels, weights)[1] / UNIT for own, rows in zip(scores, parts, strict=True)
+        ]
+        predicted, known = start.link.logits(scores[1]).argmax(axis=1), validation.labels >= 0
+        confusion = count_confusion(validation.labels[known], predicted[known], len(weights))
+        history.append(round_scores(index, losses[0] / len(scores[0]), losses[1], confusion))
+        for own, rows in zip(scores, parts, strict=True):
+            _add(own, rows, rounds[index : index + 1])
+    return history
+
+
+def _add(scores: np.ndarray, rows: BinnedRows, rounds: Sequence[Trees]) -> None:
+    for trees in rounds:
+        add_leaf_values(scores, rows.codes, trees.roots, trees.splits, trees.value)
