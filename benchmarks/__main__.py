@@ -5,6 +5,7 @@ from benchmarks.captures import captures
 from benchmarks.detection import detection
 from benchmarks.exchanges import exchanges
 from benchmarks.memorisation import memorisation
+from benchmarks.models import models
 from benchmarks.privacy import privacy
 from benchmarks.private_step import private_step
 from benchmarks.reading import reading

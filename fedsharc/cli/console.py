@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import typer
@@ -21,10 +21,7 @@ output = Console(markup=False, highlight=False, emoji=False)
 @contextmanager
 def exit_status() -> Iterator[None]:
     """One message and no traceback: status 2 for wrong input, 1 for a failed run."""
-    # A polite kill, or a closed terminal, then cleans up as Ctrl-C does. Under nohup, hang-ups stay ignored.
-    for name in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
-        if signal.getsignal(signal.Signals[name]) != signal.SIG_IGN:
-            signal.signal(signal.Signals[name], _stop)
+    on_stop(_stop)
     try:
         yield
     except (InputError, RunError) as error:
@@ -33,6 +30,13 @@ def exit_status() -> Iterator[None]:
     except KeyboardInterrupt as stop:
         errors.print("Stopped.", *getattr(stop, "__notes__", ()))
         raise typer.Exit(130) from None
+
+
+def on_stop(handler: Callable[..., object]) -> None:
+    """For Ctrl-C, a polite kill and a closed terminal. Under nohup, hang-ups stay ignored."""
+    for name in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
+        if signal.getsignal(signal.Signals[name]) != signal.SIG_IGN:
+            signal.signal(signal.Signals[name], handler)
 
 
 def _stop(*_: object) -> None:

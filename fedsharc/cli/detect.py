@@ -59,18 +59,17 @@ def detect(
         traffic, sets_threshold = open_traffic(detector, input_of(source)), benign or false_alarms is not None
         if not alerts and (sets_threshold or (not out and isinstance(traffic, CaptureTraffic))):
             alerts = DASH
-        if alerts and alerts == out:
-            raise InputError(f"--out and --alerts: both would write to {out}. Give each a file of its own.")
+        ordinary = open_traffic(detector, benign) if benign else None
+        _check_outputs(out, alerts, [*traffic.files, *(ordinary.files if ordinary else ())])
         if alerts:
             rate = 0.01 if false_alarms is None else false_alarms
             normal = (
-                baseline.own_baseline(detector, open_traffic(detector, benign), rate)
-                if benign
+                baseline.own_baseline(detector, ordinary, rate)
+                if ordinary
                 else baseline.stored_baseline(detector, rate)
             )
             errors.print(f"Threshold for {100 * rate:g}% false alarms, from {normal.basis}.")
-            log = stack.enter_context(_log(alerts, [*traffic.files, benign]))
-            raised = stack.enter_context(Alerts(detector, normal, group_seconds, log))
+            raised = stack.enter_context(Alerts(detector, normal, group_seconds, stack.enter_context(_log(alerts))))
         rows = sys.stdout.buffer if out == DASH or not (out or alerts) else out
         found = predictions.detect(detector, traffic, rows, raised)
     if isinstance(traffic, CaptureTraffic):
@@ -78,14 +77,24 @@ def detect(
     _print_findings(found, raised, traffic.notes)
 
 
-@contextmanager
-def _log(path: Path, inputs: list[Path | None]) -> Iterator[IO[bytes]]:
+def _check_outputs(out: Path | None, alerts: Path | None, inputs: list[Path]) -> None:
     from fedsharc.shared.data.writing import check_not_an_input
 
+    if out and alerts and out.resolve() == alerts.resolve():
+        raise InputError(f"--out and --alerts: both would write to {out}. Give each a file of its own.")
+    if out:
+        check_not_an_input(out, inputs)
+    if alerts and alerts.is_file():
+        with alerts.open("rb") as file:
+            if file.read(1) not in b"{":
+                raise InputError(f"{alerts}: is not a log of JSON lines, and would be spoilt. Choose another --alerts.")
+
+
+@contextmanager
+def _log(path: Path) -> Iterator[IO[bytes]]:
     if path == DASH:
         yield sys.stdout.buffer
         return
-    check_not_an_input(path, inputs, "--alerts")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
@@ -102,6 +111,10 @@ def _print_findings(found: "Findings", raised: "Alerts | None", notes: list[str]
             f"Alerts: {raised.lines['alert']:,}, for {raised.rows['alert']:,} rows. "
             f"Drift notices: {raised.lines['anomaly']:,}, for {raised.rows['anomaly']:,} rows."
         )
+        if unread := raised.clock.unread:
+            errors.print(
+                f"Note: {unread:,} rows have no time in ISO 8601 with a zone, and took an earlier row's, or now."
+            )
     if scores := found.scores:
         _print_scores(scores)
     for reason, lines in found.left_out.items():

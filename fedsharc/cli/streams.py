@@ -1,12 +1,11 @@
 """Captures on the command line."""
 
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from fedsharc.cli.console import errors
+from fedsharc.cli.console import errors, on_stop
 from fedsharc.shared.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,14 +15,14 @@ DASH = Path("-")
 
 
 def input_of(path: Path) -> Path | IO[bytes]:
-    """A live capture has no end but Ctrl-C, so that closes the stream, and all that came is still written."""
-    if path != DASH:
+    """A live capture has no end but a signal, so that closes the stream, and all that came is still written."""
+    if path != DASH and not path.is_fifo():
         return path
-    if sys.stdin.isatty():
+    if path == DASH and sys.stdin.isatty():
         raise InputError("standard input: is a terminal. Pipe a capture in, as from `tcpdump -U -w -`.")
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno()))
-    return sys.stdin.buffer
+    stream = sys.stdin.buffer if path == DASH else path.open("rb")
+    on_stop(lambda *_: os.dup2(os.open(os.devnull, os.O_RDONLY), stream.fileno()))
+    return stream
 
 
 def print_capture(capture: "Capture") -> None:

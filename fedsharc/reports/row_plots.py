@@ -59,9 +59,9 @@ def decision(found: Explained, row: ExplainedRow) -> Figure:
     steps, names = _largest(found, row, row.shap[:, labels], np.abs(row.shap[:, labels]).sum(axis=1))
     paths = np.vstack([found.base_values[labels], steps]).cumsum(axis=0)
     figure, (axes,) = panels(1, 0.8 + 0.24 * len(steps))
-    for path, label in zip(paths.T, labels, strict=True):
+    for place, (path, label) in enumerate(zip(paths.T, labels, strict=True)):
         name, width = f"{found.classes[label]} {row.probabilities[label]:.2f}", 2.4 if label == row.predicted else 1.1
-        axes.plot(path, np.arange(len(path)) - 0.5, label=name, linewidth=width, **line_style(label))
+        axes.plot(path, np.arange(len(path)) - 0.5, label=name, linewidth=width, **line_style(place))
     axes.set_yticks(range(len(steps)), names)
     axes.set(xlabel="Probability", ylim=(-0.5, len(steps) - 0.5))
     axes.grid(axis="x")

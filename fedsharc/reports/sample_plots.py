@@ -1,7 +1,7 @@
 """What drives the predictions on a sample of a file's rows."""
 
 import numpy as np
-from matplotlib.colors import CenteredNorm, Normalize
+from matplotlib.colors import CenteredNorm, LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from scipy.stats import rankdata
 
@@ -9,6 +9,7 @@ from fedsharc.reports.figures import INK, MUTED, embedded, heatmap, panels
 from fedsharc.shared.explained import Explained, format_number
 
 _SHOWN = 8
+_LOW_TO_HIGH = LinearSegmentedColormap.from_list("low to high", ["#1e88e5", "#8e44ad", "#ff1744"])
 _HEATMAP_FEATURES = 20
 
 
@@ -27,7 +28,7 @@ def beeswarm(found: Explained, name: str) -> Figure:
         axes.scatter(shap[~has_size], heights[~has_size], 12, MUTED, linewidth=0)
         colours = ranks[own, index][has_size]
         dots = axes.scatter(
-            shap[has_size], heights[has_size], 12, colours, cmap="coolwarm", vmin=0, vmax=1, linewidth=0
+            shap[has_size], heights[has_size], 12, colours, cmap=_LOW_TO_HIGH, vmin=0, vmax=1, linewidth=0
         )
         median = f", median {format_number(np.median(values[has_size]))}" if has_size.any() else ""
         labels.append(found.described(index) + median)

@@ -17,9 +17,16 @@ def map_in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     """Unlike an executor's `map`, it takes only a few items ahead, so memory does not grow with their number."""
     threads, running = min(cpu_count(), _MOST_THREADS), deque[Future[Result]]()
     with ThreadPoolExecutor(threads) as pool:
-        for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) > threads:
-                yield running.popleft().result()
+        try:
+            for item in items:
+                running.append(pool.submit(work, item))
+                if len(running) > threads:
+                    if running[0].exception():
+                        break
+                    yield running.popleft().result()
+        except Exception:
+            # The items before a fault in their source still count.
+            yield from (each.result() for each in running)
+            raise
         while running:
             yield running.popleft().result()

@@ -100,3 +100,15 @@ def test_inspect_prints_a_summary_or_json(tmp_path):
     found = json.loads(fedsharc("inspect", tmp_path, "--label", "verdict", "--json").stdout)
     assert (found["layout"], found["rows"], sum(found["classes"].values())) == ("custom", 900, 900)
     assert (found["features"], list(found["dropped"])) == (["service", "size", "[bold]noise"], ["Unnamed: 0"])
+
+
+def test_detect_spoils_neither_its_benign_rows_nor_another_file(run, traffic_files, tmp_path):
+    own = tmp_path / "own.csv"
+    own.write_bytes(before := traffic_files[1].read_bytes())
+    for options in (
+        ["--benign", own, "--out", own],
+        ["--alerts", own],
+        ["--alerts", tmp_path / "a.csv", "--out", tmp_path / "x" / ".." / "a.csv"],
+    ):
+        assert fedsharc("detect", run.path / "model", traffic_files[0], *options).exit_code == 2
+    assert own.read_bytes() == before

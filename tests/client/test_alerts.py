@@ -92,7 +92,7 @@ def test_a_sites_own_traffic_sets_the_threshold_and_widens_the_ranges(events, tr
 
 def test_the_stored_threshold_keeps_the_rate_on_new_rows(model, traffic_files):
     rows = pd.read_csv(traffic_files[1]).query("Label == 'BenignTraffic'")
-    assert 0.1 < (model.predict_proba(rows)[:, 0] < stored_baseline(model, 0.3).threshold).mean() < 0.45
+    assert 0.1 < (model.predict_proba(rows)[:, 0] < stored_baseline(model, 0.3).thresholds[1]).mean() < 0.45
 
 
 def test_a_rate_that_the_rows_cannot_show_is_refused(run):
@@ -135,3 +135,31 @@ def test_a_live_stream_alerts_before_it_ends_and_keeps_its_rows_on_ctrl_c(run, t
     assert len(pd.read_csv(tmp_path / "rows.csv")) == 30
     imported = {line.split("|")[-1].strip() for line in (tmp_path / "log").read_text().splitlines()}
     assert imported & {"onnxruntime", "torch", "flwr", "ray"} == {"onnxruntime"}
+
+
+def test_a_strict_threshold_does_not_silence_the_attacks_that_the_traffic_is_never_taken_for(model, attack, tmp_path):
+    attack.iloc[[0] * 200].drop(columns="Label").to_csv(tmp_path / "own.csv")
+    baseline = own_baseline(model, open_traffic(model, tmp_path / "own.csv"), 0.01)
+    mistaken = model.classes_ == model.predict(attack)
+    assert baseline.thresholds[mistaken] < 0.1
+    assert (baseline.thresholds[~mistaken] == 0.5).all()
+    assert f"takes 100% of them for {model.predict(attack)[0]}" in baseline.basis
+
+
+def test_an_unreadable_time_takes_the_one_before(events, attack):
+    times = ["2024-01-02T03:00:00Z", "soon", "", "2024-01-02T05:00:00Z"]
+    told = [
+        (event["timestamp"][:13], event["fedsharc"]["rows"])
+        for event in events(attack.iloc[[0] * 4].assign(time=times))
+    ]
+    assert told == [("2024-01-02T03", 1), ("2024-01-02T03", 2), ("2024-01-02T05", 1)]
+
+
+def test_the_alerts_before_damage_in_a_capture_are_still_raised(model, tmp_path):
+    (tmp_path / "damaged.pcap").write_bytes(SYN_FLOOD + b"\xff" * 40)
+    with (
+        pytest.raises(InputError, match="is damaged"),
+        Alerts(model, stored_baseline(model, 0.3), 60, io.BytesIO()) as alerts,
+    ):
+        detect(model, open_traffic(model, tmp_path / "damaged.pcap"), None, alerts)
+    assert alerts.rows.total() == 100

@@ -1,10 +1,8 @@
 """Which rows raise an alert or a drift notice."""
 
 import json
-import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import IO, Any
 
@@ -12,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from fedsharc.client.detection import eve
-from fedsharc.client.detection.baseline import Baseline, benign_class
+from fedsharc.client.detection.baseline import Baseline, benign_class, likeliest_attacks
+from fedsharc.client.detection.clock import Clock
 from fedsharc.client.detection.detector import Detector
 from fedsharc.client.detection.grouping import Groups, Sighting
 from fedsharc.client.detection.scored import Scored
 from fedsharc.shared.data.features import as_texts
-from fedsharc.shared.data.layout import DESTINATION, SOURCE, TIME
+from fedsharc.shared.data.layout import DESTINATION, SOURCE
 
 _SOURCES = (SOURCE, "Source IP", "IPV4_SRC_ADDR")
 _DESTINATIONS = (DESTINATION, "Destination IP", "Dst IP", "IPV4_DST_ADDR")
@@ -33,7 +32,7 @@ class Alerts:
         self._attacks = Groups(group_seconds, partial(self._write, partial(eve.alert, detector)))
         notice = partial(eve.drift_notice, detector, baseline.ranges)
         self._drift = Groups(max(group_seconds, _DRIFT_SECONDS), partial(self._write, notice))
-        self._recent = np.zeros(0, bool)
+        self._recent, self.clock = np.zeros(0, bool), Clock()
         self.lines, self.rows = Counter[str](), Counter[str]()  # by event type
 
     def __enter__(self) -> "Alerts":
@@ -46,10 +45,9 @@ class Alerts:
     def add(self, scored: Scored, is_far: np.ndarray) -> None:
         if not len(is_far):
             return
-        is_suspect = (scored.probabilities[:, self._benign] < self.baseline.threshold) & ~scored.is_empty
+        labels, times = likeliest_attacks(scored.probabilities, self._benign), self.clock.times(scored)
+        is_suspect = (scored.probabilities[:, self._benign] < self.baseline.thresholds[labels]) & ~scored.is_empty
         has_drifted = is_far | (self._amid_drift(is_far) & is_suspect)
-        attacks = np.where(np.arange(scored.probabilities.shape[1]) == self._benign, -1, scored.probabilities)
-        labels, times = attacks.argmax(axis=1), _times(scored)
         destinations = scored.column(*_DESTINATIONS)
         self._group(self._attacks, scored, is_suspect & ~has_drifted, labels, times, destinations)
         # Of drifted rows, only whether they look like an attack is worth telling apart.
@@ -94,15 +92,6 @@ class Alerts:
         self.rows[event["event_type"]] += sighting.rows
         self._out.write(json.dumps(event, allow_nan=False).encode() + b"\n")
         self._out.flush()
-
-
-def _times(scored: Scored) -> np.ndarray:
-    """Microseconds since 1970. Rows that do not say when they were, with a zone, are from now."""
-    now, column = time.time_ns() // 1000, scored.column(TIME)
-    if column is not None and (column.type in (pa.string(), pa.large_string()) or pa.types.is_timestamp(column.type)):
-        with suppress(pa.ArrowInvalid):
-            return column.cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64()).fill_null(now).to_numpy()
-    return np.full(len(scored.values), now)
 
 
 def _cell(column: pa.Array | None, row: int) -> str | None:

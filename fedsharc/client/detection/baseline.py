@@ -12,12 +12,19 @@ from fedsharc.client.detection.scored import Traffic
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.metrics import SCORE_EDGES
 
+_EVEN = 0.5
+
 
 @dataclass(frozen=True)
 class Baseline:
-    threshold: float  # a row raises an alert if its probability of being benign is below it
+    # [classes]. A row raises an alert if its probability of being benign is below that of its likeliest attack.
+    thresholds: np.ndarray
     ranges: Ranges
     basis: str  # for the user
+
+
+def likeliest_attacks(probabilities: np.ndarray, benign: int) -> np.ndarray:
+    return np.where(np.arange(probabilities.shape[1]) == benign, -1, probabilities).argmax(axis=1)
 
 
 def benign_class(detector: Detector) -> int:
@@ -37,26 +44,40 @@ def stored_baseline(detector: Detector, false_alarms: float) -> Baseline:
             "--alerts: the model holds no scores of benign rows, as its run was private or had too few. "
             "Give some benign traffic of your own with --benign."
         )
-    attacks, benign = binned
-    allowed = _allowed_alarms(int(benign.sum()), false_alarms, "the model's validation rows")
-    bins = min(int((benign.cumsum() <= allowed).sum()), len(SCORE_EDGES))
-    caught = attacks[:bins].sum() / attacks.sum()
-    basis = f"{benign.sum():,} benign validation rows; it catches {caught:.0%} of the attacks there"
-    return Baseline(float(SCORE_EDGES[bins - 1]) if bins else 0.0, Ranges.of_training(detector.bundle.profile), basis)
+    allowed = _allowed_alarms(int(binned[1].sum()), false_alarms, "the model's validation rows")
+    bins = min(int((binned[1].cumsum() <= allowed).sum()), len(SCORE_EDGES))
+    caught = binned[0, :bins].sum() / binned[0].sum()
+    basis = f"{binned[1].sum():,} benign validation rows. It catches {caught:.0%} of the attacks there"
+    thresholds = np.full(len(detector.classes_), SCORE_EDGES[bins - 1] if bins else 0)
+    return Baseline(thresholds, Ranges.of_training(detector.bundle.profile), basis)
 
 
 def own_baseline(detector: Detector, traffic: Traffic, false_alarms: float) -> Baseline:
-    """From a site's own benign traffic. Rows with a label count only if that is benign."""
+    """From a site's own benign traffic. Rows with a label count only if that is benign.
+
+    On a strange network the model is sure of attacks that are not there, and the threshold must be very strict.
+    That must not silence the attacks that it never mistakes this traffic for.
+    """
     benign, ranges, scores = benign_class(detector), Ranges.of_training(detector.bundle.profile), []
+    mistaken = np.zeros(len(detector.classes_), int)
     for scored in traffic:
         kept = ~scored.is_empty
         if scored.labels is not None:
-            kept &= true_classes(detector, scored.labels) == detector.task_classes.index(detector.bundle.layout.benign)
-        ranges = ranges.widened(scored.values[kept])
-        scores.append(scored.probabilities[kept, benign])
-    ordered = np.sort(np.concatenate(scores))
+            kept &= true_classes(detector, scored.labels) == detector.task_classes.index(detector.classes_[benign])
+        ranges, own = ranges.widened(scored.values[kept]), scored.probabilities[kept]
+        scores.append(own[:, benign])
+        mistaken += np.bincount(likeliest_attacks(own[own[:, benign] < _EVEN], benign), minlength=len(mistaken))
+    if not len(ordered := np.sort(np.concatenate(scores))):
+        raise InputError(f"{traffic.title}: has no row labelled {detector.classes_[benign]}. Use that label, or none.")
     threshold = ordered[_allowed_alarms(len(ordered), false_alarms, traffic.title)]
-    return Baseline(float(threshold), ranges, f"{len(ordered):,} benign rows of {traffic.title}")
+    basis = f"{len(ordered):,} benign rows of {traffic.title}"
+    if mistaken.sum() > len(ordered) / 2:
+        names = ", ".join(detector.classes_[mistaken > 0])
+        basis += (
+            f". The model takes {mistaken.sum() / len(ordered):.0%} of them for {names}, "
+            "so expect it to miss those attacks here. Train on your own captures, with `fedsharc features`"
+        )
+    return Baseline(np.where(mistaken, threshold, max(threshold, _EVEN)), ranges, basis)
 
 
 def _allowed_alarms(rows: int, false_alarms: float, title: str) -> int:

@@ -6,6 +6,7 @@ else was ever seen at that size, so the model's word alone is worth little. Othe
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from fedsharc.shared.parallel import map_in_order
 _JUDGED_ON = "judged_on"  # the size of the window whose verdict a row has
 _MOST_UNUSUAL = 2  # features of a flood may lie outside its usual range, as a spoofed time to live does
 _ROUNDING = 0.01
+_SHORTEST_FRAME = 60
 
 
 class CaptureTraffic:
@@ -46,6 +48,10 @@ class CaptureTraffic:
         return (map_in_order if self.files and self.files[0].is_file() else map)(self._judge, stretches)
 
     def _judge(self, stretch: Stretch) -> Scored:
+        if not self._detector.bundle.layout.window:
+            # The testbed was tapped on the wire. A host's own frames are captured before they are padded for it.
+            padded = replace(stretch.packets, length=np.maximum(stretch.packets.length, _SHORTEST_FRAME))
+            stretch = replace(stretch, packets=padded)
         rows, values, probabilities = self._score(stretch, self._window)
         judged_on = np.full(len(rows), self._window)
         if self._has_long_windows:

@@ -30,7 +30,10 @@ class Groups:
         self._ongoing = set[tuple[int, str | None]]()
 
     def periods(self, times: np.ndarray) -> np.ndarray:
-        """A clock that jumps back stays in its period."""
+        """A row that is out of order joins the current period. If all are long before it, the clock was set back."""
+        if times.max() // self._microseconds < self._period - 1:
+            self.flush()
+            self._period, self._ongoing = -1, set()
         return np.maximum.accumulate(np.maximum(times // self._microseconds, self._period))
 
     def enter(self, period: int) -> None:

@@ -42,7 +42,7 @@ class Capture:
 
     @property
     def title(self) -> str:
-        return str(self.source) if isinstance(self.source, Path) else "standard input"
+        return str(self.source) if isinstance(self.source, Path) else _stream_title(self.source)
 
     def stretches(self, window: int) -> Iterator[Stretch]:
         """Whole windows, as soon as they have arrived. The last one may be short."""
@@ -82,6 +82,11 @@ def holds_capture(path: Path) -> bool:
 def row_schema() -> pa.Schema:
     beside = {TIME: pa.timestamp("us", "UTC"), SOURCE: pa.string(), DESTINATION: pa.string(), WINDOW: pa.int64()}
     return pa.schema(beside | dict.fromkeys(load_layout(PACKET_LAYOUT).columns, pa.float64()))
+
+
+def _stream_title(stream: IO[bytes]) -> str:
+    name = getattr(stream, "name", "<stdin>")
+    return "standard input" if name == "<stdin>" else str(name)
 
 
 def _dotted(addresses: np.ndarray) -> pa.Array:

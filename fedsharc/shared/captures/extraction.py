@@ -59,6 +59,12 @@ def extract(
             f"{unlabelled:,} rows have no label, and training leaves them out: {counts[ACROSS]:,} straddle the edge of "
             f"a range, and {unlabelled - counts[ACROSS]:,} lie outside all."
         )
+    for index in sorted(set(range(len(ranges.labels))) - ranges.used) if ranges else ():
+        assert ranges
+        since = np.datetime64(int(ranges.starts[index]) // 10**9, "s")
+        found.notes.append(
+            f"No packet lies in the range of {ranges.labels[index]} from {since}Z. Check its date and zone."
+        )
     if own := [name for name in found.labelled if not layout.find_labels([name])[0]]:
         found.notes.append(f"CICIoT2023 has no label {', '.join(own)}. To train on your own, add --label Label.")
     return found

@@ -49,14 +49,21 @@ def read_frames(read: Callable[[int], bytes], title: str, skipped: Counter[str])
         data += more
     if not is_capture(data) or len(data) < 24:
         fault = "ends inside its header" if is_capture(data) else "is not a capture" if data else "is empty"
-        raise InputError(f"{title}: {fault}. Give a pcap or pcapng capture, such as `tcpdump -w` writes.")
+        remedy = "Unpack it with zcat" if data.startswith(b"\x1f\x8b") else "Give pcap or pcapng, as from `tcpdump -w`"
+        raise InputError(f"{title}: {fault}. {remedy}.")
     parser = _Pcapng(title, skipped) if data.startswith(_PCAPNG) else _Pcap(title, skipped)
     while True:
         frames, used = parser.parse(data)
         parser.offset += used
         if len(frames.start):
             yield frames
-        if not (more := read(_READ)):
+        if parser.fault:
+            raise parser.fault
+        try:
+            more = read(_READ)
+        except EOFError:  # of a gzip file that was cut
+            more = b""
+        if not more:
             break
         data = data[used:] + more
     if used < len(data):
@@ -69,6 +76,7 @@ class _Parser:
     skipped: Counter[str]
     offset: int = 0  # in the stream, of the data being parsed
     order: str = "<"
+    fault: InputError | None = None  # held back, so that the frames before it still count
 
     def damaged(self, place: int, fault: str) -> InputError:
         return InputError(
@@ -97,7 +105,8 @@ class _Pcap(_Parser):
         while place <= end:
             (length,) = length_at(data, place)
             if length > _LONGEST_FRAME:
-                raise self.damaged(place, f"a packet claims {length:,} bytes")
+                self.fault = self.damaged(place, f"a packet claims {length:,} bytes")
+                break
             if place + length > end:
                 break
             places.append(place)
@@ -127,7 +136,8 @@ class _Pcapng(_Parser):
                 head = struct.Struct(f"{order}II").unpack_from
                 length = head(data, place)[1]
             if length % 4 or not (32 if kind == _PACKET else 12) <= length <= _LONGEST_BLOCK:
-                raise self.damaged(place, f"a block claims {length:,} bytes")
+                self.fault = self.damaged(place, f"a block claims {length:,} bytes")
+                break
             if place + length > len(data):
                 break
             if kind == _PACKET:

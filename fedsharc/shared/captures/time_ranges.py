@@ -1,6 +1,6 @@
 """A file of labelled time ranges: a table with the columns start, end and label."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
@@ -21,12 +21,15 @@ class TimeRanges:
     starts: np.ndarray  # int64 nanoseconds since 1970, in order
     ends: np.ndarray  # a range stops just short of its end
     labels: list[str]
+    used: set[int] = field(default_factory=set)  # those that some packet lay in
 
     def find(self, times: np.ndarray, window: int) -> np.ndarray:
         """For each window of these packets: its index into `labels`, OUTSIDE, or ACROSS a change of label."""
         latest = np.searchsorted(self.starts, times, side="right") - 1
         first_of_label = np.array([self.labels.index(label) for label in self.labels])
-        found = np.where((latest >= 0) & (times < self.ends[latest]), first_of_label[latest], OUTSIDE)
+        is_inside = (latest >= 0) & (times < self.ends[latest])
+        self.used.update(np.unique(latest[is_inside]).tolist())
+        found = np.where(is_inside, first_of_label[latest], OUTSIDE)
         lowest, highest = (each.reduceat(found, np.arange(0, len(times), window)) for each in (np.minimum, np.maximum))
         return np.where(lowest == highest, lowest, ACROSS)
 

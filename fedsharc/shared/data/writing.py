@@ -15,9 +15,9 @@ _GROUP_ROWS = 2**15
 _MOST_BATCHES = 1000
 
 
-def check_not_an_input(out: Path, inputs: Iterable[object], option: str = "--out") -> None:
+def check_not_an_input(out: Path, inputs: Iterable[object]) -> None:
     if out.exists() and any(isinstance(file, Path) and file.exists() and out.samefile(file) for file in inputs):
-        raise InputError(f"{out}: is one of the input files, and would be overwritten. Choose another {option}.")
+        raise InputError(f"{out}: is one of the input files, and would be overwritten. Choose another --out.")
 
 
 def write_table(batches: Iterable[pa.RecordBatch], schema: pa.Schema, out: Path | IO[bytes]) -> None:

@@ -39,7 +39,7 @@ def recursive_elimination(sample: Sample) -> Choice:
 
 
 def forward(sample: Sample) -> Choice:
-    """It yields a set and no order, so a trace of the F-score settles ties between the sites' sets."""
+    """It yields a set and no order, so the F-score weighs the columns within it."""
     is_chosen = np.ones(sample.codes.shape[1], bool)
     if sample.rules.most < len(is_chosen):
         selector = SequentialFeatureSelector(
@@ -48,7 +48,7 @@ def forward(sample: Sample) -> Choice:
             cv=StratifiedShuffleSplit(1, test_size=0.4, random_state=sample.seed()),
         )
         is_chosen = selector.fit(sample.codes[:_WRAPPED_ROWS], sample.labels[:_WRAPPED_ROWS]).support_
-    return Choice(Choice.by_importance(is_chosen * (1 + univariate(sample).shares / 10)).shares, is_chosen)
+    return Choice(Choice.by_importance(is_chosen * (univariate(sample).shares + 1 / len(is_chosen))).shares, is_chosen)
 
 
 def fitted_forest(sample: Sample) -> RandomForestClassifier:

@@ -68,7 +68,10 @@ def count_classes(
     slots[asked] = np.arange(len(asked))
     for tree in range(len(roots)):
         for row in range(len(codes)):
-            if copies[tree, row] and (slot := slots[_leaf(splits, roots[tree], codes, row)]) >= 0:
+            if not copies[tree, row]:
+                continue
+            slot = slots[_leaf(splits, roots[tree], codes, row)]
+            if slot >= 0:
                 for index in range(columns.shape[1]):
                     place = slot * columns.shape[1] + index
                     cell = min(starts[place] + codes[row, columns[slot, index]], starts[place + 1] - 1)

@@ -1,18 +1,22 @@
 import numpy as np
 import pytest
 
-from fedsharc.shared.selection.ballot import cast_ballot
+from fedsharc.server.voting import select_features
+from fedsharc.shared.selection.ballot import SELECTORS, cast_ballot
 from fedsharc.shared.selection.boruta import boruta
-from fedsharc.shared.selection.election import elect
-from tests.federations import planted
+from fedsharc.shared.selection.election import elect, elect_by_frequency
+from fedsharc.shared.selection.rules import Rules
+from tests.federations import planted, site_of, surveyed
 
 
 def codes_of(values):
     return np.clip(values * 20 + 100, 0, 254).astype(np.uint8)
 
 
-def ballot_of(values, labels, classes=8):
-    return cast_ballot(codes_of(values), labels, classes, 0.05, np.random.default_rng(0))
+def ballot_of(values, labels, classes=8, selector="boruta-shap"):
+    return cast_ballot(
+        codes_of(values), labels, classes, Rules(selector=selector, most=3, benign=0), np.random.default_rng(0)
+    )
 
 
 def test_boruta_confirms_planted_columns_and_rejects_most_noise():
@@ -53,3 +57,38 @@ def test_one_classs_only_feature_beats_the_others_second_choice():
     shares = np.array([[0.6, 0.4, 0, 0]] * 3 + [[0, 0, 1.0, 0]])
     assert elect(shares, 2) == [0, 2]
     assert elect(shares, 30) == [0, 2, 1]
+
+
+def test_the_frequency_vote_by_hand():
+    # Five attacks. Column 0 has four of them, 3 has three, 1 has two, and 2 has much support but no majority.
+    support = np.array(
+        [[0, 0, 0, 0], [1, 1, 0.4, 0], [1, 1, 0.4, 0.5], [1, 0, 0.4, 1], [0.6, 0, 0.4, 1], [0, 0, 0.4, 0]]
+    )
+    assert (elect_by_frequency(support, 30), elect_by_frequency(support, 1)) == ([0, 3], [0])
+    assert elect_by_frequency(support[:2], 30) == [0, 1]
+
+
+@pytest.mark.parametrize("selector", SELECTORS)
+class TestEverySelector:
+    def test_it_finds_planted_features_among_noise_and_repeats_itself(self, selector):
+        labels = np.arange(400) % 4
+        values = planted(labels, 9)
+        values[:, 8] = 1
+        ballot = ballot_of(values, labels, selector=selector)
+        assert sorted(elect(ballot.shares, 3)) == [1, 2, 3]
+        assert ballot.confirmed[1:4].all()
+        assert not ballot.shares[:, 8].any()
+        assert not ballot.shares[4:].any()
+        assert 0 <= ballot.shares.min() < ballot.shares.max() <= 1
+        assert (ballot.shares == ballot_of(values, labels, selector=selector).shares).all()
+
+    @pytest.mark.filterwarnings("error::RuntimeWarning")
+    def test_it_copes_with_one_perfect_column_and_two_classes(self, selector):
+        labels = 2 * (np.arange(80) % 2)
+        assert ballot_of(labels[:, None], labels, selector=selector).shares[2].tolist() == [1]
+
+    def test_sites_with_different_attacks_elect_all_their_features(self, selector):
+        labels = [np.arange(300) % 2 * attack for attack in (1, 2)]
+        sites = [site_of(str(seed), planted(own, 6, seed), own) for seed, own in enumerate(labels)]
+        voted, _ = select_features(*surveyed(sites, selector=selector, features=2))
+        assert sorted(voted) == ["x1", "x2"]

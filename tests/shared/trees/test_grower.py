@@ -3,8 +3,16 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from fedsharc.shared.histograms import MISSING
+from fedsharc.shared.models.link import Link
+from fedsharc.shared.trees.best_first import Shape, grow_best_first
 from fedsharc.shared.trees.grower import Limits, grow
-from fedsharc.shared.trees.loops import add_leaf_values, fill_histograms, softmax_statistics
+from fedsharc.shared.trees.loops import (
+    add_leaf_values,
+    count_classes,
+    fill_histograms,
+    mean_leaf_values,
+    softmax_statistics,
+)
 from fedsharc.shared.trees.nodes import UNIT, Trees, bin_starts
 
 
@@ -57,3 +65,30 @@ def test_softmax_statistics_by_hand():
     statistics, loss = softmax_statistics(np.log([[1.0, 3.0]]), np.array([0]), np.array([2.0, 1.0]))
     assert (statistics[:, 0] / [1, UNIT, UNIT]).tolist() == [[1, 0.375, 1.5], [1, 0.375, -1.5]]
     assert loss / UNIT == pytest.approx(2 * np.log(4), abs=1e-6)
+
+
+def test_the_hierarchy_by_hand():
+    # Benign at even odds. Of the two attacks, the first scores 3/4 and the second 1/4.
+    link, scores = Link(benign=0), np.log([[1.0, 3.0, 1 / 3]])
+    np.testing.assert_allclose(np.exp(link.logits(scores)), [[0.5, 0.375, 0.125]])
+    np.testing.assert_allclose(link.scores(np.array([[0.5, 0.375, 0.125]])), scores, atol=1e-4)
+    of_attack, of_benign = (
+        link.statistics(scores, np.array([label]), np.ones(3))[0][:, 0] / [1, UNIT, UNIT] for label in (1, 0)
+    )
+    assert of_attack.tolist() == [[1, 0.25, -0.5], [1, 0.1875, 0.25], [1, 0.1875, -0.25]]
+    assert of_benign.tolist() == [[1, 0.25, 0.5], [0, 0, 0], [0, 0, 0]]
+
+
+def test_with_room_for_every_leaf_best_first_grows_scikit_learns_tree():
+    rng = np.random.default_rng(1)
+    codes, sizes = rng.integers(32, size=(900, 4)).astype(np.uint8), np.full(4, 32)
+    labels = (codes[:, 0] // 11 + codes[:, 1] // 16 + (rng.random(900) < 0.3)) % 3
+
+    def ask(trees, asked, columns):
+        leaves = trees.roots, trees.splits, asked, columns, bin_starts(sizes[columns.ravel()])
+        return count_classes(codes, labels, 900, np.ones((1, 900), np.uint8), *leaves, 3)
+
+    weights = np.array([1, 1.37, 0.61])
+    trees = grow_best_first(ask, sizes, weights, Shape(trees=1, leaves=99, columns=4), rng)
+    theirs = DecisionTreeClassifier(min_samples_leaf=20).fit(codes, labels, weights[labels]).predict_proba(codes)
+    assert np.isclose(mean_leaf_values(codes, trees.roots, trees.splits, trees.value), theirs, atol=1e-5).mean() > 0.95
