@@ -1,30 +1,16 @@
+import sys
+from importlib import import_module
+
 import typer
 
-from benchmarks.accuracy import accuracy
-from benchmarks.captures import captures
-from benchmarks.detection import detection
-from benchmarks.exchanges import exchanges
-from benchmarks.memorisation import memorisation
-from benchmarks.models import models
-from benchmarks.privacy import privacy
-from benchmarks.private_step import private_step
-from benchmarks.reading import reading
-from benchmarks.selection import selection
-from benchmarks.training import training
+_BENCHMARKS = ("accuracy", "models", "selection", "memorisation", "privacy", "private_step")
+_BENCHMARKS += ("scale", "reading", "exchanges", "detection", "captures")
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for benchmark in (
-    accuracy,
-    models,
-    selection,
-    memorisation,
-    training,
-    reading,
-    detection,
-    captures,
-    exchanges,
-    privacy,
-    private_step,
-):
-    app.command()(benchmark)
-app(prog_name="python -m benchmarks")
+if __name__ == "__main__":
+    from benchmarks.speed.table import speed
+
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, help="With no command, speed.")
+    app.command()(speed)
+    for name in _BENCHMARKS:
+        app.command()(getattr(import_module(f"benchmarks.{name}"), name))
+    app(sys.argv[1:] or ["speed"], prog_name="python -m benchmarks")

@@ -11,9 +11,8 @@ from pyarrow import csv, parquet
 
 import fedsharc
 from benchmarks.measuring import FEDSHARC, print_table, quickest, run_command
-from benchmarks.training import PlainNetwork
+from benchmarks.plain_network import PlainNetwork
 from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.models.network import Architecture
 
 _GROUP_ROWS = 1_000_000  # as pandas writes them
 
@@ -58,7 +57,7 @@ def detection(model: Path, test: Path, rows: int = 10_000_000) -> None:
 
 @torch.inference_mode()
 def _eager_rows_per_second(features: int, classes: int) -> float:
-    module = PlainNetwork(Architecture.of_size("paper", features, classes, tables=False, direct_path=False)).eval()
+    module = PlainNetwork(features, classes).eval()
     inputs = torch.randn(16384, features)
     return max(
         len(inputs) / quickest(lambda size=size: [module(batch).softmax(dim=1) for batch in inputs.split(size)])

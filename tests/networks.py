@@ -1,14 +1,19 @@
 import numpy as np
+import pytest
+import torch
 
 from fedsharc.shared.encoding import StandardEncoding
 from fedsharc.shared.models.layers import initial_weights
 from fedsharc.shared.models.network import Architecture, Network
 from tests.federations import CLASSES, column_names
 
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
-def random_network(features, classes, size="compact", gain=1):
+
+def random_network(features, classes, size="compact", gain=1, **changes):
     """Untrained, on inputs as they are. A gain above 1 makes it strongly non-linear."""
-    shape = Architecture.of_size(size, features, classes, tables=False, direct_path=False)
+    shape = Architecture.of_size(size, features, classes, tables=False, direct_path=False).replace(**changes)
     return Network(
         features=column_names(features),
         classes=CLASSES[:classes],

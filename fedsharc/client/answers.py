@@ -8,7 +8,7 @@ import torch
 
 from fedsharc.client import scoring
 from fedsharc.client.ledger import Ledger
-from fedsharc.client.network_training import gradient_sums, train_network
+from fedsharc.client.network_training import gradient_sums, local_round
 from fedsharc.client.refitting import last_layer_sums
 from fedsharc.client.releases import release
 from fedsharc.client.site import Site
@@ -122,10 +122,6 @@ def _vote(site: Site, question: messages.Vote) -> Arrays:
     }
 
 
-def _train(site: Site, question: messages.TrainNetwork) -> Arrays:
-    return train_network([site], question)[0]
-
-
 def _explain(site: Site, question: messages.Explain) -> Arrays:
     model, totals = question.model, sums.zeros(question.reply)
     sample = site.sample(model.classes, question.sample_rates, _EXPLAIN_SALT, question.seed, at_least=site.fewest_rows)
@@ -148,8 +144,8 @@ _ANSWERS: dict[type[messages.Question], Callable[[Site, Any], Arrays]] = {
     messages.Moments: _moments,
     messages.Vote: _vote,
     messages.MixtureStep: _mixture_step,
-    messages.TrainNetwork: _train,
-    messages.SingleUpdate: _train,
+    messages.TrainNetwork: local_round,
+    messages.SingleUpdate: local_round,
     messages.Gradient: gradient_sums,
     messages.LastLayer: last_layer_sums,
     messages.LinearStep: linear_sums,

@@ -13,22 +13,52 @@ from fedsharc.shared.data.split import Part
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.messages import Gradient, TrainNetwork
 from fedsharc.shared.metrics import count_confusion
-from fedsharc.shared.models.descent import Examples, descend, focal_loss, shuffled_batches, summed_gradient
+from fedsharc.shared.models.descent import Examples, Lesson, descend, focal_loss, shuffled_batches, summed_gradient
 from fedsharc.shared.models.layers import CnnAttentionGru
 from fedsharc.shared.models.oversampling import oversample, too_few_for_smote
 from fedsharc.shared.models.rehearsal import rehearsal_mix
 from fedsharc.shared.models.runtime import load_module, logits, read_weights
+from fedsharc.shared.models.stacked_descent import can_stack, descend_stacked
 from fedsharc.shared.records import Arrays
 
 _GRADIENT_SALT = 6
 _LEAST_SHARE = 1e-4  # stands in for a share of zero under a logarithm
 
 
+def local_round(site: Site, question: TrainNetwork) -> Arrays:
+    """The first of a GPU's sites to be asked trains them all."""
+    if site.mates and question.control is None:
+        replies = site.mates[0].keep("round", question.fingerprint(), lambda: train_network(site.mates, question))
+        reply = replies[[mate.name for mate in site.mates].index(site.name)]
+    else:
+        (reply,) = train_network([site], question)
+    if not np.isfinite(reply["training_loss"]):
+        raise RunError("training diverged; lower learning_rate")
+    return reply
+
+
 def train_network(sites: Sequence[Site], question: TrainNetwork) -> list[Arrays]:
-    """Each site's reply. It takes a list so that an engine may batch the sites that share a device."""
-    counts = () if question.with_counts else ("weight", "validation_confusion", "smote_skipped")
-    blanks = {name: np.zeros(question.reply[name].shape) for name in counts}
-    return [_train_site(site, question) | blanks for site in sites]
+    """Each site's reply. They share a device."""
+    network, work, hardware = question.network, question.work, sites[0].hardware
+    module = load_module(network, hardware)
+    replies = [sums.zeros(question.reply) | _validate(site, module, question) for site in sites]
+    busy = [(site, reply) for site, reply in zip(sites, replies, strict=True) if len(site.rows.train)]
+    lessons, start = [_lesson(site, question) for site, _ in busy], network.vector()
+    if busy and can_stack(hardware) and question.control is None:
+        results = list(zip(*descend_stacked(network, lessons, work.descent, hardware, work.proximal_mu), strict=True))
+    else:
+        results = [_descend_alone(*each, lesson, question) for each, lesson in zip(busy, lessons, strict=True)]
+    for (site, reply), (vector, loss) in zip(busy, results, strict=True):
+        labels = site.labels("train", network.classes)
+        weight = np.array(work.class_weights)[labels].sum()
+        reply["update"] = weight * (vector.astype(np.float64) - start)
+        reply["control_change"] *= weight
+        reply["training_loss"] = np.array([weight * loss])
+        if question.with_counts:
+            reply |= {"weight": np.array([weight]), "smote_skipped": too_few_for_smote(labels, work.smote_factors)}
+    for reply in replies:
+        reply["validation_confusion"] *= question.with_counts
+    return replies
 
 
 def gradient_sums(site: Site, question: Gradient) -> Arrays:
@@ -42,34 +72,24 @@ def gradient_sums(site: Site, question: Gradient) -> Arrays:
     return {"gradient": gradient, "training_loss": np.array([loss])} | _validate(site, module, question)
 
 
-def _train_site(site: Site, question: TrainNetwork) -> Arrays:
-    network, work = question.network, question.work
-    module = load_module(network, site.hardware)
-    reply = sums.zeros(question.reply) | _validate(site, module, question)
-    if not len(site.rows.train):
-        return reply
-    rng, labels = site.rng(question.seed, question.round), site.labels("train", network.classes)
-    weight = np.array(work.class_weights)[labels].sum()
+def _lesson(site: Site, question: TrainNetwork) -> Lesson:
+    work, rng = question.work, site.rng(question.seed, question.round)
     steps = math.ceil(work.epochs * math.ceil(len(_examples(site, question, "train")) / work.batch_size)) or work.steps
     examples, offsets = _round_examples(site, question, steps * work.batch_size, rng)
+    return Lesson(examples, shuffled_batches(len(examples), work.batch_size, steps, rng), offsets)
 
+
+def _descend_alone(site: Site, reply: Arrays, lesson: Lesson, question: TrainNetwork) -> tuple[np.ndarray, float]:
+    """The new weights and the mean loss. The change of the site's control variate goes into its reply."""
+    network, work = question.network, question.work
+    module = load_module(network, site.hardware)
     corrections = [proximal_pull(module, work.proximal_mu)] if work.proximal_mu else []
     if question.control is not None:
         corrections.insert(0, variates := ControlVariates(site, question))
-    batches = shuffled_batches(examples, work.batch_size, steps, rng)
-    loss = descend(module, batches, work.descent, site.hardware, offsets, corrections)
-    if not math.isfinite(loss):
-        raise RunError("training diverged; lower learning_rate")
-    if question.control is not None:
-        reply["control_change"] = weight * variates.commit()
-
-    update = network.replace(weights=read_weights(module)).vector().astype(np.float64) - network.vector()
-    return reply | {
-        "update": weight * update,
-        "weight": np.array([weight]),
-        "training_loss": np.array([weight * loss]),
-        "smote_skipped": too_few_for_smote(labels, work.smote_factors),
-    }
+    loss = descend(module, lesson, work.descent, site.hardware, corrections)
+    if question.control is not None and math.isfinite(loss):
+        reply["control_change"] = variates.commit()
+    return network.replace(weights=read_weights(module)).vector(), loss
 
 
 def _round_examples(

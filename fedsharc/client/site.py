@@ -28,6 +28,7 @@ class Site:
     memory: MutableMapping[str, Arrays] = field(default_factory=dict)  # of earlier questions; unlike `keep`, no cache
     vault: Store | None = None  # for what nobody else knows, where it must outlive the process
     fewest_rows: int = 0  # behind a statistic, by its policy
+    mates: Sequence["Site"] = field(default=(), repr=False)  # simulated sites that train as one stack, with this one
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
     def values(self, part: Part, features: Sequence[str]) -> np.ndarray:

@@ -7,9 +7,10 @@ import numpy as np
 from fedsharc.server.training import class_weights
 from fedsharc.shared.hardware import choose_hardware
 from fedsharc.shared.mixtures import Mixtures
-from fedsharc.shared.models.descent import Examples, descend, shuffled_batches
+from fedsharc.shared.models.descent import Examples, Lesson, descend, shuffled_batches
 from fedsharc.shared.models.network import Network
 from fedsharc.shared.models.runtime import load_module, read_weights
+from fedsharc.shared.models.stacked_descent import can_stack, descend_stacked
 from fedsharc.shared.models.work import Descent
 from fedsharc.shared.settings import Settings
 
@@ -36,7 +37,10 @@ def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher
             focal_gamma=settings.focal_gamma,
             clip_norm=settings.clip_norm,
         )
-        module = load_module(network, hardware)
-        descend(module, shuffled_batches(examples, _BATCH, steps, rng), descent, hardware)
-        network = network.replace(weights=read_weights(module))
+        lesson = Lesson(examples, shuffled_batches(len(examples), _BATCH, steps, rng))
+        if can_stack(hardware):
+            network = network.with_vector(descend_stacked(network, [lesson], descent, hardware)[0][0])
+        else:
+            descend(module := load_module(network, hardware), lesson, descent, hardware)
+            network = network.replace(weights=read_weights(module))
     return network

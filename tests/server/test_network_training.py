@@ -10,7 +10,7 @@ from fedsharc.server.network_training import new_network, train_network
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.messages import TrainNetwork
-from fedsharc.shared.models.descent import Examples, descend, shuffled_batches
+from fedsharc.shared.models.descent import Examples, Lesson, descend, shuffled_batches
 from fedsharc.shared.models.runtime import load_module, read_weights
 from fedsharc.shared.settings import resolve_settings
 from tests.federations import PLAIN, sites_of, surveyed
@@ -33,8 +33,8 @@ def test_one_site_equals_pooled_training(traffic):
         load_module(network, Hardware()),
     )
     for index in range(2):
-        batches = shuffled_batches(examples, 64, -(-len(examples) // 64), site.rng(0, index))
-        descend(module, batches, local_work(survey.class_rows, settings, index).descent, Hardware())
+        batches = shuffled_batches(len(examples), 64, -(-len(examples) // 64), site.rng(0, index))
+        descend(module, Lesson(examples, batches), local_work(survey.class_rows, settings, index).descent, Hardware())
     pooled = network.replace(weights=read_weights(module)).vector()
     np.testing.assert_allclose(trained([site], optimiser="sgd", learning_rate=0.1)[0], pooled, atol=1e-6)
 

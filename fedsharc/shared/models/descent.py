@@ -1,6 +1,6 @@
 """Gradient descent on the focal loss, over rows that stay on the device."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,7 +17,7 @@ _OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": torch.optim.SGD,
 }
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 16384}
 
 # The gradient, as one vector in the order of `sorted_parameters` -> the gradient to step along.
 Correction = Callable[[Tensor], Tensor]
@@ -49,16 +49,25 @@ def focal_loss(logits: Tensor, labels: Tensor, focal_alpha: Tensor, gamma: float
     return -focal_alpha[labels] * (1 - log_p.exp()).clamp(min=1e-12) ** gamma * log_p
 
 
-def shuffled_batches(examples: Examples, size: int, steps: int, rng: np.random.Generator) -> Iterator[Examples]:
+@dataclass(frozen=True)
+class Lesson:
+    """What one site trains on."""
+
+    examples: Examples
+    batches: list[np.ndarray]  # the rows of each step
+    logit_offsets: np.ndarray | float = 0.0
+
+    def __iter__(self) -> Iterator[Examples]:
+        order = torch.as_tensor(np.concatenate(self.batches), device=self.examples.labels.device)
+        return (self.examples[rows] for rows in order.split(list(map(len, self.batches))))
+
+
+def shuffled_batches(rows: int, size: int, steps: int, rng: np.random.Generator) -> list[np.ndarray]:
     """`steps` batches of at most `size` rows, as slices of one shuffle for each pass."""
-    per_pass = -(-len(examples) // size)
+    per_pass = -(-rows // size)
     # Even batches: a remainder of a few rows would take a full step on next to no evidence.
-    borders = np.linspace(0, len(examples), per_pass + 1).astype(int).tolist()
-    for step in range(steps):
-        place = step % per_pass
-        if place == 0:
-            shuffled = examples[torch.as_tensor(rng.permutation(len(examples)), device=examples.labels.device)]
-        yield shuffled[borders[place] : borders[place + 1]]
+    borders = np.linspace(0, rows, per_pass + 1).astype(int)[1:-1]
+    return [batch for _ in range(0, steps, per_pass) for batch in np.split(rng.permutation(rows), borders)][:steps]
 
 
 def sorted_parameters(module: nn.Module) -> list[nn.Parameter]:
@@ -68,10 +77,9 @@ def sorted_parameters(module: nn.Module) -> list[nn.Parameter]:
 
 def descend(
     module: nn.Module,
-    batches: Iterable[Examples],
+    lesson: Lesson,
     descent: Descent,
     hardware: Hardware,
-    logit_offsets: np.ndarray | float = 0.0,
     corrections: Sequence[Correction] = (),
 ) -> float:
     """Take one step for each batch with a fresh optimiser, and return the mean loss."""
@@ -79,9 +87,9 @@ def descend(
     optimiser = _OPTIMISERS[descent.optimiser](parameters, lr=descent.learning_rate)
     scaler = torch.amp.GradScaler(hardware.device, enabled=hardware.precision == "float16")
     focal_alpha = torch.tensor(descent.focal_alpha, device=hardware.device)
-    offsets = torch.tensor(logit_offsets, dtype=torch.float32, device=hardware.device)
+    offsets = torch.tensor(lesson.logit_offsets, dtype=torch.float32, device=hardware.device)
     losses = []
-    for batch in batches:
+    for batch in lesson:
         with _mixed_precision(hardware):
             logits = module(batch.inputs)
         logits = logits.float() + offsets
@@ -110,8 +118,8 @@ def summed_gradient(
     parameters, device = sorted_parameters(module), examples.labels.device
     weights = torch.tensor(class_weights, dtype=torch.float32, device=device)
     loss, gradient = torch.zeros((), device=device), torch.zeros(sum(map(torch.numel, parameters)), device=device)
-    for start in range(0, len(examples), _ROWS_AT_ONCE):
-        batch = examples[start : start + _ROWS_AT_ONCE]
+    for start in range(0, len(examples), _ROWS_AT_ONCE[device.type]):
+        batch = examples[start : start + _ROWS_AT_ONCE[device.type]]
         own = focal_loss(module(batch.inputs), batch.labels, weights, gamma).sum()
         loss += own.detach()
         gradient += torch.cat([piece.flatten() for piece in torch.autograd.grad(own, parameters)])

@@ -30,12 +30,12 @@ def forest_importance(sample: Sample) -> Choice:
 
 
 def recursive_elimination(sample: Sample) -> Choice:
-    """A column's share grows with the number of steps that it survived."""
+    """A column's share is one over its rank, so that one site's best outweighs two sites' third best."""
     if sample.codes.shape[1] == 1:
         return Choice.by_importance(np.ones(1))
     selector = RFE(_forest(sample, trees=10), n_features_to_select=1)
     ranking = selector.fit(sample.codes[:_WRAPPED_ROWS], sample.labels[:_WRAPPED_ROWS]).ranking_
-    return Choice.by_importance((ranking.max() + 1.0 - ranking) * (np.ptp(sample.codes, axis=0) > 0))
+    return Choice.by_importance((np.ptp(sample.codes, axis=0) > 0) / ranking)
 
 
 def forward(sample: Sample) -> Choice:

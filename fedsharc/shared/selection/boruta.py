@@ -1,10 +1,13 @@
 """Boruta (Kursa and Rudnicki, 2010): keep the columns that beat shuffled copies of all columns."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import binom
-from sklearn.tree import DecisionTreeClassifier
+
+from fedsharc.shared.selection.small_forest import accuracy_falls, grow_tree, predict
 
 _TREES = 20
 _DEPTH = 10
@@ -25,57 +28,49 @@ def boruta(codes: np.ndarray, labels: np.ndarray, boruta_alpha: float, rng: np.r
     columns = codes.shape[1]
     hits = np.zeros(columns, int)
     confirmed, rejected = np.zeros(columns, bool), np.ptp(codes, axis=0) == 0
-    varying = codes[:, ~rejected].astype(np.float32)
+    varying = codes.T[~rejected]
     for iteration in range(1, _MOST_ITERATIONS + 1):
         undecided = ~confirmed & ~rejected
         if not undecided.any():
             break
         live = np.flatnonzero(~rejected)
-        scores = _permutation_z_scores(np.hstack([codes[:, live], rng.permuted(varying, axis=0)]), labels, rng)
+        scores = _permutation_z_scores(
+            np.ascontiguousarray(np.vstack([codes.T[live], rng.permuted(varying, axis=1)])), labels, rng
+        )
         hits[live] += scores[: len(live)] > max(scores[len(live) :].max(), 0)
-        level = boruta_alpha / varying.shape[1]  # Bonferroni
+        level = boruta_alpha / len(varying)  # Bonferroni
         confirmed |= undecided & (binom.sf(hits - 1, iteration, 0.5) < level)
         rejected |= undecided & (binom.cdf(hits, iteration, 0.5) < level)
     return Verdict(confirmed, rejected)
 
 
 def out_of_bag_probabilities(codes: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """[rows, classes]: each row as scored by the trees of one forest that did not see it."""
-    values = codes.astype(np.float32)
-    total, trees = np.zeros((len(labels), labels.max() + 1)), np.zeros((len(labels), 1))
-    for _ in range(2 * _TREES):
-        tree, halves = _grow_tree(values, labels, rng)
+    """[rows, classes]: each row's votes from the trees of one forest that did not see it."""
+    columns, votes = np.ascontiguousarray(codes.T), np.zeros((len(labels), labels.max() + 1))
+    for tree, halves in _forest(columns, labels, 2 * _TREES, rng):
         unseen = np.concatenate(halves)
-        total[np.ix_(unseen, tree.classes_)] += tree.predict_proba(values[unseen], check_input=False)
-        trees[unseen] += 1
-    return total / np.maximum(trees, 1)
+        votes[unseen, predict(tree, columns, unseen, -1, unseen)] += 1
+    return votes / np.maximum(votes.sum(axis=1, keepdims=True), 1)
 
 
-def _permutation_z_scores(values: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _permutation_z_scores(columns: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The fall in class-balanced out-of-bag accuracy when a column is shuffled, as a Z-score over trees."""
-    falls = np.zeros((_TREES, values.shape[1]))
-    for fall in falls:
-        tree, halves = _grow_tree(values, labels, rng)
+    falls = []
+    for tree, halves in _forest(columns, labels, _TREES, rng):
         unseen = _balanced_sample(halves, _MOST_OUT_OF_BAG, rng)
-        used = np.unique(tree.tree_.feature[tree.tree_.feature >= 0])
-        # Copy 0 stays whole; copy i has the i-th used column shuffled.
-        copies = np.tile(values[unseen], (len(used) + 1, 1, 1))
-        copies[np.arange(1, len(used) + 1), :, used] = values[rng.permutation(unseen)][:, used].T
-        class_of_leaf = tree.classes_[tree.tree_.value[:, 0].argmax(axis=1)]
-        predicted = class_of_leaf[tree.apply(copies.reshape(-1, values.shape[1]), check_input=False)]
-        accuracy = (predicted.reshape(len(copies), -1) == labels[unseen]).mean(axis=1)
-        fall[used] = accuracy[0] - accuracy[1:]
-    return falls.mean(axis=0) / np.maximum(falls.std(axis=0), 1e-9)
+        falls.append(accuracy_falls(tree, columns, labels, unseen, rng.permutation(unseen)))
+    return np.mean(falls, axis=0) / np.maximum(np.std(falls, axis=0), 1e-9)
 
 
-def _grow_tree(
-    values: np.ndarray, labels: np.ndarray, rng: np.random.Generator
-) -> tuple[DecisionTreeClassifier, list[np.ndarray]]:
-    """One tree of a random forest, on half of each class, and the other half of each."""
-    members = [rng.permutation(np.flatnonzero(labels == label)) for label in range(labels.max() + 1)]
-    bag = _balanced_sample([rows[::2] for rows in members], min(len(labels), _MOST_BAGGED), rng)
-    tree = DecisionTreeClassifier(max_depth=_DEPTH, max_features="sqrt", random_state=rng.integers(2**31))
-    return tree.fit(values[bag], labels[bag], check_input=False), [rows[1::2] for rows in members]
+def _forest(
+    columns: np.ndarray, labels: np.ndarray, trees: int, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """Each tree, grown on half of each class, and the other half of each."""
+    by_class = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+    for _ in range(trees):
+        members = list(map(rng.permutation, by_class))
+        bag = _balanced_sample([rows[::2] for rows in members], min(len(labels), _MOST_BAGGED), rng)
+        yield grow_tree(columns, labels, bag, math.isqrt(len(columns)), _DEPTH, rng), [rows[1::2] for rows in members]
 
 
 def _balanced_sample(members: list[np.ndarray], size: int, rng: np.random.Generator) -> np.ndarray:

@@ -150,9 +150,12 @@ def _trial_and_controls(
     chosen = base | point
     if chosen.get("engine", "local") != "local":
         raise InputError("engine: a study runs each simulation in one process. Use --ray to spread the runs.")
-    without_stand_ins = _NO_STAND_INS if resolve_settings(chosen).family == "network" else {"stand_in_vote": False}
+    is_network = resolve_settings(chosen).family == "network"
+    without_stand_ins = _NO_STAND_INS if is_network else {"stand_in_vote": False}
+    # Trees have no recipe, so these are simply settings of the model.
+    of_federation = _FEDERATION - (set() if is_network else {"balance", "patience", "shift_logits"})
     own = {name: value for name, value in base.items() if name in PARTS_OFF}
-    own |= {name: value for name, value in chosen.items() if name not in _FEDERATION} | without_stand_ins
+    own |= {name: value for name, value in chosen.items() if name not in of_federation} | without_stand_ins
     kinds: dict[Kind, dict[str, Any]] = {
         "federated": chosen,
         "pooled": {name: value for name, value in own.items() if name not in _SITES - ROW_SETTINGS} | {"pooled": True},
@@ -166,7 +169,7 @@ def _trial_and_controls(
             kept.keys()
             - _SKEW
             - (set() if kind == "federated" else {"pooled"})
-            - (set() if kind == "federated" else _FEDERATION)
+            - (set() if kind == "federated" else of_federation)
             - (_SITES if is_pooled else set())
         )
         labels = [

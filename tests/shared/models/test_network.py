@@ -6,15 +6,13 @@ import torch
 from torch.nn import functional
 
 from fedsharc.shared.hardware import Hardware, choose_hardware
-from fedsharc.shared.models.descent import Examples, descend, focal_loss, shuffled_batches
+from fedsharc.shared.models.descent import Examples, Lesson, descend, focal_loss, shuffled_batches
 from fedsharc.shared.models.layers import FeatureTables
 from fedsharc.shared.models.oversampling import oversample, smote_factors, too_few_for_smote
 from fedsharc.shared.models.runtime import load_module, predict
 from fedsharc.shared.models.work import Descent
 from tests.federations import planted
-from tests.networks import random_network
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+from tests.networks import DEVICES, random_network
 
 
 def test_the_paper_size_is_within_a_percent_of_the_published_count():
@@ -51,21 +49,21 @@ def test_the_module_is_built_once():
 
 
 def test_each_pass_visits_every_row_once_in_even_batches():
-    examples = Examples(torch.zeros(9, 1), torch.arange(9))
-    batches = [batch.labels.tolist() for batch in shuffled_batches(examples, 4, 6, np.random.default_rng(0))]
+    lesson = Lesson(Examples(torch.zeros(9, 1), torch.arange(9)), shuffled_batches(9, 4, 6, np.random.default_rng(0)))
+    batches = [batch.labels.tolist() for batch in lesson]
     assert np.sort(np.reshape(batches, (2, 9))).tolist() == [list(range(9))] * 2
     assert batches[:3] != batches[3:]
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("device", DEVICES)
 def test_training_learns_in_every_precision(device, precision):
     hardware, labels = Hardware(device=device, precision=precision), np.arange(128) % 3
     inputs = planted(labels, 4).astype(np.float32)
     module = load_module(random_network(4, 3), hardware)
     descent = Descent(optimiser="adam", learning_rate=0.01, focal_alpha=(1, 1, 1), focal_gamma=2, clip_norm=5)
-    batches = shuffled_batches(Examples.on(hardware, inputs, labels), 32, 25, np.random.default_rng(0))
-    descend(module, batches, descent, hardware)
+    lesson = Lesson(Examples.on(hardware, inputs, labels), shuffled_batches(128, 32, 25, np.random.default_rng(0)))
+    descend(module, lesson, descent, hardware)
     assert (predict(module, inputs).argmax(axis=1) == labels).mean() > 0.9
 
 

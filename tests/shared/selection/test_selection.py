@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 
 from fedsharc.server.voting import select_features
+from fedsharc.shared.selection import small_forest
 from fedsharc.shared.selection.ballot import SELECTORS, cast_ballot
 from fedsharc.shared.selection.boruta import boruta
 from fedsharc.shared.selection.election import elect, elect_by_frequency
@@ -72,8 +74,9 @@ def test_the_frequency_vote_by_hand():
 class TestEverySelector:
     def test_it_finds_planted_features_among_noise_and_repeats_itself(self, selector):
         labels = np.arange(400) % 4
-        values = planted(labels, 9)
-        values[:, 8] = 1
+        # Every attack needs all three, since ShapRFECV's vote drops what only one attack needs.
+        values = np.random.default_rng(0).normal(size=(400, 9)) * (np.arange(9) < 8)
+        values[:, 1:4] += 1.5 * np.array([[0, 0, 0], [1, 1, 1], [1, -1, -1], [-1, 1, -1]])[labels]
         ballot = ballot_of(values, labels, selector=selector)
         assert sorted(elect(ballot.shares, 3)) == [1, 2, 3]
         assert ballot.confirmed[1:4].all()
@@ -92,3 +95,20 @@ class TestEverySelector:
         sites = [site_of(str(seed), planted(own, 6, seed), own) for seed, own in enumerate(labels)]
         voted, _ = select_features(*surveyed(sites, selector=selector, features=2))
         assert sorted(voted) == ["x1", "x2"]
+
+
+def test_borutas_tree_is_scikit_learns_and_its_falls_are_those_of_shuffling():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=2000)
+    codes, bag, unseen = (
+        codes_of(planted(labels, 5) / 4 + rng.normal(size=(2000, 5))),
+        np.arange(1500),
+        np.arange(1500, 2000),
+    )
+    columns, theirs = np.ascontiguousarray(codes.T), DecisionTreeClassifier(max_depth=3).fit(codes[bag], labels[bag])
+    tree = small_forest.grow_tree(columns, labels, bag, 5, 3, rng)
+    assert (small_forest.predict(tree, columns, unseen, -1, unseen) == theirs.predict(codes[unseen])).all()
+    donors = rng.permutation(unseen)
+    shuffled = [np.where(np.arange(5) == column, codes[donors], codes[unseen]) for column in range(5)]
+    falls = [theirs.score(codes[unseen], labels[unseen]) - theirs.score(rows, labels[unseen]) for rows in shuffled]
+    np.testing.assert_allclose(small_forest.accuracy_falls(tree, columns, labels, unseen, donors), falls, atol=1e-12)

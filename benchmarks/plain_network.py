@@ -1,0 +1,44 @@
+"""The peer in several benchmarks: the network and its training loop as a PyTorch user would first write them."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from fedsharc.shared.models.descent import focal_loss
+from fedsharc.shared.models.network import Architecture
+
+
+class PlainNetwork(nn.Module):
+    """Of the paper's size."""
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        shape = paper_shape(features, classes)
+        self.blocks = nn.Sequential()
+        for inputs, outputs in pairwise((1, *shape.channels)):
+            self.blocks.extend([nn.Conv1d(inputs, outputs, 3, padding=1), nn.ReLU(), nn.MaxPool1d(2, ceil_mode=True)])
+        self.gate = nn.Linear(shape.channels[-1], 1)
+        self.gru = nn.GRU(shape.channels[-1], shape.gru, batch_first=True)
+        self.head = nn.Sequential(nn.Linear(shape.gru, shape.dense), nn.ReLU(), nn.Linear(shape.dense, classes))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        sequence = self.blocks(inputs[:, None]).transpose(1, 2)
+        return self.head(self.gru(sequence * self.gate(sequence).sigmoid())[1][0])
+
+
+def paper_shape(features: int, classes: int) -> Architecture:
+    return Architecture.of_size("paper", features, classes, tables=False, direct_path=False)
+
+
+def train_plainly(module: PlainNetwork, inputs: Tensor, labels: Tensor, batch: int) -> float:
+    """One pass with Adam, over rows that are already on the device. Returns the mean loss."""
+    optimiser, losses = torch.optim.Adam(module.parameters(), 0.001), []
+    focal_alpha = torch.ones(module.head[-1].out_features, device=inputs.device)
+    for rows in torch.randperm(len(labels), device=inputs.device).split(batch):
+        loss = focal_loss(module(inputs[rows]), labels[rows], focal_alpha, 2).mean()
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        losses.append(loss.detach())
+    return torch.stack(losses).mean().item()

@@ -1,0 +1,61 @@
+"""Our grower with all rows at one site, beside LightGBM with as many trees, levels and bins."""
+
+import time
+from collections.abc import Iterator
+
+from joblib import cpu_count
+from lightgbm import LGBMClassifier
+from sklearn.metrics import f1_score
+
+from benchmarks.measuring import isolated, quickest
+from benchmarks.speed.rows import Compared, Files, dealt, pooled
+from fedsharc.server.boosting import train_boosting
+from fedsharc.server.survey import take_survey
+from fedsharc.shared.hardware import Hardware
+from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.simulations.engines.local_engine import local_federation
+
+_SIZE = {"model": "boosting", "sites": 1, "patience": 0, "shift_logits": False}
+
+
+def compare(files: Files) -> Iterator[Compared]:
+    peer, own = isolated(_lightgbm, files), isolated(_own, files)
+    yield Compared("boosting, pooled rows", peer, own, f"macro-F1 {peer.output:.3f}, {own.output:.3f}")
+
+
+def _lightgbm(files: Files) -> tuple[float, float]:
+    """On one thread or on all, whichever is quicker."""
+    population, settings = dealt(files, **_SIZE)
+    train, test = pooled(population, "train"), pooled(population, "test")
+    model = LGBMClassifier(
+        n_estimators=settings.rounds,
+        max_depth=settings.depth,
+        num_leaves=2**settings.depth,
+        max_bin=settings.tree_bins,
+        learning_rate=settings.learning_rate,
+        colsample_bytree=settings.feature_share,
+        min_child_samples=FEWEST_ROWS,
+        reg_lambda=1,
+        verbosity=-1,
+    )
+    seconds = min(
+        quickest(lambda threads=threads: model.set_params(n_jobs=threads).fit(train.values, train.labels), 1)
+        for threads in (1, cpu_count())
+    )
+    return seconds, f1_score(test.labels, model.predict(test.values), average="macro")
+
+
+def _own(files: Files) -> tuple[float, float]:
+    """With the survey, since LightGBM's time includes its binning too."""
+    population, settings = dealt(files, **_SIZE)
+    with local_federation(population, settings) as federation:
+        started = time.perf_counter()
+        survey = take_survey(federation, settings)
+        model = train_boosting(federation, survey, settings, survey.features, "train").model
+        seconds = time.perf_counter() - started
+    test = pooled(population, "test")
+    values = test.values[:, list(map(population.columns.index, model.features))]
+    predicted = [
+        population.classes.index(model.classes[best]) for best in model.probabilities(values, Hardware()).argmax(axis=1)
+    ]
+    return seconds, f1_score(test.labels, predicted, average="macro")

@@ -1,0 +1,86 @@
+"""One pass of training at the paper's size: on the CPU with all cores, and for ten sites on a GPU."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from benchmarks.measuring import isolated, quickest
+from benchmarks.plain_network import PlainNetwork, paper_shape, train_plainly
+from benchmarks.speed.rows import Compared, Files, dealt, pooled, standardised
+from fedsharc.shared.encoding import StandardEncoding
+from fedsharc.shared.hardware import Hardware, choose_hardware
+from fedsharc.shared.models.descent import Examples, Lesson, descend, shuffled_batches
+from fedsharc.shared.models.layers import initial_weights
+from fedsharc.shared.models.network import Network
+from fedsharc.shared.models.runtime import load_module
+from fedsharc.shared.models.stacked_descent import can_stack, descend_stacked
+from fedsharc.shared.models.work import Descent
+
+_FEATURES, _BATCH, _ROWS, _PASSES = 30, 256, 12_800, 4
+_FLOP_PER_ROW = 16.5e6  # in matrix products, forward and backward
+
+
+def compare_on_cpu(files: Files) -> Iterator[Compared]:
+    peer, own = (isolated(side, files, "cpu", 1) for side in (_plain, _own))
+    hardware = choose_hardware("cpu", "auto", torch.get_num_threads())
+    matrix = torch.randn(2048, 2048).to(getattr(torch, hardware.precision))
+    limit = 2 * len(matrix) ** 3 / quickest(lambda: matrix @ matrix, 5)
+    share = _ROWS * _FLOP_PER_ROW / own.seconds / limit
+    quality = (
+        f"loss {peer.output:.2f}, {own.output:.2f}; {share:.0%} of {limit / 1e9:.0f} GFLOP/s in {hardware.precision}"
+    )
+    yield Compared(f"CPU training, {_ROWS:,} rows", peer, own, quality)
+
+
+def compare_on_gpu(files: Files) -> Iterator[Compared]:
+    if torch.cuda.is_available():
+        peer, own = (isolated(side, files, "cuda", 10) for side in (_plain, _own))
+        quality = f"loss {peer.output:.2f}, {own.output:.2f}; {torch.cuda.get_device_name()}"
+        yield Compared(f"GPU training, 10 sites of {_ROWS:,} rows", peer, own, quality)
+
+
+def _examples(files: Files, device: str, sites: int) -> tuple[list[Examples], int]:
+    population, _ = dealt(files, sites=1)
+    rows, rng = pooled(population, "train"), np.random.default_rng(0)
+    inputs = standardised(rows.values, rows.values)[:, :_FEATURES]
+    draws = rng.integers(len(rows), size=(sites, _ROWS))
+    return [Examples.on(Hardware(device=device), inputs[own], rows.labels[own]) for own in draws], len(
+        population.classes
+    )
+
+
+def _plain(files: Files, device: str, sites: int) -> tuple[float, float]:
+    examples, classes = _examples(files, device, sites)
+    module, losses = PlainNetwork(_FEATURES, classes).to(device), []
+    shared = {name: weight.clone() for name, weight in module.state_dict().items()}
+
+    def one_round() -> None:
+        for own in examples:
+            module.load_state_dict(shared)
+            losses.append(train_plainly(module, own.inputs, own.labels, _BATCH))
+
+    return quickest(one_round, _PASSES), np.mean(losses)
+
+
+def _own(files: Files, device: str, sites: int) -> tuple[float, float]:
+    (examples, classes), rng = _examples(files, device, sites), np.random.default_rng(0)
+    hardware, shape = choose_hardware(device, "auto", torch.get_num_threads()), paper_shape(_FEATURES, classes)
+    network = Network(
+        features=tuple(map(str, range(_FEATURES))),
+        classes=tuple(map(str, range(classes))),
+        encoding=StandardEncoding(mean=np.zeros(_FEATURES), deviation=np.ones(_FEATURES)),
+        architecture=shape,
+        weights=initial_weights(shape, rng),
+    )
+    descent = Descent(optimiser="adam", learning_rate=0.001, focal_alpha=(1,) * classes, focal_gamma=2, clip_norm=0)
+    losses = []
+
+    def one_round() -> None:
+        lessons = [Lesson(own, shuffled_batches(_ROWS, _BATCH, _ROWS // _BATCH, rng)) for own in examples]
+        if can_stack(hardware):
+            losses.extend(descend_stacked(network, lessons, descent, hardware)[1])
+        else:
+            losses.extend(descend(load_module(network, hardware), lesson, descent, hardware) for lesson in lessons)
+
+    return quickest(one_round, _PASSES), np.mean(losses)

@@ -1,0 +1,69 @@
+"""The network of `layers.py` for many sites at once, each with its own weights. A test holds the two equal.
+
+Channels stay last and every layer is a batched matrix product, so the sites cost a GPU no more launches than one.
+"""
+
+import math
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedsharc.shared.models.layers import CnnAttentionGru
+from fedsharc.shared.models.network import Architecture
+
+
+def stacked_logits(shape: Architecture, vectors: Tensor, inputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """float32 [sites, rows, classes], from each site's `Network.vector` and encoded rows [sites, rows, features]."""
+    sites, rows, _ = inputs.shape
+    shapes = _shapes(shape)
+    pieces = vectors.to(dtype).split([math.prod(each) for each in shapes.values()], dim=1)
+    weights = {name: piece.view(sites, *shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}
+
+    def linear(name: str, values: Tensor, suffix: str = "") -> Tensor:
+        weight, bias = weights[f"{name}.weight{suffix}"], weights[f"{name}.bias{suffix}"]
+        if weight.ndim > 3:
+            weight = weight[:, :, :, 0].mT.flatten(2)
+        flat = values.reshape(sites, -1, values.shape[-1])
+        return torch.baddbmm(bias[:, None], flat, weight.mT).view(*values.shape[:-1], -1)
+
+    sequence = embedded = (
+        _tables(weights["tables.steps"], inputs) if shape.table_levels else inputs.to(dtype)[..., None]
+    )
+    for block in range(len(shape.channels)):
+        padded = functional.pad(sequence, (0, 0, 1, 1))
+        windows = torch.cat([padded[:, :, :-2], padded[:, :, 1:-1], padded[:, :, 2:]], dim=3)
+        image = linear(f"convolutions.{block}", windows).permute(0, 3, 1, 2)
+        sequence = functional.max_pool2d(image, (1, 2), ceil_mode=True).permute(0, 2, 3, 1).relu()
+    if shape.gate:
+        sequence = sequence * linear("gate", sequence).sigmoid()
+    parts = [sequence.flatten(2)] if shape.channels else []
+    if shape.gru:
+        state = sequence.new_zeros(sites, rows, shape.gru)
+        for step, from_input in enumerate(linear("gru", sequence, "_ih_l0").unbind(2)):
+            from_state = linear("gru", state, "_hh_l0") if step else weights["gru.bias_hh_l0"][:, None]
+            (input_gates, input_new), (state_gates, state_new) = (
+                each.split([2 * shape.gru, shape.gru], dim=2) for each in (from_input, from_state)
+            )
+            reset, update = (input_gates + state_gates).sigmoid().chunk(2, dim=2)
+            state = torch.lerp(torch.addcmul(input_new, reset, state_new).tanh(), state, update)
+        parts = [state]
+    if shape.direct:
+        parts.append(linear("direct", embedded.flatten(2)).relu())
+    return linear("output", linear("dense", torch.cat(parts, dim=2)).relu()).float()
+
+
+def _tables(steps: Tensor, ranks: Tensor) -> Tensor:
+    sites, features, levels, width = steps.shape
+    table = steps.float().cumsum(dim=2)
+    table = (table - table.mean(dim=2, keepdim=True)).view(-1, width)
+    firsts = levels * torch.arange(sites * features, device=ranks.device).view(sites, 1, features)
+    entries = (ranks * levels).long().clamp(0, levels - 1) + firsts
+    return table.index_select(0, entries.flatten()).view(*ranks.shape, width).to(steps.dtype)
+
+
+@cache
+def _shapes(shape: Architecture) -> dict[str, torch.Size]:
+    with torch.device("meta"):
+        return {name: weight.shape for name, weight in sorted(CnnAttentionGru(shape).named_parameters())}

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+import torch
+
+import fedsharc
+from fedsharc.client.answers import answer
+from fedsharc.client.corrections import proximal_pull
+from fedsharc.server.local_work import local_work
+from fedsharc.server.network_training import new_network
+from fedsharc.shared.hardware import Hardware
+from fedsharc.shared.messages import TrainNetwork
+from fedsharc.shared.models.descent import Examples, Lesson, descend, shuffled_batches
+from fedsharc.shared.models.network import VARIANTS
+from fedsharc.shared.models.runtime import load_module, read_weights
+from fedsharc.shared.models.stacked import stacked_logits
+from fedsharc.shared.models.stacked_descent import descend_stacked
+from fedsharc.shared.models.work import Descent
+from tests.federations import QUICK, sites_of, surveyed
+from tests.networks import DEVICES, needs_cuda, random_network
+
+TABLES = {"table_levels": 8, "table_width": 4, "direct": 16}
+
+
+@pytest.mark.parametrize("changes", [*VARIANTS.values(), TABLES], ids=[*VARIANTS, "tables"])
+def test_each_site_in_a_stack_has_its_own_networks_logits(changes):
+    network, inputs = random_network(11, 3, gain=2, **changes), torch.rand(2, 5, 11, generator=torch.manual_seed(0))
+    vectors = np.stack([network.vector() + 0.02, network.vector()[::-1]])
+    expected = [
+        load_module(network.with_vector(vector), Hardware())(rows) for vector, rows in zip(vectors, inputs, strict=True)
+    ]
+    torch.testing.assert_close(
+        stacked_logits(network.architecture, torch.tensor(vectors), inputs), torch.stack(expected)
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("optimiser", "mu", "is_taught"), [("adam", 0, False), ("adam", 0, True), ("rmsprop", 0, False), ("sgd", 2, False)]
+)
+def test_a_stack_trains_as_its_sites_do_alone(device, optimiser, mu, is_taught):
+    network, rng = random_network(9, 3, **TABLES), np.random.default_rng(0)
+    descent = Descent(optimiser=optimiser, learning_rate=0.01, focal_alpha=(1, 2, 3), focal_gamma=2, clip_norm=0.5)
+    sites = []
+    for rows, steps in ((50, 5), (7, 2), (33, 4)):
+        labels = rng.dirichlet(np.ones(3), rows).astype(np.float32) if is_taught else rng.integers(3, size=rows)
+        sites.append((rng.random((rows, 9), np.float32), labels, shuffled_batches(rows, 16, steps, rng), rng.random(3)))
+
+    def lessons(hardware):
+        return [Lesson(Examples.on(hardware, inputs, labels), *rest) for inputs, labels, *rest in sites]
+
+    # Twice, since the second round replays what the first one recorded.
+    for _ in range(2):
+        vectors, losses = descend_stacked(
+            network, lessons(Hardware(device=device)), descent, Hardware(device=device), mu
+        )
+    for lesson, vector, loss in zip(lessons(Hardware()), vectors, losses, strict=True):
+        module = load_module(network, Hardware())
+        assert descend(module, lesson, descent, Hardware(), [proximal_pull(module, mu)]) == pytest.approx(
+            loss, rel=1e-3
+        )
+        update = network.replace(weights=read_weights(module)).vector() - network.vector()
+        assert np.linalg.norm(vector - network.vector() - update) < 0.01 * np.linalg.norm(update)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_sites_that_share_a_device_each_get_their_own_reply(traffic, device):
+    sites = sites_of(traffic, sites=3, partition="dirichlet", device=device)
+    _, survey, settings = surveyed(sites, optimiser="sgd", local_steps=2)
+    network, work = new_network(survey, settings, survey.features), local_work(survey.class_rows, settings, 0)
+    question = TrainNetwork(
+        training="train", classes=8, network=network, work=work, mixtures=None, control=None, seed=0, round=0
+    )
+    alone = [answer(site, question)["update"] for site in sites]
+    for site in sites:
+        site.mates = sites
+    for site, expected in zip(sites[::-1], alone[::-1], strict=True):
+        assert np.linalg.norm(answer(site, question)["update"] - expected) < 0.01 * np.linalg.norm(expected)
+
+
+@needs_cuda
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"precision": "float16"}, {"model": "mlp"}, {"control_variates": True}, {"masking": True, "sites": 3}],
+    ids=str,
+)
+def test_a_whole_run_on_cuda_scores_as_on_the_cpu(run, traffic_files, tmp_path, changes):
+    train, test = traffic_files
+    on_cuda = fedsharc.simulate(train, test=test, out=tmp_path, **QUICK | {"device": "cuda"} | changes)
+    assert on_cuda.summary.hardware[0].startswith("cuda")
+    assert on_cuda.scores.macro_f1 > run.scores.macro_f1 - 0.05
