@@ -11,7 +11,7 @@ from pyarrow import csv, parquet
 
 import fedsharc
 from benchmarks.measuring import FEDSHARC, print_table, quickest, run_command
-from benchmarks.plain_network import PlainNetwork
+from benchmarks.plain_network import PlainNetwork, paper_shape
 from fedsharc.shared.hardware import Hardware
 
 _GROUP_ROWS = 1_000_000  # as pandas writes them
@@ -57,7 +57,7 @@ def detection(model: Path, test: Path, rows: int = 10_000_000) -> None:
 
 @torch.inference_mode()
 def _eager_rows_per_second(features: int, classes: int) -> float:
-    module = PlainNetwork(features, classes).eval()
+    module = PlainNetwork(paper_shape(features, classes)).eval()
     inputs = torch.randn(16384, features)
     return max(
         len(inputs) / quickest(lambda size=size: [module(batch).softmax(dim=1) for batch in inputs.split(size)])

@@ -10,21 +10,28 @@ from fedsharc.shared.models.network import Architecture
 
 
 class PlainNetwork(nn.Module):
-    """Of the paper's size."""
-
-    def __init__(self, features: int, classes: int) -> None:
+    def __init__(self, shape: Architecture) -> None:
         super().__init__()
-        shape = paper_shape(features, classes)
         self.blocks = nn.Sequential()
-        for inputs, outputs in pairwise((1, *shape.channels)):
+        for inputs, outputs in pairwise((shape.table_width, *shape.channels)):
             self.blocks.extend([nn.Conv1d(inputs, outputs, 3, padding=1), nn.ReLU(), nn.MaxPool1d(2, ceil_mode=True)])
         self.gate = nn.Linear(shape.channels[-1], 1)
         self.gru = nn.GRU(shape.channels[-1], shape.gru, batch_first=True)
-        self.head = nn.Sequential(nn.Linear(shape.gru, shape.dense), nn.ReLU(), nn.Linear(shape.dense, classes))
+        self.head = nn.Sequential(
+            nn.Linear(shape.gru + shape.direct, shape.dense), nn.ReLU(), nn.Linear(shape.dense, shape.classes)
+        )
+        self.levels = shape.table_levels
+        if shape.table_levels:
+            self.tables = nn.Embedding(shape.features * shape.table_levels, shape.table_width)
+            self.direct = nn.Linear(shape.features * shape.table_width, shape.direct)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        sequence = self.blocks(inputs[:, None]).transpose(1, 2)
-        return self.head(self.gru(sequence * self.gate(sequence).sigmoid())[1][0])
+        embedded, beside = inputs[:, :, None], []
+        if self.levels:
+            embedded = self.tables((inputs * self.levels).long() + self.levels * torch.arange(inputs.shape[1]))
+            beside = [self.direct(embedded.flatten(1)).relu()]
+        sequence = self.blocks(embedded.transpose(1, 2)).transpose(1, 2)
+        return self.head(torch.cat([self.gru(sequence * self.gate(sequence).sigmoid())[1][0], *beside], dim=1))
 
 
 def paper_shape(features: int, classes: int) -> Architecture:

@@ -10,7 +10,7 @@ from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 from opacus.validators import ModuleValidator
 
-from benchmarks.training import PlainNetwork
+from benchmarks.plain_network import PlainNetwork
 from fedsharc.server.private.training import TABLES
 from fedsharc.shared import noise
 from fedsharc.shared.hardware import Hardware, limit_threads

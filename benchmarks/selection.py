@@ -35,7 +35,9 @@ def selection(train: Path, test: Path, features: int = 10, seeds: int = 3, model
             chosen[name], surveyed = _vote(rows | skew)
         chosen["random"] = tuple(np.random.default_rng(seed).choice(surveyed, features, replace=False).tolist())
         for name, fixed in chosen.items():
-            settings = resolve_settings(rows | {"model": model, "sites": 1, "fixed_features": fixed, "top_k": 0})
+            settings = resolve_settings(
+                rows | {"model": model, "sites": 1, "features": 30, "fixed_features": fixed, "top_k": 0}
+            )
             population = populate(assign(settings), settings)
             with local_federation(population, settings) as federation:
                 scores[name].append(run_pipeline(federation, settings, population.origin)[0].scores.macro_f1)

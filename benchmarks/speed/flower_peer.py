@@ -10,7 +10,7 @@ from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
 from sklearn.metrics import f1_score
 
-from benchmarks.plain_network import PlainNetwork, train_plainly
+from benchmarks.plain_network import PlainNetwork, paper_shape, train_plainly
 from benchmarks.speed.rows import SKEWED, Files, dealt, pooled, standardised
 from fedsharc.simulations.engines.ray_engine import connect
 
@@ -23,13 +23,13 @@ def stock_flower(files: Files) -> tuple[float, tuple[float, int]]:
     started, history = time.perf_counter(), []
     population, settings = dealt(files, **SKEWED)
     like, validation = pooled(population, "train").values, pooled(population, "validation")
-    shape = like.shape[1], len(population.classes)
+    shape = paper_shape(like.shape[1], len(population.classes))
     client, server = ClientApp(), ServerApp()
 
     @client.train()
     def train(message: Message, context: Context) -> Message:
         inputs, labels = map(torch.tensor, ray.get(sites[int(context.node_config["partition-id"])]))
-        module = PlainNetwork(*shape)
+        module = PlainNetwork(shape)
         module.load_state_dict(message.content["arrays"].to_torch_state_dict())
         metrics = MetricRecord({"loss": train_plainly(module, inputs, labels, _BATCH), "num-examples": len(labels)})
         return Message(RecordDict({"arrays": ArrayRecord(module.state_dict()), "metrics": metrics}), reply_to=message)
@@ -37,7 +37,7 @@ def stock_flower(files: Files) -> tuple[float, tuple[float, int]]:
     @server.main()
     def main(grid: Grid, _: Context) -> None:
         torch.manual_seed(0)
-        module, inputs = PlainNetwork(*shape), torch.tensor(standardised(validation.values, like))
+        module, inputs = PlainNetwork(shape), torch.tensor(standardised(validation.values, like))
 
         @torch.no_grad()
         def evaluate(index: int, arrays: ArrayRecord) -> None:

@@ -52,7 +52,7 @@ def _examples(files: Files, device: str, sites: int) -> tuple[list[Examples], in
 
 def _plain(files: Files, device: str, sites: int) -> tuple[float, float]:
     examples, classes = _examples(files, device, sites)
-    module, losses = PlainNetwork(_FEATURES, classes).to(device), []
+    module, losses = PlainNetwork(paper_shape(_FEATURES, classes)).to(device), []
     shared = {name: weight.clone() for name, weight in module.state_dict().items()}
 
     def one_round() -> None:

@@ -11,7 +11,7 @@ import torch
 
 import fedsharc
 from benchmarks.measuring import FEDSHARC, Measured, isolated, run_command
-from benchmarks.plain_network import PlainNetwork
+from benchmarks.plain_network import PlainNetwork, paper_shape
 from benchmarks.speed.flower_peer import ROUNDS, stock_flower
 from benchmarks.speed.ranking import BACKGROUND_ROWS
 from benchmarks.speed.rows import SKEWED, Compared, Files, dealt, pooled, standardised
@@ -65,7 +65,7 @@ def _time_to(files: Files, target: float) -> tuple[float, float]:
 def _one_kernel_row(files: Files) -> tuple[float, None]:
     population, _ = dealt(files, sites=1)
     values = pooled(population, "train").values
-    inputs, module = standardised(values, values)[:, :30], PlainNetwork(30, len(population.classes))
+    inputs, module = standardised(values, values)[:, :30], PlainNetwork(paper_shape(30, len(population.classes)))
 
     @torch.inference_mode()
     def predict(rows: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from fedsharc.shared.models.boosting import Start
 from fedsharc.shared.models.last_layer import hessian, loss_and_gradient
 from fedsharc.shared.models.link import Link
 from fedsharc.shared.records import Arrays
-from fedsharc.shared.trees.loops import add_leaf_values, count_classes, fill_histograms
+from fedsharc.shared.trees.loops import add_leaf_values, count_classes, fill_histograms, find_cells
 from fedsharc.shared.trees.nodes import Trees
 
 _BAGGING_SALT = 7
@@ -71,18 +71,16 @@ def linear_sums(site: Site, question: LinearStep) -> Arrays:
 def grow_level(site: Site, question: GrowLevel) -> Arrays:
     if question.start:
         stores.save(site.memory, f"{question.training} start", question.start)
+        for slot in ("scored train", "scored monitored", "cells"):
+            site.forget(slot)
     for index, trees in enumerate(question.finished, question.round - len(question.finished)):
         site.memory[f"{question.training} {index}"] = trees.pack()[1]
     train, growing = _scored(site, question, "train"), question.growing
     reply = sums.zeros(question.reply, np.int64)
+    key, starts = (question.training, question.columns.tobytes()), question.starts
+    cells = site.keep("cells", key, lambda: find_cells(train.rows.codes, question.columns, starts))
     reply["histograms"] = fill_histograms(
-        train.rows.codes,
-        train.statistics,
-        growing.roots,
-        growing.splits,
-        question.asked,
-        question.columns,
-        question.starts,
+        train.rows.codes, train.statistics, growing.roots, growing.splits, question.asked, cells, starts[-1]
     )
     if question.opens_round:
         validation = _scored(site, question, "monitored")
@@ -110,8 +108,6 @@ def _scored(site: Site, question: GrowLevel, part: Part) -> _Scored:
         rows = binned(site, question.binning, part)
         return _Scored(rows, start.scores(rows.codes), start.link, statistics=np.empty(0))
 
-    if question.start:
-        site.forget(f"scored {part}")
     scored = site.keep(f"scored {part}", question.training, begin)
     if scored.rounds > question.round:
         site.forget(f"scored {part}")

@@ -87,13 +87,14 @@ def against_feature_count(results: pd.DataFrame) -> Figure:
     """A line for each method, less its number of features."""
     runs = results[results["kind"] == "federated"]
     lines = runs["method"].str.replace(r"(, )?(features|top_k) [\d+]+", "", regex=True).str.strip(", ")
-    lines += (", " + runs["skew"]) * (runs["skew"].nunique() > 1)
+    if runs["skew"].nunique() > 1:
+        lines += ", " + runs["skew"]
     titles = {"accuracy": "Test accuracy", "model_bytes": "Size, kB", "one_row_ms": "One row, microseconds"}
     figure, all_axes = panels(len(titles), 3.8)
     for index, (name, own) in enumerate(runs.groupby(lines, sort=False)):
         means = own.groupby("method")[["feature_count", *titles]].mean().astype(float).sort_values("feature_count")
         for axes, column, unit in zip(all_axes, titles, (1, 1e-3, 1e3), strict=True):
-            label = name if column == "accuracy" else None
+            label = (name or "federated") if column == "accuracy" else None
             axes.plot(
                 means["feature_count"], unit * means[column], marker="o", markersize=4, label=label, **line_style(index)
             )

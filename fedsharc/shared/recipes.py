@@ -91,6 +91,7 @@ MODEL_SETTINGS = {name for kind in MODELS.values() for name in kind.settings}
 NOT_POOLED = {
     *("sites", "partition", "dirichlet_alpha", "classes_per_site", "skew_by", "smallest_site", "engine"),
     *("flipping_sites", "scaling_sites", "update_scale", "participation", "masking", "stand_in_vote", "rehearsal"),
+    *("ray_address", "gpus_per_site", "deadline", "round_grace", "without"),
 }
 PRIVATE: dict[str, Any] = {name: off for name, off in PARTS_OFF.items() if name not in ("warm_retrain", "shift_logits")}
 PRIVATE |= {"rounds": 100, "learning_rate": 0.05, "clip_norm": 0.5, "focal_gamma": 0.0, "balance": 0.7, "class_cap": 0}

@@ -244,22 +244,27 @@ class Settings(Record):
     def _check_method(self) -> Self:
         if not (kind := MODELS.get(self.model)):
             raise ValueError(f"model: should be one of {', '.join(MODELS)}, not {self.model!r}")
-        for name in sorted(MODEL_SETTINGS - set(kind.settings)):
-            if getattr(self, name) != kind.implied.get(name, Settings.model_fields[name].default):
-                raise ValueError(f"{name}: does not apply to the {self.model} model. Remove it")
-        for name, has_use in (
-            ("boruta_alpha", self.selector == "boruta-shap"),
-            ("features", self.selector != "none"),
-            ("selector", not self.fixed_features),
-        ):
-            if not has_use and getattr(self, name) != Settings.model_fields[name].default:
-                beside = "fixed_features" if name == "selector" else f"the selector {self.selector}"
-                raise ValueError(f"{name}: does nothing beside {beside}. Remove one of them")
+        for name, reason in self.unused.items():
+            default = kind.implied.get(name, Settings.model_fields[name].default)
+            if name not in self.implied and getattr(self, name) != default:
+                raise ValueError(f"{name}: {reason}. Remove it, from the --config file too")
         if both := set(self.strike) & {*self.keep, *self.fixed_features}:
             raise ValueError(f"strike: {min(both)} is also to be kept. Choose one")
         if len(set(self.keep)) > min(filter(None, (self.features if self.has_vote else math.inf, *self.top_k))):
             raise ValueError("keep: names more features than `features` or `top_k` allows. Raise those, or keep fewer")
         return self
+
+    @property
+    def unused(self) -> dict[str, str]:
+        """The settings that this model and selector have no use for, and why."""
+        foreign = sorted(MODEL_SETTINGS - set(MODELS[self.model].settings))
+        unused = dict.fromkeys(foreign, f"does not apply to the {self.model} model")
+        if self.fixed_features:
+            return unused | dict.fromkeys(
+                ("selector", "features", "boruta_alpha"), "does nothing beside fixed_features"
+            )
+        needs = {"features": self.has_vote, "boruta_alpha": self.selector == "boruta-shap"}
+        return unused | {name: f"does nothing beside the selector {self.selector}" for name in needs if not needs[name]}
 
     @property
     def family(self) -> str:

@@ -3,6 +3,7 @@ import pytest
 from fedsharc.client.detection.detector import load_model
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.progress import Progress
+from fedsharc.simulations.studies.plan import plan_study
 from fedsharc.simulations.studies.study import run_study
 from tests.tables import sensor_export
 
@@ -50,7 +51,7 @@ def test_it_delivers_the_tuned_best_and_the_test_rows_take_no_part(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("leaves = [2, 8]", "leaves = [1]", "choose.search: leaves: should be greater"),
+        ("leaves = [2, 8]", "leaves = [1]", "choose.search, for size alone at .*: leaves: should be greater"),
         ("leaves = [2, 8]", "depth = [2]", "depth: is not something that a candidate can tune"),
         ('name = "all"', 'task = "binary"', "task: candidates must have the same rows"),
     ],
@@ -59,3 +60,18 @@ def test_a_wrong_search_is_refused_before_anything_runs(tmp_path, old, new, mess
     with pytest.raises(InputError, match=message):
         chosen(tmp_path, sensor_export(50), STUDY.replace(old, new))
     assert not (tmp_path / "out").exists()
+
+
+def test_a_grid_of_feature_counts_reports_size_and_latency_against_them(tmp_path):
+    study = STUDY[: STUDY.index("[grid]")].replace('"none"', '"univariate"') + "[grid]\nfeatures = [2, 1]"
+    assert chosen(tmp_path, sensor_export(100, seed=1), study).results.feature_count.tolist() == [2, 1]
+    assert "latency against the number of features" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_every_seed_of_a_choice_has_the_same_test_rows(tmp_path):
+    (tmp_path / "study.toml").write_text(STUDY.replace("[0]", "[4, 5]"))
+    seeds = {
+        (trial.settings.split_seed, trial.settings.training_seed)
+        for trial in plan_study(tmp_path / "study.toml", {}).trials
+    }
+    assert seeds == {(4, 4), (4, 5)}

@@ -28,9 +28,10 @@ class BinnedRows:
     def oversampled(self, binning: Binning, seed: int) -> "BinnedRows":
         if max(binning.smote_factors) == 1:
             return self
-        sizes = binning.bins.sizes
-        places = np.where(self.codes == MISSING, sizes // 2, self.codes) / sizes
+        sizes, is_missing = binning.bins.sizes, self.codes == MISSING
+        # Being missing is interpolated too, so that a made row follows the nearer of its two rows.
+        places = np.hstack([np.where(is_missing, sizes // 2, self.codes) / sizes, is_missing])
         places, labels = oversample(places, self.labels, binning.smote_factors, seed)
-        return BinnedRows(
-            np.vstack([self.codes, np.rint(places[self.real :] * sizes).astype(np.uint8)]), labels, self.real
-        )
+        made, are_missing = np.hsplit(places[self.real :], 2)
+        codes = np.where(are_missing > 0.5, MISSING, np.rint(made * sizes)).astype(np.uint8)
+        return BinnedRows(np.vstack([self.codes, codes]), labels, self.real)

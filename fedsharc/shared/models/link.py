@@ -33,7 +33,7 @@ class Link(Record):
 
     def statistics(self, scores: np.ndarray, labels: np.ndarray, class_weights: np.ndarray) -> tuple[np.ndarray, int]:
         """What the grower needs of each row, and the loss."""
-        from fedsharc.shared.trees.loops import hierarchy_statistics, softmax_statistics
+        from fedsharc.shared.trees.losses import hierarchy_statistics, softmax_statistics
 
         if self.benign is None:
             return softmax_statistics(scores, labels, class_weights)

@@ -3,7 +3,6 @@
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_selection import RFE, SequentialFeatureSelector, f_classif, mutual_info_classif
-from sklearn.model_selection import StratifiedShuffleSplit
 from sklearn.tree import DecisionTreeClassifier
 
 from fedsharc.shared.selection.rules import Choice, Sample
@@ -43,9 +42,9 @@ def forward(sample: Sample) -> Choice:
     is_chosen = np.ones(sample.codes.shape[1], bool)
     if sample.rules.most < len(is_chosen):
         selector = SequentialFeatureSelector(
-            DecisionTreeClassifier(max_depth=10, min_samples_leaf=5, random_state=sample.seed()),
+            DecisionTreeClassifier(max_depth=10, min_samples_leaf=10, random_state=sample.seed()),
             n_features_to_select=sample.rules.most,
-            cv=StratifiedShuffleSplit(1, test_size=0.4, random_state=sample.seed()),
+            cv=2,
         )
         is_chosen = selector.fit(sample.codes[:_WRAPPED_ROWS], sample.labels[:_WRAPPED_ROWS]).support_
     return Choice(Choice.by_importance(is_chosen * (univariate(sample).shares + 1 / len(is_chosen))).shares, is_chosen)

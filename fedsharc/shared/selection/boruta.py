@@ -49,7 +49,7 @@ def out_of_bag_probabilities(codes: np.ndarray, labels: np.ndarray, rng: np.rand
     columns, votes = np.ascontiguousarray(codes.T), np.zeros((len(labels), labels.max() + 1))
     for tree, halves in _forest(columns, labels, 2 * _TREES, rng):
         unseen = np.concatenate(halves)
-        votes[unseen, predict(tree, columns, unseen, -1, unseen)] += 1
+        votes[unseen, predict(tree, columns, unseen)] += 1
     return votes / np.maximum(votes.sum(axis=1, keepdims=True), 1)
 
 

@@ -7,7 +7,7 @@ from fedsharc.shared.selection.baselines import fitted_forest
 from fedsharc.shared.selection.boruta import boruta
 from fedsharc.shared.selection.rules import Choice, Sample
 
-_MOST_EXPLAINED = 400
+_MOST_EXPLAINED = 200
 LIGHTGBM = {
     "num_leaves": 15,
     "learning_rate": 0.15,
@@ -37,7 +37,7 @@ def boruta_shap(sample: Sample) -> Choice:
 def forest_shap(sample: Sample) -> Choice:
     import shap
 
-    explained = sample.codes[: _MOST_EXPLAINED // 2].astype(np.float32)
+    explained = sample.codes[:_MOST_EXPLAINED].astype(np.float32)
     values = shap.TreeExplainer(fitted_forest(sample)).shap_values(explained, check_additivity=False)
     return Choice.by_importance(np.abs(values).mean(axis=0).T)
 

@@ -77,14 +77,12 @@ def _best_cut(
 
 
 @compiled
-def predict(tree: np.ndarray, columns: np.ndarray, rows: np.ndarray, shuffled: int, donors: np.ndarray) -> np.ndarray:
-    """Each row's class, when its feature `shuffled` is that of its donor."""
+def predict(tree: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
     predicted = np.empty(len(rows), np.int64)
-    for place in range(len(rows)):
+    for place, row in enumerate(rows):
         node = 0
         while tree[node, 0] >= 0:
-            code = columns[tree[node, 0], donors[place] if tree[node, 0] == shuffled else rows[place]]
-            node = tree[node, 2] + (code > tree[node, 1])
+            node = tree[node, 2] + (columns[tree[node, 0], row] > tree[node, 1])
         predicted[place] = tree[node, 3]
     return predicted
 
@@ -93,10 +91,24 @@ def predict(tree: np.ndarray, columns: np.ndarray, rows: np.ndarray, shuffled: i
 def accuracy_falls(
     tree: np.ndarray, columns: np.ndarray, labels: np.ndarray, rows: np.ndarray, donors: np.ndarray
 ) -> np.ndarray:
-    """For each feature, how much accuracy on `rows` falls when it is shuffled."""
-    falls, truth = np.zeros(len(columns)), labels[rows]
-    whole = (predict(tree, columns, rows, -1, rows) == truth).mean()
-    for feature in range(len(columns)):
-        if (tree[:, 0] == feature).any():
-            falls[feature] = whole - (predict(tree, columns, rows, feature, donors) == truth).mean()
-    return falls
+    """For each feature, how much accuracy on `rows` falls when each takes its donor's value.
+
+    Only the features on a row's own path can change its class, and only from where they first stand.
+    """
+    falls, last_tried, was_right = (
+        np.zeros(len(columns)),
+        np.full(len(columns), -1),
+        predict(tree, columns, rows) == labels[rows],
+    )
+    for place, row in enumerate(rows):
+        node = 0
+        while tree[node, 0] >= 0:
+            shuffled, other = tree[node, 0], node
+            if last_tried[shuffled] != place:
+                while tree[other, 0] >= 0:
+                    code = columns[tree[other, 0], donors[place] if tree[other, 0] == shuffled else row]
+                    other = tree[other, 2] + (code > tree[other, 1])
+                falls[shuffled] += int(was_right[place]) - int(tree[other, 3] == labels[row])
+                last_tried[shuffled] = place
+            node = tree[node, 2] + (columns[shuffled, row] > tree[node, 1])
+    return falls / len(rows)

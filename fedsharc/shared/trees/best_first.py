@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsharc.shared.limits import FEWEST_ROWS
-from fedsharc.shared.trees.loops import best_split
 from fedsharc.shared.trees.nodes import UNIT, Trees, bin_starts
+from fedsharc.shared.trees.splitting import best_split
 
 # The trees so far, some of their leaves and each one's columns -> pooled counts, as from `count_classes`.
 AskCounts = Callable[[Trees, np.ndarray, np.ndarray], np.ndarray]

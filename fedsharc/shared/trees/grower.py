@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsharc.shared.limits import FEWEST_ROWS
-from fedsharc.shared.trees.loops import best_split
 from fedsharc.shared.trees.nodes import UNIT, Trees
+from fedsharc.shared.trees.splitting import best_split
 
 # The trees so far and some of their leaves -> those leaves' pooled histograms [leaves, bins, channels].
 AskHistograms = Callable[[Trees, np.ndarray], np.ndarray]

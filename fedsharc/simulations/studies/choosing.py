@@ -14,7 +14,6 @@ from fedsharc.shared.atomic import write_atomically
 from fedsharc.shared.errors import InputError, TooFewRowsError
 from fedsharc.shared.outcomes import Choice, CrossValidated
 from fedsharc.shared.progress import Progress
-from fedsharc.shared.recipes import MODEL_SETTINGS, MODELS
 from fedsharc.shared.settings import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import populate
@@ -25,7 +24,7 @@ _SHARES = (0.1, 0.25, 0.5, 1.0)  # of the training rows, for the learning curve
 
 
 def candidates_of(study: Study, file: Path) -> dict[str, Trial]:
-    """Those of the first seed. Each value of the search is checked now, so that none fails hours later."""
+    """Those of the first seed. Every draw is checked now, so that none fails hours later."""
     assert study.choosing
     runs = [trial for trial in study.trials if trial.kind == "federated"]
     has_skews = len({trial.skew for trial in runs}) > 1
@@ -34,16 +33,16 @@ def candidates_of(study: Study, file: Path) -> dict[str, Trial]:
         for trial in runs
         if trial.settings.seed == runs[0].settings.seed
     }
-    for name, values in study.choosing.search.items():
-        users = [trial for trial in candidates.values() if name in _search_for(trial, study.choosing)]
-        if name in ROW_SETTINGS or not users:
+    for name in study.choosing.search:
+        if name in ROW_SETTINGS or not any(name in _search_for(trial, study.choosing) for trial in candidates.values()):
             raise InputError(f"{file}: choose.search.{name}: is not something that a candidate can tune. Remove it.")
-        try:
-            for trial in users:
-                for value in values:
-                    _changed(trial, {name: value})
-        except InputError as error:
-            raise InputError(f"{file}: choose.search: {error}") from error
+    for method, trial in candidates.items():
+        for drawn in _draws(trial, study.choosing):
+            for changes in (drawn, *(drawn | point for point in _curve_points(trial, study.choosing))):
+                try:
+                    _changed(trial, changes)
+                except InputError as error:
+                    raise InputError(f"{file}: choose.search, for {method} at {changes}: {error}") from error
     return candidates
 
 
@@ -58,14 +57,12 @@ def choose(candidates: Mapping[str, Trial], choosing: Choosing, cache: Path, pro
     progress.end()
 
     best = max(compared, key=lambda name: compared[name].score)
-    winner, search = candidates[best], _search_for(candidates[best], choosing)
-    count = min(choosing.draws, len(ParameterGrid(search))) * bool(search)
-    drawn = ParameterSampler(search, count, random_state=winner.settings.seed) if count else []
-    setting = next(iter(search), "")
-    progress.begin("tune", 1 + count + len(search.get(setting, ())) + len(_SHARES))
-    draws = [(changes, validate(winner, changes)) for changes in (dict[str, Any](), *drawn)]
+    winner = candidates[best]
+    drawn, points = _draws(winner, choosing), _curve_points(winner, choosing)
+    progress.begin("tune", len(drawn) + len(points) + len(_SHARES))
+    draws = [(changes, validate(winner, changes)) for changes in drawn]
     tuned = max(draws, key=lambda draw: draw[1].score)[0]
-    validation_curve = [(value, validate(winner, tuned | {setting: value})) for value in search.get(setting, ())]
+    validation_curve = [(value, validate(winner, tuned | point)) for point in points for value in point.values()]
     learning_curve = []
     for share in _SHARES:
         with suppress(TooFewRowsError):
@@ -76,16 +73,26 @@ def choose(candidates: Mapping[str, Trial], choosing: Choosing, cache: Path, pro
         best=best,
         draws=draws,
         tuned=tuned,
-        curve_setting=setting,
+        curve_setting=next(iter(_search_for(winner, choosing)), ""),
         validation_curve=validation_curve,
         learning_curve=learning_curve,
     )
 
 
 def _search_for(trial: Trial, choosing: Choosing) -> dict[str, list[Any]]:
-    """One search serves all candidates, and each takes the settings that its model has."""
-    foreign = MODEL_SETTINGS - set(MODELS[trial.settings.model].settings)
-    return {name: values for name, values in choosing.search.items() if name not in foreign}
+    """One search serves all candidates, and each takes the settings that it has a use for."""
+    return {name: values for name, values in choosing.search.items() if name not in trial.settings.unused}
+
+
+def _draws(trial: Trial, choosing: Choosing) -> list[dict[str, Any]]:
+    """The first changes nothing."""
+    search = _search_for(trial, choosing)
+    count = min(choosing.draws, len(ParameterGrid(search))) * bool(search)
+    return [{}, *(ParameterSampler(search, count, random_state=trial.settings.seed) if count else ())]
+
+
+def _curve_points(trial: Trial, choosing: Choosing) -> list[dict[str, Any]]:
+    return [{name: value} for name, values in list(_search_for(trial, choosing).items())[:1] for value in values]
 
 
 def _changed(trial: Trial, changes: Mapping[str, Any]) -> Trial:

@@ -101,6 +101,9 @@ def plan_study(file: Path, changes: Mapping[str, Any], only: tuple[str, dict[str
     varied = {name for axis in axes for _, settings in axis for name in settings}
     if "seed" in base.keys() | varied:
         raise InputError(f"{file}: seed: a study takes its seeds from the list `seeds` at the top. Move it there.")
+    if written.choose:
+        # With a split of its own, another seed would be tested on rows that the choice was made on.
+        base = {"split_seed": written.seeds[0]} | base
     trials, alone_of = dict[tuple[str, str], Trial](), dict[str, str]()
     labelled = dict[tuple[int, str, str], str]()
     for seed, *points in product(written.seeds, *axes):
@@ -109,7 +112,9 @@ def plan_study(file: Path, changes: Mapping[str, Any], only: tuple[str, dict[str
         except InputError as error:
             where = ", ".join(label or str(settings) for label, settings in points)
             raise InputError(f"{file}{f', at {where}' * bool(where)}: {error}") from error
-        for trial in (trial for trial in group if trial.kind in ("federated", *written.controls)):
+        # A run that is pooled already has no sites, and is its own control.
+        kinds = {"federated", *written.controls} - ({"pooled", "alone"} if group[0].settings.pooled else set())
+        for trial in (trial for trial in group if trial.kind in kinds):
             trials.setdefault((trial.key, trial.method * (trial.kind == "federated")), trial)
         alone_of[group[0].key] = group[2].key
         if labelled.setdefault((seed, group[0].method, group[0].skew), group[0].key) != group[0].key:
@@ -159,7 +164,7 @@ def _trial_and_controls(
     kinds: dict[Kind, dict[str, Any]] = {
         "federated": chosen,
         "pooled": {name: value for name, value in own.items() if name not in _SITES - ROW_SETTINGS} | {"pooled": True},
-        "alone": own | {"pooled": False} if chosen.get("pooled") else own,
+        "alone": own,
         "lightgbm": {name: value for name, value in chosen.items() if name in ROW_SETTINGS} | {"sites": 1},
     }
     for kind, kept in kinds.items():
@@ -185,7 +190,9 @@ def _trial_and_controls(
             plain = STRATEGIES.get(settings.strategy, PARTS_OFF)
             restored = [name for name in plain if name in base and name not in varied and base[name] != plain[name]]
             labels += [_describe(name, base[name]) for name in restored]
-        method = ", ".join(labels if kind == "federated" else [_CONTROL_NAMES[kind], *labels]) or "federated"
+        method = ", ".join(labels if kind == "federated" else [_CONTROL_NAMES[kind], *labels]) or (
+            "pooled" if settings.pooled else "federated"
+        )
         values = {name: getattr(settings, name) for name in varied if name in Settings.model_fields}
         skew = next((label for label, changed in points if label and changed.keys() & _SKEW), settings.skew)
         yield Trial(kind, method, "" if is_pooled else skew, values, settings, kept, point)

@@ -73,9 +73,9 @@ def test_the_frequency_vote_by_hand():
 @pytest.mark.parametrize("selector", SELECTORS)
 class TestEverySelector:
     def test_it_finds_planted_features_among_noise_and_repeats_itself(self, selector):
-        labels = np.arange(400) % 4
+        labels = np.arange(1200) % 4
         # Every attack needs all three, since ShapRFECV's vote drops what only one attack needs.
-        values = np.random.default_rng(0).normal(size=(400, 9)) * (np.arange(9) < 8)
+        values = np.random.default_rng(0).normal(size=(1200, 9)) * (np.arange(9) < 8)
         values[:, 1:4] += 1.5 * np.array([[0, 0, 0], [1, 1, 1], [1, -1, -1], [-1, 1, -1]])[labels]
         ballot = ballot_of(values, labels, selector=selector)
         assert sorted(elect(ballot.shares, 3)) == [1, 2, 3]
@@ -107,7 +107,7 @@ def test_borutas_tree_is_scikit_learns_and_its_falls_are_those_of_shuffling():
     )
     columns, theirs = np.ascontiguousarray(codes.T), DecisionTreeClassifier(max_depth=3).fit(codes[bag], labels[bag])
     tree = small_forest.grow_tree(columns, labels, bag, 5, 3, rng)
-    assert (small_forest.predict(tree, columns, unseen, -1, unseen) == theirs.predict(codes[unseen])).all()
+    assert (small_forest.predict(tree, columns, unseen) == theirs.predict(codes[unseen])).all()
     donors = rng.permutation(unseen)
     shuffled = [np.where(np.arange(5) == column, codes[donors], codes[unseen]) for column in range(5)]
     falls = [theirs.score(codes[unseen], labels[unseen]) - theirs.score(rows, labels[unseen]) for rows in shuffled]

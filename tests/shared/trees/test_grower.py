@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from fedsharc.shared.histograms import MISSING
 from fedsharc.shared.models.link import Link
@@ -10,9 +10,10 @@ from fedsharc.shared.trees.loops import (
     add_leaf_values,
     count_classes,
     fill_histograms,
+    find_cells,
     mean_leaf_values,
-    softmax_statistics,
 )
+from fedsharc.shared.trees.losses import softmax_statistics
 from fedsharc.shared.trees.nodes import UNIT, Trees, bin_starts
 
 
@@ -26,14 +27,16 @@ def grown(codes, targets, limits):
 
     def ask(trees, leaves):
         asks.append(leaves)
-        return fill_histograms(codes, statistics, trees.roots, trees.splits, leaves, columns, starts)
+        return fill_histograms(
+            codes, statistics, trees.roots, trees.splits, leaves, find_cells(codes, columns, starts), starts[-1]
+        )
 
     return grow(ask(Trees.stumps(1), np.zeros(1, np.int32)), ask, columns, starts, limits), len(asks)
 
 
-def predict(trees, codes, target=0):
+def predict(trees, codes):
     scores = np.zeros((len(codes), 1))
-    add_leaf_values(scores, codes, trees.roots, trees.splits, trees.value[:, target:].copy())
+    add_leaf_values(scores, codes, trees.roots, trees.splits, trees.value)
     return scores[:, 0]
 
 
@@ -51,13 +54,13 @@ def test_missing_values_go_where_they_fit(side):
     assert predict(trees, codes[-1:]) == [side]
 
 
-def test_on_one_hot_labels_it_grows_scikit_learns_classification_tree():
+def test_with_equal_weights_it_grows_scikit_learns_regression_tree():
     rng = np.random.default_rng(0)
     codes = rng.integers(32, size=(2000, 5)).astype(np.uint8)
-    labels = (codes[:, 0] // 11 + codes[:, 1] // 16 + (rng.random(2000) < 0.3)) % 3
-    trees, asks = grown(codes, np.eye(3)[labels], Limits(depth=4))
-    theirs = DecisionTreeClassifier(max_depth=4, min_samples_leaf=20).fit(codes, labels).predict_proba(codes)
-    np.testing.assert_allclose(np.column_stack([predict(trees, codes, label) for label in range(3)]), theirs, atol=1e-6)
+    targets = codes[:, 0] // 11 + codes[:, 1] // 16 + rng.normal(size=2000)
+    trees, asks = grown(codes, targets, Limits(depth=4))
+    theirs = DecisionTreeRegressor(max_depth=4, min_samples_leaf=20).fit(codes, targets).predict(codes)
+    np.testing.assert_allclose(predict(trees, codes), theirs, atol=1e-5)
     assert (asks, trees.rows.min() >= 20) == (4, True)
 
 
@@ -82,13 +85,13 @@ def test_the_hierarchy_by_hand():
 def test_with_room_for_every_leaf_best_first_grows_scikit_learns_tree():
     rng = np.random.default_rng(1)
     codes, sizes = rng.integers(32, size=(900, 4)).astype(np.uint8), np.full(4, 32)
-    labels = (codes[:, 0] // 11 + codes[:, 1] // 16 + (rng.random(900) < 0.3)) % 3
+    labels = codes[:, 0] // 11 + codes[:, 1] // 16 + rng.integers(6, size=900)  # many classes, so no ties
 
     def ask(trees, asked, columns):
         leaves = trees.roots, trees.splits, asked, columns, bin_starts(sizes[columns.ravel()])
-        return count_classes(codes, labels, 900, np.ones((1, 900), np.uint8), *leaves, 3)
+        return count_classes(codes, labels, 900, np.ones((1, 900), np.uint8), *leaves, 9)
 
-    weights = np.array([1, 1.37, 0.61])
+    weights = rng.uniform(0.5, 2, 9)
     trees = grow_best_first(ask, sizes, weights, Shape(trees=1, leaves=99, columns=4), rng)
     theirs = DecisionTreeClassifier(min_samples_leaf=20).fit(codes, labels, weights[labels]).predict_proba(codes)
-    assert np.isclose(mean_leaf_values(codes, trees.roots, trees.splits, trees.value), theirs, atol=1e-5).mean() > 0.95
+    np.testing.assert_allclose(mean_leaf_values(codes, trees.roots, trees.splits, trees.value), theirs, atol=1e-5)
