@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, MutableMapping
 from functools import partial
+from typing import cast
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -60,10 +61,14 @@ class _NodeState(MutableMapping[str, Arrays]):
         self._state = state
 
     def __getitem__(self, name: str) -> Arrays:
-        return {key: array.numpy() for key, array in self._state.array_records[name].items()}
+        # Not through `array_records`, which copies all the others first.
+        return {key: array.numpy() for key, array in cast(ArrayRecord, self._state[name]).items()}
 
     def __setitem__(self, name: str, arrays: Arrays) -> None:
         self._state[name] = ArrayRecord({key: Array(array) for key, array in arrays.items()})
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._state
 
     def __delitem__(self, name: str) -> None:
         del self._state[name]

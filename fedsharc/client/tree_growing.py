@@ -71,16 +71,22 @@ def linear_sums(site: Site, question: LinearStep) -> Arrays:
 def grow_level(site: Site, question: GrowLevel) -> Arrays:
     if question.start:
         stores.save(site.memory, f"{question.training} start", question.start)
-        for slot in ("scored train", "scored monitored", "cells"):
+        for slot in ("scored train", "scored monitored", "round"):
             site.forget(slot)
     for index, trees in enumerate(question.finished, question.round - len(question.finished)):
         site.memory[f"{question.training} {index}"] = trees.pack()[1]
     train, growing = _scored(site, question, "train"), question.growing
     reply = sums.zeros(question.reply, np.int64)
-    key, starts = (question.training, question.columns.tobytes()), question.starts
-    cells = site.keep("cells", key, lambda: find_cells(train.rows.codes, question.columns, starts))
+    codes, starts = train.rows.codes, question.starts
+    if question.opens_round:
+        site.forget("round")
+    cells, reached = site.keep(
+        "round",
+        (question.training, question.round),
+        lambda: (find_cells(codes, question.columns, starts), growing.at_roots(len(codes))),
+    )
     reply["histograms"] = fill_histograms(
-        train.rows.codes, train.statistics, growing.roots, growing.splits, question.asked, cells, starts[-1]
+        codes, train.statistics, reached, growing.splits, question.asked, cells, starts[-1]
     )
     if question.opens_round:
         validation = _scored(site, question, "monitored")

@@ -126,7 +126,7 @@ def refine(grid: np.ndarray, counts: np.ndarray) -> np.ndarray:
         claim = np.sqrt(mass[occupied]) * (rows[occupied] >= FEWEST_ROWS)
         pieces = 1 + (_NEW_EDGES * claim / max(claim.sum(), 1e-12)).astype(int)
         inside = [
-            np.linspace(float(edges[cell]), float(edges[cell + 1]), count + 1)
+            np.linspace(*edges[cell : cell + 2].tolist(), count + 1) if count > 1 else edges[cell : cell + 2]
             for cell, count in zip(occupied, pieces, strict=True)
         ]
         refined.append(np.unique(np.concatenate(inside or [edges[:2]]).astype(np.float32)))
@@ -173,6 +173,8 @@ def group_neighbours(rows: np.ndarray, mass: np.ndarray, most_groups: int) -> np
             if group_rows >= FEWEST_ROWS and max(group_mass, cell_mass) >= target:
                 starts.append(index)
                 group_rows, group_mass = 0, 0.0
+                if len(starts) > most_groups + 1:
+                    break
             group_rows += cell_rows
             group_mass += cell_mass
         return starts if group_rows >= FEWEST_ROWS else starts[:-1] or [0]

@@ -1,5 +1,6 @@
 """The CNN-Attention-GRU of AutoSHARC. The paper's layer table was not available: this is a reconstruction."""
 
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 import numpy as np
@@ -29,6 +30,27 @@ class FeatureTables(nn.Module):
         return table.index_select(0, entries.flatten()).view(len(ranks), features, width)
 
 
+def windows(sequence: Tensor) -> Tensor:
+    """[..., positions, channels] with each position's neighbours beside it, so that a convolution is one product."""
+    padded = functional.pad(sequence, (0, 0, 1, 1))
+    return torch.cat([padded[..., :-2, :], padded[..., 1:-1, :], padded[..., 2:, :]], dim=-1)
+
+
+def last_state(from_inputs: Iterable[Tensor], from_state: Callable[[Tensor | None], Tensor]) -> Tensor:
+    """By the equations of `torch.nn.GRU`, from each step's projected input. None is the first state, of zeros."""
+    state = None
+    for from_input in from_inputs:
+        units = from_input.shape[-1] // 3
+        (input_gates, input_new), (state_gates, state_new) = (
+            each.split([2 * units, units], dim=-1) for each in (from_input, from_state(state))
+        )
+        reset, update = (input_gates + state_gates).sigmoid().chunk(2, dim=-1)
+        new = (input_new + reset * state_new).tanh()
+        state = new - update * (new if state is None else new - state)
+    assert state is not None
+    return state
+
+
 class CnnAttentionGru(nn.Module):
     """Reads a row's features as a sequence and returns class logits."""
 
@@ -37,7 +59,7 @@ class CnnAttentionGru(nn.Module):
         self.tables = (
             FeatureTables(shape.features, shape.table_levels, shape.table_width) if shape.table_levels else None
         )
-        # Conv2d of height 1 on channels-last rows is Conv1d without its transposes; see benchmarks/training.py.
+        # Conv2d of height 1 on channels-last rows is Conv1d without its transposes.
         self.convolutions = nn.ModuleList(
             nn.Conv2d(inputs, outputs, (1, 3), padding=(0, 1))
             for inputs, outputs in pairwise((shape.table_width, *shape.channels))
@@ -64,11 +86,26 @@ class CnnAttentionGru(nn.Module):
         image = sequence[:, None].permute(0, 3, 1, 2)
         for convolution in self.convolutions:
             # Pooling commutes with ReLU, and halves its work when it comes first.
-            image = functional.max_pool2d(convolution(image), (1, 2), ceil_mode=True).relu()
+            image = functional.max_pool2d(_convolve(convolution, image), (1, 2), ceil_mode=True).relu()
         sequence = image[:, :, 0].transpose(1, 2)
         if self.gate is not None:
             sequence = sequence * self.gate(sequence).sigmoid()
-        return sequence.flatten(1) if self.gru is None else self.gru(sequence)[1][0]
+        if self.gru is None:
+            return sequence.flatten(1)
+        # Quicker on a CPU than the module's own loop, which multiplies the first state's zeros too.
+        gru = dict(self.gru.named_parameters())
+        steps = functional.linear(sequence.transpose(0, 1).contiguous(), gru["weight_ih_l0"], gru["bias_ih_l0"])
+        weight, bias = (gru[name].to(steps.dtype) for name in ("weight_hh_l0", "bias_hh_l0"))
+        return last_state(steps, lambda state: bias if state is None else functional.linear(state, weight, bias))
+
+
+def _convolve(convolution: nn.Module, image: Tensor) -> Tensor:
+    """oneDNN is slow on a single channel."""
+    assert isinstance(convolution, nn.Conv2d)
+    if convolution.in_channels > 1:
+        return convolution(image)
+    product = functional.linear(windows(image.permute(0, 2, 3, 1)), convolution.weight.flatten(1), convolution.bias)
+    return product.permute(0, 3, 1, 2)
 
 
 def initial_weights(shape: Architecture, rng: np.random.Generator) -> Arrays:

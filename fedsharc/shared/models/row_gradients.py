@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedsharc.shared.models.descent import Examples, focal_loss
-from fedsharc.shared.models.layers import CnnAttentionGru
+from fedsharc.shared.models.layers import CnnAttentionGru, last_state, windows
 
 _ROWS_AT_ONCE = {"cpu": 512, "cuda": 16384, "mps": 16384}
 _SLACK = 1.0001  # for rounding in float32, so that no row is longer than its bound
@@ -106,9 +106,7 @@ class _Tape:
     def forward(self, inputs: Tensor) -> Tensor:
         sequence = embedded = self._tables(inputs) if _TABLES in self._weights else inputs[:, :, None]
         for index in range(len(self._module.convolutions)):
-            padded = functional.pad(sequence, (0, 0, 1, 1))
-            windows = torch.cat([padded[:, :-2], padded[:, 1:-1], padded[:, 2:]], dim=2)
-            image = self._linear(f"convolutions.{index}.weight", windows)[:, None].permute(0, 3, 1, 2)
+            image = self._linear(f"convolutions.{index}.weight", windows(sequence))[:, None].permute(0, 3, 1, 2)
             sequence = functional.max_pool2d(image, (1, 2), ceil_mode=True).relu()[:, :, 0].transpose(1, 2)
         summary = self._gru(sequence * self._linear("gate.weight", sequence).sigmoid())
         if self._module.direct is not None:
@@ -116,14 +114,10 @@ class _Tape:
         return self._linear("output.weight", self._linear("dense.weight", summary).relu())[:, 0]
 
     def _gru(self, sequence: Tensor) -> Tensor:
-        """The last state, [rows, 1, units], by the equations of `torch.nn.GRU`."""
-        state = sequence.new_zeros(len(sequence), 1, self._weights["gru.weight_hh_l0"].shape[1])
-        for from_input in self._linear("gru.weight_ih_l0", sequence).split(1, dim=1):
-            input_reset, input_update, input_new = from_input.chunk(3, dim=2)
-            state_reset, state_update, state_new = self._linear("gru.weight_hh_l0", state).chunk(3, dim=2)
-            new = (input_new + (input_reset + state_reset).sigmoid() * state_new).tanh()
-            state = torch.lerp(new, state, (input_update + state_update).sigmoid())
-        return state
+        """The last state, [rows, 1, units]. The first one's zeros go on the tape too, for the sake of the bias."""
+        zeros = sequence.new_zeros(len(sequence), 1, self._weights["gru.weight_hh_l0"].shape[1])
+        steps = self._linear("gru.weight_ih_l0", sequence).split(1, dim=1)
+        return last_state(steps, lambda state: self._linear("gru.weight_hh_l0", zeros if state is None else state))
 
     def _tables(self, ranks: Tensor) -> Tensor:
         """A level's vector is linear in the steps: those up to the level, less each step's share in the mean."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedsharc.shared.models.layers import CnnAttentionGru
+from fedsharc.shared.models.layers import CnnAttentionGru, last_state, windows
 from fedsharc.shared.models.network import Architecture
 
 
@@ -32,23 +32,14 @@ def stacked_logits(shape: Architecture, vectors: Tensor, inputs: Tensor, dtype: 
         _tables(weights["tables.steps"], inputs) if shape.table_levels else inputs.to(dtype)[..., None]
     )
     for block in range(len(shape.channels)):
-        padded = functional.pad(sequence, (0, 0, 1, 1))
-        windows = torch.cat([padded[:, :, :-2], padded[:, :, 1:-1], padded[:, :, 2:]], dim=3)
-        image = linear(f"convolutions.{block}", windows).permute(0, 3, 1, 2)
+        image = linear(f"convolutions.{block}", windows(sequence)).permute(0, 3, 1, 2)
         sequence = functional.max_pool2d(image, (1, 2), ceil_mode=True).permute(0, 2, 3, 1).relu()
     if shape.gate:
         sequence = sequence * linear("gate", sequence).sigmoid()
     parts = [sequence.flatten(2)] if shape.channels else []
     if shape.gru:
-        state = sequence.new_zeros(sites, rows, shape.gru)
-        for step, from_input in enumerate(linear("gru", sequence, "_ih_l0").unbind(2)):
-            from_state = linear("gru", state, "_hh_l0") if step else weights["gru.bias_hh_l0"][:, None]
-            (input_gates, input_new), (state_gates, state_new) = (
-                each.split([2 * shape.gru, shape.gru], dim=2) for each in (from_input, from_state)
-            )
-            reset, update = (input_gates + state_gates).sigmoid().chunk(2, dim=2)
-            state = torch.lerp(torch.addcmul(input_new, reset, state_new).tanh(), state, update)
-        parts = [state]
+        steps, bias = linear("gru", sequence, "_ih_l0").unbind(2), weights["gru.bias_hh_l0"][:, None]
+        parts = [last_state(steps, lambda state: bias if state is None else linear("gru", state, "_hh_l0"))]
     if shape.direct:
         parts.append(linear("direct", embedded.flatten(2)).relu())
     return linear("output", linear("dense", torch.cat(parts, dim=2)).relu()).float()

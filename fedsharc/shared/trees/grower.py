@@ -24,8 +24,8 @@ def grow(
     root_histograms: np.ndarray, ask: AskHistograms, columns: np.ndarray, starts: np.ndarray, limits: Limits
 ) -> Trees:
     """One tree for each root histogram, over `columns`. No leaf holds fewer than FEWEST_ROWS rows."""
-    totals = root_histograms[:, : starts[1]].sum(axis=1)
-    trees = _leaves(totals, limits)
+    totals = list(root_histograms[:, : starts[1]].sum(axis=1))
+    trees = _leaves(np.array(totals), limits)
     frontier = dict(enumerate(root_histograms))
     for level in range(1, limits.depth + 1):
         first_child, children, parents = len(trees.feature), list[np.ndarray](), []
@@ -34,10 +34,11 @@ def grow(
             if gain > limits.least_gain:
                 trees.feature[node], trees.threshold[node] = columns[column], threshold
                 trees.missing_left[node], trees.left[node] = missing_left, first_child + len(children)
-                children += [left, histogram[: starts[1]].sum(axis=0) - left]
+                children += [left, totals[node] - left]
                 parents.append(node)
         if not children:
             break
+        totals += children
         trees = trees.grown(_leaves(np.array(children), limits))
         frontier = (
             _next_frontier(trees, {node: frontier[node] for node in parents}, ask) if level < limits.depth else {}

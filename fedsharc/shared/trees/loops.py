@@ -10,7 +10,7 @@ Splits = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 compiled = njit(cache=True, nogil=True)
 
-_BLOCK = 32
+_BLOCK = 256
 
 
 @compiled
@@ -31,11 +31,10 @@ def _steps(splits: Splits) -> np.ndarray:
 
 
 @compiled
-def _route(steps: np.ndarray, root: int, codes: np.ndarray, nodes: np.ndarray) -> None:
-    """Fills `nodes` with each row's leaf. A block of rows goes down together, so that their steps overlap."""
+def _route(steps: np.ndarray, codes: np.ndarray, nodes: np.ndarray) -> None:
+    """Moves each row from its node to its leaf. A block of rows goes down together, so that their steps overlap."""
     for first in range(0, len(codes), _BLOCK):
         block, own, has_moved = codes[first : first + _BLOCK], nodes[first : first + _BLOCK], True
-        own[:] = root
         while has_moved:
             has_moved = False
             for row in range(len(own)):
@@ -47,8 +46,8 @@ def _route(steps: np.ndarray, root: int, codes: np.ndarray, nodes: np.ndarray) -
 
 @compiled
 def find_leaves(codes: np.ndarray, root: int, splits: Splits) -> np.ndarray:
-    leaves = np.empty(len(codes), np.uint32)
-    _route(_steps(splits), root, codes, leaves)
+    leaves = np.full(len(codes), root, np.uint32)
+    _route(_steps(splits), codes, leaves)
     return leaves
 
 
@@ -59,7 +58,8 @@ def add_leaf_values(
     """Tree t adds its leaf's first value to column t, modulo the columns, of `scores`."""
     steps, leaves = _steps(splits), np.empty(len(codes), np.uint32)
     for tree in range(len(roots)):
-        _route(steps, roots[tree], codes, leaves)
+        leaves[:] = roots[tree]
+        _route(steps, codes, leaves)
         output = tree % scores.shape[1]
         for row in range(len(codes)):
             scores[row, output] += value[leaves[row], 0]
@@ -69,7 +69,8 @@ def add_leaf_values(
 def mean_leaf_values(codes: np.ndarray, roots: np.ndarray, splits: Splits, value: np.ndarray) -> np.ndarray:
     steps, leaves, means = _steps(splits), np.empty(len(codes), np.uint32), np.zeros((len(codes), value.shape[1]))
     for root in roots:
-        _route(steps, root, codes, leaves)
+        leaves[:] = root
+        _route(steps, codes, leaves)
         for row in range(len(codes)):
             for target in range(value.shape[1]):
                 means[row, target] += value[leaves[row], target]
@@ -94,7 +95,8 @@ def count_classes(
     slots[asked] = np.arange(len(asked))
     steps, leaves = _steps(splits), np.empty(len(codes), np.uint32)
     for tree in range(len(roots)):
-        _route(steps, roots[tree], codes, leaves)
+        leaves[:] = roots[tree]
+        _route(steps, codes, leaves)
         for row in range(len(codes)):
             slot = slots[leaves[row]]
             if copies[tree, row] and slot >= 0:
@@ -120,18 +122,22 @@ def find_cells(codes: np.ndarray, columns: np.ndarray, starts: np.ndarray) -> np
 def fill_histograms(
     codes: np.ndarray,
     statistics: np.ndarray,
-    roots: np.ndarray,
+    reached: np.ndarray,
     splits: Splits,
     asked: np.ndarray,
     cells: np.ndarray,
     width: int,
 ) -> np.ndarray:
-    """int64 [asked leaves, `width`, 3]: sums of `statistics` [trees, rows, 3] in the rows' `cells`."""
+    """int64 [asked leaves, `width`, 3]: sums of `statistics` [trees, rows, 3] in the rows' `cells`.
+
+    `reached` [trees, rows] holds a node on each row's way, and is moved on to its leaf for the next level.
+    """
     slots, histograms = np.full(len(splits[0]), -1), np.zeros((len(asked), width, 3), np.int64)
     slots[asked] = np.arange(len(asked))
-    steps, leaves, wanted = _steps(splits), np.empty(len(codes), np.uint32), np.empty(len(codes) + 1, np.uint32)
-    for tree in range(len(roots)):
-        _route(steps, roots[tree], codes, leaves)
+    steps, wanted = _steps(splits), np.empty(len(codes) + 1, np.uint32)
+    for tree in range(len(reached)):
+        leaves = reached[tree]
+        _route(steps, codes, leaves)
         found = 0
         for row in range(len(codes)):
             wanted[found] = row

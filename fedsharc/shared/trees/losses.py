@@ -20,10 +20,12 @@ def softmax_statistics(scores: np.ndarray, labels: np.ndarray, class_weights: np
     for row in range(rows):
         if labels[row] < 0:
             continue
-        highest, weight = scores[row].max(), class_weights[labels[row]] * UNIT
+        highest, total, weight = -np.inf, 0.0, class_weights[labels[row]] * UNIT
+        for label in range(classes):
+            highest = max(highest, scores[row, label])
         for label in range(classes):
             odds[label] = math.exp(scores[row, label] - highest)
-        total = odds.sum()
+            total += odds[label]
         loss += round(weight * (math.log(total) + highest - scores[row, labels[row]]))
         for label in range(classes):
             probability = odds[label] / total

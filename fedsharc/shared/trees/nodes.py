@@ -47,6 +47,10 @@ class Trees(Record):
     def leaves(self) -> int:
         return int((self.feature == LEAF).sum())
 
+    def at_roots(self, rows: int) -> np.ndarray:
+        """[trees, rows]: where each row starts in each tree."""
+        return self.roots.astype(np.uint32)[:, None].repeat(rows, axis=1)
+
     def grown(self, children: "Trees") -> "Trees":
         """With these nodes added, to which some of the old ones already point."""
         return Trees.join([self, children]).replace(roots=self.roots)

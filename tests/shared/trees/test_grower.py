@@ -28,7 +28,13 @@ def grown(codes, targets, limits):
     def ask(trees, leaves):
         asks.append(leaves)
         return fill_histograms(
-            codes, statistics, trees.roots, trees.splits, leaves, find_cells(codes, columns, starts), starts[-1]
+            codes,
+            statistics,
+            trees.at_roots(len(codes)),
+            trees.splits,
+            leaves,
+            find_cells(codes, columns, starts),
+            starts[-1],
         )
 
     return grow(ask(Trees.stumps(1), np.zeros(1, np.int32)), ask, columns, starts, limits), len(asks)
