@@ -126,7 +126,7 @@ def refine(grid: np.ndarray, counts: np.ndarray) -> np.ndarray:
         claim = np.sqrt(mass[occupied]) * (rows[occupied] >= FEWEST_ROWS)
         pieces = 1 + (_NEW_EDGES * claim / max(claim.sum(), 1e-12)).astype(int)
         inside = [
-            np.linspace(*edges[cell : cell + 2].tolist(), count + 1) if count > 1 else edges[cell : cell + 2]
+            np.linspace(float(edges[cell]), float(edges[cell + 1]), count + 1) if count > 1 else edges[cell : cell + 2]
             for cell, count in zip(occupied, pieces, strict=True)
         ]
         refined.append(np.unique(np.concatenate(inside or [edges[:2]]).astype(np.float32)))

@@ -96,7 +96,9 @@ class CnnAttentionGru(nn.Module):
         gru = dict(self.gru.named_parameters())
         steps = functional.linear(sequence.transpose(0, 1).contiguous(), gru["weight_ih_l0"], gru["bias_ih_l0"])
         weight, bias = (gru[name].to(steps.dtype) for name in ("weight_hh_l0", "bias_hh_l0"))
-        return last_state(steps, lambda state: bias if state is None else functional.linear(state, weight, bias))
+        # With one step, the weight must still get a gradient, if only of zeros.
+        first = bias if len(steps) > 1 else bias + 0 * weight[:, 0]
+        return last_state(steps, lambda state: first if state is None else functional.linear(state, weight, bias))
 
 
 def _convolve(convolution: nn.Module, image: Tensor) -> Tensor:

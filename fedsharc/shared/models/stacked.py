@@ -16,8 +16,7 @@ from fedsharc.shared.models.network import Architecture
 
 def stacked_logits(shape: Architecture, vectors: Tensor, inputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """float32 [sites, rows, classes], from each site's `Network.vector` and encoded rows [sites, rows, features]."""
-    sites, rows, _ = inputs.shape
-    shapes = _shapes(shape)
+    sites, shapes = len(inputs), _shapes(shape)
     pieces = vectors.to(dtype).split([math.prod(each) for each in shapes.values()], dim=1)
     weights = {name: piece.view(sites, *shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}
 
