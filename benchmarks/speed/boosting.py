@@ -1,6 +1,5 @@
 """Our grower with all rows at one site, beside LightGBM with as many trees, levels and bins."""
 
-import time
 from collections.abc import Iterator
 
 from joblib import cpu_count
@@ -46,13 +45,16 @@ def _lightgbm(files: Files) -> tuple[float, float]:
 
 
 def _own(files: Files) -> tuple[float, float]:
-    """With the survey, since LightGBM's time includes its binning too."""
+    """The quicker of two, as for LightGBM; and with the survey, since that time includes its binning too."""
     population, settings = dealt(files, **_SIZE)
-    with local_federation(population, settings) as federation:
-        started = time.perf_counter()
-        survey = take_survey(federation, settings)
-        model = train_boosting(federation, survey, settings, survey.features, "train").model
-        seconds = time.perf_counter() - started
+    trained = []
+
+    def train() -> None:
+        with local_federation(population, settings) as federation:
+            survey = take_survey(federation, settings)
+            trained.append(train_boosting(federation, survey, settings, survey.features, "train").model)
+
+    seconds, model = quickest(train, 2), trained[0]
     test = pooled(population, "test")
     values = test.values[:, list(map(population.columns.index, model.features))]
     predicted = [

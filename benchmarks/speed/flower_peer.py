@@ -1,5 +1,6 @@
 """A stock Flower app on Ray: FedAvg, z-scores, the paper's network, and one local pass in each round."""
 
+import logging
 import time
 
 import torch
@@ -20,6 +21,7 @@ _BATCH = 64
 
 def stock_flower(files: Files) -> tuple[float, tuple[float, int]]:
     """The seconds until its best validation macro-F1; that score, and its round."""
+    logging.getLogger("flwr").setLevel(logging.ERROR)
     started, history = time.perf_counter(), []
     population, settings = dealt(files, **SKEWED)
     like, validation = pooled(population, "train").values, pooled(population, "validation")

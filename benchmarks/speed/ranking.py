@@ -1,5 +1,6 @@
 """The SHAP ranking of a trained network, on the same rows of each class."""
 
+import logging
 import time
 from collections.abc import Iterator
 
@@ -14,6 +15,8 @@ from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.models.network import Network
 from fedsharc.shared.models.runtime import load_module, predict
 from fedsharc.simulations.engines.local_engine import local_federation
+
+logging.getLogger("shap").setLevel(logging.ERROR)  # it warns that the paper's background is slow
 
 BACKGROUND_ROWS = 500
 _ROWS_OF_A_CLASS, _TOP = 2, 20

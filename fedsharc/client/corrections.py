@@ -35,8 +35,7 @@ class ControlVariates:
         self._total, self._steps = torch.zeros_like(self._shift), 0
 
     def __call__(self, gradient: Tensor) -> Tensor:
-        # A float16 step that overflowed is skipped, and must not spoil the mean.
-        self._total += gradient.nan_to_num(0, 0, 0)
+        self._total += gradient
         self._steps += 1
         return gradient + self._shift
 

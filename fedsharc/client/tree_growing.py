@@ -77,17 +77,13 @@ def grow_level(site: Site, question: GrowLevel) -> Arrays:
         site.memory[f"{question.training} {index}"] = trees.pack()[1]
     train, growing = _scored(site, question, "train"), question.growing
     reply = sums.zeros(question.reply, np.int64)
-    codes, starts = train.rows.codes, question.starts
     if question.opens_round:
         site.forget("round")
+    codes, key = train.rows.codes, (question.training, question.round)
     cells, reached = site.keep(
-        "round",
-        (question.training, question.round),
-        lambda: (find_cells(codes, question.columns, starts), growing.at_roots(len(codes))),
+        "round", key, lambda: (find_cells(codes, question.columns, question.starts), growing.at_roots(len(codes)))
     )
-    reply["histograms"] = fill_histograms(
-        codes, train.statistics, reached, growing.splits, question.asked, cells, starts[-1]
-    )
+    fill_histograms(reply["histograms"], codes, train.statistics, reached, growing.splits, question.asked, cells)
     if question.opens_round:
         validation = _scored(site, question, "monitored")
         predicted = site.class_indices(question.binning.classes)[
@@ -119,10 +115,12 @@ def _scored(site: Site, question: GrowLevel, part: Part) -> _Scored:
         site.forget(f"scored {part}")
         return _scored(site, question, part)
     if scored.rounds < question.round:
-        unscored = [f"{question.training} {index}" for index in range(max(scored.rounds, 0), question.round)]
-        if not all(slot in site.memory for slot in unscored):
+        # Those in the question need not be read back from memory.
+        brought = dict(enumerate(question.finished, question.round - len(question.finished)))
+        unscored = {index: f"{question.training} {index}" for index in range(max(scored.rounds, 0), question.round)}
+        if not all(slot in site.memory for slot in unscored.values()):
             raise BehindError("it lacks the trees of earlier rounds")
-        for trees in (Trees(**site.memory[slot]) for slot in unscored):
+        for trees in (brought.get(index) or Trees(**site.memory[slot]) for index, slot in unscored.items()):
             add_leaf_values(scored.scores, scored.rows.codes, trees.roots, trees.splits, trees.value)
         scored.statistics, scored.loss = scored.link.statistics(
             scored.scores, scored.rows.labels, question.class_weights

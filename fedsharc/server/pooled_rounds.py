@@ -15,6 +15,7 @@ from fedsharc.server.survey import Survey
 from fedsharc.server.training import History, Trained, round_scores
 from fedsharc.shared.messages import Gradient
 from fedsharc.shared.models.network import Network
+from fedsharc.shared.models.optimisers import Directions
 from fedsharc.shared.settings import Settings
 
 _SAMPLE_ROWS = 24_000  # in all, so that a step costs the same on any number of rows
@@ -39,7 +40,7 @@ def take_pooled_rounds(
         round=0,
     )
     weights, best, history = torch.tensor(network.vector()), network, History()
-    optimiser = torch.optim.Adam([weights], betas=(0.8, 0.99))
+    directions = Directions("adam", weights, betas=(0.8, 0.99))
     for step in range(rounds):
         # It waits for every site: without stand-ins, a step that lacked one would unlearn its classes.
         totals = federation.total(question.replace(network=network, round=step))
@@ -48,9 +49,8 @@ def take_pooled_rounds(
         if history.lowest == first + step:
             best = network
         schedule = min((step + 1) / _WARM_UP, 1) * (1 + math.cos(math.pi * step / rounds)) / 2
-        optimiser.param_groups[0]["lr"] = _RATE * settings.learning_rate * schedule
-        weights.grad = torch.tensor(totals["gradient"] / rows, dtype=torch.float32)
-        optimiser.step()
+        gradient = torch.tensor(totals["gradient"] / rows, dtype=torch.float32)
+        weights -= _RATE * settings.learning_rate * schedule * directions.of(gradient)
         network = network.with_vector(weights.numpy())
     kept = history.rounds_to_keep(first + rounds) if settings.patience else first + rounds
     if kept == first:

@@ -16,6 +16,7 @@ from fedsharc.shared.messages import NoisedGradient
 from fedsharc.shared.metrics import accuracy, macro_f1
 from fedsharc.shared.models.model import Model
 from fedsharc.shared.models.network import Network
+from fedsharc.shared.models.optimisers import Directions
 from fedsharc.shared.results import RoundScores
 from fedsharc.shared.settings import Settings
 
@@ -64,7 +65,7 @@ def train_privately(
             **purse.terms("gradients", sample_rate=rate, count=planned + _SPARE_ROUNDS),
         )
         weights, history = torch.tensor(network.vector()), []
-        optimiser = torch.optim.Adam([weights], betas=(0.9, 0.99))
+        directions = Directions("adam", weights, betas=(0.9, 0.99))
         monitored = {rounds * place // _MONITORED for place in range(_MONITORED)}
         for index in range(rounds):
             if index in monitored:
@@ -73,9 +74,8 @@ def train_privately(
                 history.append(_round_scores(index, confusion))
             totals, _ = purse.total(question.replace(round=index, network=network), _QUORUM)
             peak = settings.learning_rate * (_RETRAINING if is_warm else 1)
-            optimiser.param_groups[0]["lr"] = peak * min((index + 1) / 10, 1) * (1 - index / rounds)
-            weights.grad = torch.tensor(totals["gradient"] / (rate * rows), dtype=torch.float32)
-            optimiser.step()
+            gradient = torch.tensor(totals["gradient"] / (rate * rows), dtype=torch.float32)
+            weights -= peak * min((index + 1) / 10, 1) * (1 - index / rounds) * directions.of(gradient)
             network = network.with_vector(weights.numpy())
     return Trained(network, history, rounds)
 

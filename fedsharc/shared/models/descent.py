@@ -2,20 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedsharc.shared.hardware import Hardware
+from fedsharc.shared.models.optimisers import Directions, loss_scale, tamed
 from fedsharc.shared.models.work import Descent
-
-_OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
-    "adam": partial(torch.optim.Adam, fused=True),
-    "rmsprop": partial(torch.optim.RMSprop, alpha=0.9, eps=1e-7),  # Keras's defaults
-    "sgd": torch.optim.SGD,
-}
 
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 16384}
 
@@ -84,8 +78,8 @@ def descend(
 ) -> float:
     """Take one step for each batch with a fresh optimiser, and return the mean loss."""
     parameters = sorted_parameters(module)
-    optimiser = _OPTIMISERS[descent.optimiser](parameters, lr=descent.learning_rate)
-    scaler = torch.amp.GradScaler(hardware.device, enabled=hardware.precision == "float16")
+    vector, dtype = _as_one_vector(parameters), getattr(torch, hardware.precision)
+    directions = Directions(descent.optimiser, vector)
     focal_alpha = torch.tensor(descent.focal_alpha, device=hardware.device)
     offsets = torch.tensor(lesson.logit_offsets, dtype=torch.float32, device=hardware.device)
     losses = []
@@ -97,15 +91,10 @@ def descend(
             loss = focal_loss(logits, batch.labels, focal_alpha, descent.focal_gamma).mean()
         else:
             loss = nn.functional.cross_entropy(logits, batch.labels)
-        optimiser.zero_grad()
-        scaler.scale(loss).backward()
-        scaler.unscale_(optimiser)
-        if descent.clip_norm:
-            nn.utils.clip_grad_norm_(parameters, descent.clip_norm, foreach=hardware.device != "mps")
-        if corrections:
-            _correct([parameter.grad for parameter in parameters if parameter.grad is not None], corrections)
-        scaler.step(optimiser)
-        scaler.update()
+        gradient = tamed(_gradient(loss * loss_scale(dtype), parameters), dtype, descent.clip_norm)
+        for correction in corrections:
+            gradient = correction(gradient)
+        vector.sub_(directions.of(gradient), alpha=descent.learning_rate)
         # Left on the device: reading it here would stall a GPU at every step.
         losses.append(loss.detach())
     return torch.stack(losses).mean().item()
@@ -122,16 +111,19 @@ def summed_gradient(
         batch = examples[start : start + _ROWS_AT_ONCE[device.type]]
         own = focal_loss(module(batch.inputs), batch.labels, weights, gamma).sum()
         loss += own.detach()
-        gradient += torch.cat([piece.flatten() for piece in torch.autograd.grad(own, parameters)])
+        gradient += _gradient(own, parameters)
     return loss.item(), gradient.cpu().numpy()
 
 
-def _correct(gradients: Sequence[Tensor], corrections: Sequence[Correction]) -> None:
-    vector = torch.cat([gradient.flatten() for gradient in gradients])
-    for correction in corrections:
-        vector = correction(vector)
-    for gradient, piece in zip(gradients, vector.split([gradient.numel() for gradient in gradients]), strict=True):
-        gradient.copy_(piece.view(gradient.shape))
+def _gradient(loss: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    return torch.cat([piece.flatten() for piece in torch.autograd.grad(loss, parameters)])
+
+
+def _as_one_vector(parameters: Sequence[Tensor]) -> Tensor:
+    """The parameters become views of it, so that a step is a few operations and not a few for each."""
+    vector = nn.utils.parameters_to_vector(parameters).detach()
+    nn.utils.vector_to_parameters(vector, parameters)
+    return vector
 
 
 def _mixed_precision(hardware: Hardware) -> torch.autocast:

@@ -10,6 +10,7 @@ from torch import Tensor
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.models.descent import Lesson
 from fedsharc.shared.models.network import Architecture, Network
+from fedsharc.shared.models.optimisers import Directions, loss_scale, tamed
 from fedsharc.shared.models.stacked import stacked_logits
 from fedsharc.shared.models.work import Descent, Optimiser
 
@@ -17,8 +18,8 @@ MOST_SITES = 32  # in a stack, which bounds its memory
 
 
 def can_stack(hardware: Hardware) -> bool:
-    """A CPU gains nothing. Float16 needs a loss scale that changes from step to step, which a graph cannot hold."""
-    return hardware.device == "cuda" and hardware.precision != "float16"
+    """A CPU gains nothing, and there a site's result must not depend on its neighbours."""
+    return hardware.device == "cuda"
 
 
 def descend_stacked(
@@ -77,52 +78,34 @@ class _Stack:
         def zeros(*size: int) -> Tensor:
             return torch.zeros(size, device=hardware.device)
 
-        self._shape, self._dtype, self._direction = (
-            shape,
-            getattr(torch, hardware.precision),
-            getattr(self, f"_{optimiser}"),
-        )
+        self._shape, self._dtype = shape, getattr(torch, hardware.precision)
         self._focal_gamma, self._clip_norm, self._proximal_mu = focal_gamma, clip_norm, proximal_mu
         self.inputs, self.targets = zeros(sites, batch, shape.features), zeros(sites, batch, shape.classes)
-        self.weights, self._means, self._squares = (zeros(sites, parameters) for _ in range(3))
+        self.weights = zeros(sites, parameters)
+        self._directions = Directions(optimiser, self.weights)
         self._shared, self._offsets = zeros(parameters), zeros(sites, 1, shape.classes)
-        self.losses, self._rate, self._steps = zeros(sites), zeros(), zeros()
+        self.losses, self._rate = zeros(sites), zeros()
         self.step = _recorded(self._step) if hardware.device == "cuda" else self._step
 
     def begin(self, vector: np.ndarray, offsets: np.ndarray, learning_rate: float) -> None:
         self.weights.copy_(self._shared.copy_(torch.from_numpy(vector)))
         self._offsets.copy_(torch.from_numpy(offsets)[:, None])
         self._rate.fill_(learning_rate)
-        for state in (self._means, self._squares, self._steps, self.losses):
-            state.zero_()
+        self._directions.restart()
+        self.losses.zero_()
 
     def _step(self) -> None:
         weights = self.weights.to(self._dtype).detach().requires_grad_()
         log_p = (stacked_logits(self._shape, weights, self.inputs, self._dtype) + self._offsets).log_softmax(dim=2)
         losses = -(self.targets * (1 - log_p.exp()).clamp(min=1e-12) ** self._focal_gamma * log_p).sum(dim=(1, 2))
-        gradient = torch.autograd.grad(losses.sum(), weights)[0].float()
-        if self._clip_norm:
-            gradient *= (self._clip_norm / (gradient.norm(dim=1, keepdim=True) + 1e-6)).clamp(max=1)
+        (gradient,) = torch.autograd.grad(losses.sum() * loss_scale(self._dtype), weights)
+        gradient = tamed(gradient.float(), self._dtype, self._clip_norm)
         if self._proximal_mu:
             gradient.add_(self.weights - self._shared, alpha=self._proximal_mu)
         # A site that has run out of batches stands still.
         rates = self._rate * (self.targets.sum(dim=(1, 2)) > 0)
-        self.weights.addcmul_(self._direction(gradient), rates[:, None], value=-1)
+        self.weights.addcmul_(self._directions.of(gradient), rates[:, None], value=-1)
         self.losses += losses.detach()
-
-    def _sgd(self, gradient: Tensor) -> Tensor:
-        return gradient
-
-    def _rmsprop(self, gradient: Tensor) -> Tensor:
-        self._squares.mul_(0.9).addcmul_(gradient, gradient, value=0.1)
-        return gradient / self._squares.sqrt().add_(1e-7)
-
-    def _adam(self, gradient: Tensor) -> Tensor:
-        self._steps += 1
-        self._means.lerp_(gradient, 0.1)
-        self._squares.mul_(0.999).addcmul_(gradient, gradient, value=0.001)
-        first, second = 1 - 0.9**self._steps, (1 - 0.999**self._steps).sqrt()
-        return self._means / torch.addcmul(1e-8 * first, self._squares.sqrt(), first / second)
 
 
 _stack = lru_cache(maxsize=4)(_Stack)

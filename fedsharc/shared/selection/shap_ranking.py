@@ -8,9 +8,10 @@ from fedsharc.shared.selection.boruta import boruta
 from fedsharc.shared.selection.rules import Choice, Sample
 
 _MOST_EXPLAINED = 200
+_ROUNDS = 20
 LIGHTGBM = {
     "num_leaves": 15,
-    "learning_rate": 0.15,
+    "learning_rate": 0.2,
     "min_data_in_leaf": 10,
     "lambda_l2": 1.0,
     "deterministic": True,
@@ -29,7 +30,7 @@ def boruta_shap(sample: Sample) -> Choice:
         rows = lightgbm.Dataset(
             values, labels, weight=np.sqrt(len(labels) / sample.classes / np.bincount(labels))[labels]
         )
-        booster = lightgbm.train(LIGHTGBM | {"objective": "multiclass", "num_class": sample.classes}, rows, 30)
+        booster = lightgbm.train(LIGHTGBM | {"objective": "multiclass", "num_class": sample.classes}, rows, _ROUNDS)
         importance[:, ~verdict.rejected] = mean_absolute_shap(booster, values[:_MOST_EXPLAINED])
     return Choice(Choice.by_importance(importance).shares, verdict.confirmed)
 

@@ -120,19 +120,19 @@ def find_cells(codes: np.ndarray, columns: np.ndarray, starts: np.ndarray) -> np
 
 @compiled
 def fill_histograms(
+    histograms: np.ndarray,
     codes: np.ndarray,
     statistics: np.ndarray,
     reached: np.ndarray,
     splits: Splits,
     asked: np.ndarray,
     cells: np.ndarray,
-    width: int,
-) -> np.ndarray:
-    """int64 [asked leaves, `width`, 3]: sums of `statistics` [trees, rows, 3] in the rows' `cells`.
+) -> None:
+    """Adds `statistics` [trees, rows, 3] to the rows' `cells` in `histograms` [asked leaves, cells, 3].
 
     `reached` [trees, rows] holds a node on each row's way, and is moved on to its leaf for the next level.
     """
-    slots, histograms = np.full(len(splits[0]), -1), np.zeros((len(asked), width, 3), np.int64)
+    slots = np.full(len(splits[0]), -1)
     slots[asked] = np.arange(len(asked))
     steps, wanted = _steps(splits), np.empty(len(codes) + 1, np.uint32)
     for tree in range(len(reached)):
@@ -150,4 +150,3 @@ def fill_histograms(
                 histograms[slot, cell, 0] += count
                 histograms[slot, cell, 1] += weight
                 histograms[slot, cell, 2] += target
-    return histograms

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from fedsharc.shared.hardware import Hardware, choose_hardware
 from fedsharc.shared.models.descent import Examples, Lesson, descend, focal_loss, shuffled_batches
 from fedsharc.shared.models.layers import FeatureTables
 from fedsharc.shared.models.oversampling import oversample, smote_factors, too_few_for_smote
-from fedsharc.shared.models.runtime import load_module, predict
+from fedsharc.shared.models.runtime import load_module, predict, read_weights
 from fedsharc.shared.models.work import Descent
 from tests.federations import planted
 from tests.networks import DEVICES, random_network
@@ -20,7 +21,7 @@ def test_the_paper_size_is_within_a_percent_of_the_published_count():
 
 
 def test_the_fast_layout_equals_plain_one_dimensional_layers():
-    module, inputs = load_module(random_network(7, 3, gain=2), Hardware()), torch.linspace(-2, 2, 35).view(5, 7)
+    module, inputs = load_module(random_network(21, 3, gain=2), Hardware()), torch.linspace(-2, 2, 105).view(5, 21)
     sequence = inputs[:, None]
     for layer in module.convolutions:
         convolved = functional.conv1d(sequence, layer.weight[:, :, 0], layer.bias, padding=1)
@@ -65,6 +66,31 @@ def test_training_learns_in_every_precision(device, precision):
     lesson = Lesson(Examples.on(hardware, inputs, labels), shuffled_batches(128, 32, 25, np.random.default_rng(0)))
     descend(module, lesson, descent, hardware)
     assert (predict(module, inputs).argmax(axis=1) == labels).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "peer"),
+    [
+        ("adam", torch.optim.Adam),
+        ("rmsprop", partial(torch.optim.RMSprop, alpha=0.9, eps=1e-7)),
+        ("sgd", torch.optim.SGD),
+    ],
+)
+def test_descent_equals_a_plain_loop_with_pytorchs_optimiser(name, peer):
+    network, labels = random_network(12, 3), np.arange(64) % 3
+    examples = Examples.on(Hardware(), planted(labels, 12).astype(np.float32), labels)
+    lesson = Lesson(examples, shuffled_batches(64, 16, 6, np.random.default_rng(0)))
+    module = load_module(network, Hardware())
+    optimiser = peer(module.parameters(), lr=0.01)
+    for batch in lesson:
+        optimiser.zero_grad()
+        focal_loss(module(batch.inputs), batch.labels, torch.ones(3), 2).mean().backward()
+        torch.nn.utils.clip_grad_norm_(module.parameters(), 0.3)
+        optimiser.step()
+    expected = network.replace(weights=read_weights(module)).vector()
+    descent = Descent(optimiser=name, learning_rate=0.01, focal_alpha=(1, 1, 1), focal_gamma=2, clip_norm=0.3)
+    descend(load_module(network, Hardware()), lesson, descent, Hardware())
+    np.testing.assert_allclose(network.replace(weights=read_weights(module)).vector(), expected, atol=1e-4)
 
 
 def test_auto_takes_cuda_only_where_there_is_one():

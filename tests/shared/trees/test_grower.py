@@ -27,15 +27,9 @@ def grown(codes, targets, limits):
 
     def ask(trees, leaves):
         asks.append(leaves)
-        return fill_histograms(
-            codes,
-            statistics,
-            trees.at_roots(len(codes)),
-            trees.splits,
-            leaves,
-            find_cells(codes, columns, starts),
-            starts[-1],
-        )
+        histograms, cells = np.zeros((len(leaves), starts[-1], 3), np.int64), find_cells(codes, columns, starts)
+        fill_histograms(histograms, codes, statistics, trees.at_roots(len(codes)), trees.splits, leaves, cells)
+        return histograms
 
     return grow(ask(Trees.stumps(1), np.zeros(1, np.int32)), ask, columns, starts, limits), len(asks)
 
