@@ -13,7 +13,7 @@ from fedsharc.deployment.flower.process import assume_identity
 from fedsharc.server.strategies import load_strategy
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.models.descent import Examples, descend
+from fedsharc.shared.models.descent import Examples, Lesson, descend
 from fedsharc.shared.models.work import Descent
 from fedsharc.shared.settings import resolve_settings
 from tests.federations import PLAIN
@@ -67,7 +67,9 @@ def test_fedprox_on_two_weights_by_hand():
     module.weight.data.zero_()
     batch = Examples(torch.ones(1, 1), torch.zeros(1, dtype=torch.long))
     descent = Descent(optimiser="sgd", learning_rate=1, focal_alpha=(1, 1), focal_gamma=0, clip_norm=0)
-    descend(module, [batch] * 2, descent, Hardware(), corrections=[proximal_pull(module, mu=0.4)])
+    descend(
+        module, Lesson(batch, [np.array([0])] * 2), descent, Hardware(), corrections=[proximal_pull(module, mu=0.4)]
+    )
     # Step 1 gives (0.5, -0.5). Step 2 adds 1 - sigmoid(1), less mu times the distance.
     moved = 0.5 + 1 / (1 + np.e) - 0.4 * 0.5
     assert module.weight.flatten().tolist() == pytest.approx([moved, -moved])

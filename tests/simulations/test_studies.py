@@ -79,7 +79,9 @@ def test_an_interrupted_study_runs_only_what_is_missing_and_reuses_the_vote(fold
 
     assert run_study(folder / "study.toml", {}, folder / "out", Progress()).skipped == 4
     after, reused = pd.read_csv(folder / "out" / "results.csv"), json.loads((lost / "summary.json").read_text())
-    pd.testing.assert_frame_equal(after.drop(columns="seconds"), before.drop(columns="seconds"))
+    pd.testing.assert_frame_equal(
+        *(table.drop(columns=["seconds", "training_seconds", "one_row_ms"]) for table in (after, before))
+    )
     assert reused["vote"] == asked["vote"]
     assert len(cached) == 2  # one for the four sites, one for the pooled rows
     assert {file: file.stat().st_mtime_ns for file in cached} == cached

@@ -18,9 +18,11 @@ def test_the_hash_follows_column_names_and_not_their_order():
     assert not (hash_rows({"a": a, "b": b, "c": c}) == hash_rows({"c": a, "b": b, "a": c})).any()
 
 
-@pytest.mark.parametrize(("with_test", "shares"), [(True, [0.7, 0.1, 0.2]), (False, [0.875, 0.125])])
-def test_shares(with_test, shares):
-    assert np.bincount(assign_parts(ROWS.hashes, 0, with_test)) / len(ROWS) == pytest.approx(shares, abs=0.01)
+@pytest.mark.parametrize(
+    ("test_share", "shares"), [(0.2, [0.7, 0.1, 0.2]), (0.6, [0.35, 0.05, 0.6]), (0, [0.875, 0.125])]
+)
+def test_shares(test_share, shares):
+    assert np.bincount(assign_parts(ROWS.hashes, 0, test_share)) / len(ROWS) == pytest.approx(shares, abs=0.01)
 
 
 def test_a_rows_part_depends_on_the_seed_but_not_on_its_label_or_company():
