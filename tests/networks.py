@@ -7,8 +7,8 @@ from fedsharc.shared.models.layers import initial_weights
 from fedsharc.shared.models.network import Architecture, Network
 from tests.federations import CLASSES, column_names
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+_needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=_needs_cuda)]
 
 
 def random_network(features, classes, size="compact", gain=1, **changes):

@@ -14,7 +14,7 @@ from fedsharc.shared.models.descent import Examples, Lesson, descend, shuffled_b
 from fedsharc.shared.models.layers import initial_weights
 from fedsharc.shared.models.network import Network
 from fedsharc.shared.models.runtime import load_module
-from fedsharc.shared.models.stacked_descent import can_stack, descend_stacked
+from fedsharc.shared.models.stacked_descent import descend_stacked
 from fedsharc.shared.models.work import Descent
 
 _FEATURES, _BATCH, _ROWS, _PASSES = 30, 256, 12_800, 4
@@ -78,7 +78,7 @@ def _own(files: Files, device: str, sites: int) -> tuple[float, float]:
 
     def one_round() -> None:
         lessons = [Lesson(own, shuffled_batches(_ROWS, _BATCH, _ROWS // _BATCH, rng)) for own in examples]
-        if can_stack(hardware):
+        if sites > 1:
             losses.extend(descend_stacked(network, lessons, descent, hardware)[1])
         else:
             losses.extend(descend(load_module(network, hardware), lesson, descent, hardware) for lesson in lessons)

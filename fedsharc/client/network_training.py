@@ -18,7 +18,7 @@ from fedsharc.shared.models.layers import CnnAttentionGru
 from fedsharc.shared.models.oversampling import oversample, too_few_for_smote
 from fedsharc.shared.models.rehearsal import rehearsal_mix
 from fedsharc.shared.models.runtime import load_module, logits, read_weights
-from fedsharc.shared.models.stacked_descent import can_stack, descend_stacked
+from fedsharc.shared.models.stacked_descent import descend_stacked
 from fedsharc.shared.records import Arrays
 
 _GRADIENT_SALT = 6
@@ -44,7 +44,7 @@ def train_network(sites: Sequence[Site], question: TrainNetwork) -> list[Arrays]
     replies = [sums.zeros(question.reply) | _validate(site, module, question) for site in sites]
     busy = [(site, reply) for site, reply in zip(sites, replies, strict=True) if len(site.rows.train)]
     lessons, start = [_lesson(site, question) for site, _ in busy], network.vector()
-    if busy and can_stack(hardware) and question.control is None:
+    if busy and hardware.stacks and question.control is None:
         results = list(zip(*descend_stacked(network, lessons, work.descent, hardware, work.proximal_mu), strict=True))
     else:
         results = [_descend_alone(*each, lesson, question) for each, lesson in zip(busy, lessons, strict=True)]

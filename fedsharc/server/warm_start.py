@@ -10,7 +10,7 @@ from fedsharc.shared.mixtures import Mixtures
 from fedsharc.shared.models.descent import Examples, Lesson, descend, shuffled_batches
 from fedsharc.shared.models.network import Network
 from fedsharc.shared.models.runtime import load_module, read_weights
-from fedsharc.shared.models.stacked_descent import can_stack, descend_stacked
+from fedsharc.shared.models.stacked_descent import descend_stacked
 from fedsharc.shared.models.work import Descent
 from fedsharc.shared.settings import Settings
 
@@ -38,7 +38,7 @@ def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher
             clip_norm=settings.clip_norm,
         )
         lesson = Lesson(examples, shuffled_batches(len(examples), _BATCH, steps, rng))
-        if can_stack(hardware):
+        if settings.stack_sites:
             network = network.with_vector(descend_stacked(network, [lesson], descent, hardware)[0][0])
         else:
             descend(module := load_module(network, hardware), lesson, descent, hardware)

@@ -15,9 +15,13 @@ class Hardware(Record):
     device: Device = "cpu"
     precision: Precision = "float32"  # of training; scoring and SHAP always use float32
     threads: int = 1
+    stacks: bool = False  # trains by `descend_stacked`
 
     def __str__(self) -> str:
-        return f"{self.device}, {self.precision}, {self.threads} thread{'s' * (self.threads > 1)} per site"
+        return (
+            f"{self.device}, {self.precision}, {self.threads} thread{'s' * (self.threads > 1)} per site"
+            + ", stacked" * self.stacks
+        )
 
 
 def choose_hardware(device: Device, precision: Precision, threads: int) -> Hardware:

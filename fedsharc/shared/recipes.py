@@ -53,7 +53,7 @@ _NETWORK_SETTINGS = (
     *("local_steps", "local_epochs", "batch_size", "optimiser", "schedule", "fine_tune_share", "focal_gamma"),
     *("clip_norm", "participation", "warm_start_steps", "rehearsal", "warm_retrain", "pooled_share", "refit_steps"),
     *("server_momentum", "server_learning_rate", "proximal_mu", "control_variates", "logit_adjustment"),
-    *("distrusted_share", "scaling_sites"),
+    *("distrusted_share", "scaling_sites", "stack_sites"),
 )
 _FOREST_SETTINGS = ("tree_bins", "leaves", "trees", "split_share")
 _BOOSTING_SETTINGS = ("tree_bins", "rounds", "learning_rate", "patience", "depth", "feature_share", "hierarchy")

@@ -50,7 +50,7 @@ _PARTITION_SETTINGS = {
 SIMULATION_SETTINGS = (
     *("data", "test", "layout", "label", "sites", "partition", "dirichlet_alpha", "classes_per_site", "skew_by"),
     *("site_column", "smallest_site", "flipping_sites", "scaling_sites", "update_scale", "partition_seed"),
-    *("engine", "ray_address", "gpus_per_site", "pooled", "test_share"),
+    *("engine", "ray_address", "gpus_per_site", "pooled", "test_share", "stack_sites"),
 )
 # These decide whom a run waits for, and are the only ones that may change when it is resumed.
 WAITING_SETTINGS = ("deadline", "round_grace", "without")
@@ -169,6 +169,7 @@ class Settings(Record):
     device: Device = "auto"
     precision: Precision = "auto"
     threads: int = Field(1, ge=1)
+    stack_sites: bool = False
     ray_address: str = ""
     gpus_per_site: float = Field(0.25, gt=0, le=1)
 
@@ -213,6 +214,8 @@ class Settings(Record):
             raise ValueError(f"class_cap: should be at least {_LEAST_CAP}, or 0 for no cap")
         if self.test and not self.data:
             raise ValueError("test: there are no training rows to go with it. Give DATA too")
+        if self.stack_sites and self.engine != "local":
+            raise ValueError("stack_sites: only the local engine has the sites in one process. Remove one of them")
         if self.ray_address and self.engine != "ray":
             raise ValueError("ray_address: only the ray engine uses it. Add --engine ray")
         if self.engine == "deployment" and (self.flipping_sites or self.scaling_sites):

@@ -34,6 +34,7 @@ class Population:
     def open_sites(self, settings: Settings) -> list[Site]:
         """The sites, on this machine's hardware."""
         hardware = choose_hardware(settings.device, settings.precision, settings.threads)
+        hardware = hardware.replace(stacks=settings.stack_sites)
         return [
             ScalingSite(name, self.layout, self.columns, self.classes, rows, hardware, factor=settings.update_scale)
             if name in self.origin.scaling_sites

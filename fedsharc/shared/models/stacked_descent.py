@@ -17,11 +17,6 @@ from fedsharc.shared.models.work import Descent, Optimiser
 MOST_SITES = 32  # in a stack, which bounds its memory
 
 
-def can_stack(hardware: Hardware) -> bool:
-    """A CPU gains nothing, and there a site's result must not depend on its neighbours."""
-    return hardware.device == "cuda"
-
-
 def descend_stacked(
     network: Network, lessons: Sequence[Lesson], descent: Descent, hardware: Hardware, proximal_mu: float = 0.0
 ) -> tuple[np.ndarray, np.ndarray]:

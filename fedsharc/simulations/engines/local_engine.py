@@ -20,7 +20,7 @@ from fedsharc.server.federation import Federation
 from fedsharc.server.reuse import TotalsCache
 from fedsharc.server.run_folder import CHECKPOINT
 from fedsharc.shared.hardware import limit_threads
-from fedsharc.shared.models.stacked_descent import MOST_SITES, can_stack
+from fedsharc.shared.models.stacked_descent import MOST_SITES
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.population import Population
@@ -50,10 +50,10 @@ def _grid(population: Population, settings: Settings, vaults: Path | None = None
     sites = population.open_sites(settings)
     for index, site in enumerate(sites):
         site.vault = FolderStore(vaults / f"site-{index}", flush_to_disk=False) if vaults else None
-        if can_stack(site.hardware):
+        if site.hardware.stacks:
             site.mates = sites[index - index % MOST_SITES :][:MOST_SITES]
     client_app = build_client_app(simulated(lambda context: sites[int(context.node_config["partition-id"])]))
-    workers = cpu_count() // settings.threads if sites[0].hardware.device == "cpu" else 1
+    workers = cpu_count() // settings.threads if sites[0].hardware.device == "cpu" and not settings.stack_sites else 1
     pool = ThreadPoolExecutor(min(max(workers, 1), _MOST_WORKERS))
     try:
         yield LocalGrid(client_app, len(sites), pool)

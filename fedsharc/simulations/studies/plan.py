@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 
 from fedsharc.server.resuming import absolute
 from fedsharc.shared.errors import InputError
-from fedsharc.shared.recipes import PARTS_OFF, STRATEGIES
+from fedsharc.shared.recipes import MODEL_SETTINGS, MODELS, PARTS_OFF, STRATEGIES
 from fedsharc.shared.records import Record
 from fedsharc.shared.settings import Settings, chosen_in, resolve_settings
 from fedsharc.shared.toml_files import read_toml
@@ -152,6 +152,9 @@ def _trial_and_controls(
     base: dict[str, Any], points: list[tuple[str, dict[str, Any]]], varied: list[str]
 ) -> Iterator[Trial]:
     point = {name: value for _, settings in points for name, value in settings.items()}
+    if model := MODELS.get(str(point.get("model"))):
+        # Where the grid varies the model, a setting for all runs goes to the models that have it.
+        base = {name: value for name, value in base.items() if name not in MODEL_SETTINGS - set(model.settings)}
     chosen = base | point
     if chosen.get("engine", "local") != "local":
         raise InputError("engine: a study runs each simulation in one process. Use --ray to spread the runs.")

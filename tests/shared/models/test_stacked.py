@@ -16,7 +16,7 @@ from fedsharc.shared.models.stacked import stacked_logits
 from fedsharc.shared.models.stacked_descent import descend_stacked
 from fedsharc.shared.models.work import Descent
 from tests.federations import QUICK, sites_of, surveyed
-from tests.networks import DEVICES, needs_cuda, random_network
+from tests.networks import DEVICES, random_network
 
 TABLES = {"table_levels": 8, "table_width": 4, "direct": 16}
 
@@ -64,7 +64,7 @@ def test_a_stack_trains_as_its_sites_do_alone(device, optimiser, mu, is_taught):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_sites_that_share_a_device_each_get_their_own_reply(traffic, device):
-    sites = sites_of(traffic, sites=3, partition="dirichlet", device=device)
+    sites = sites_of(traffic, sites=3, partition="dirichlet", device=device, stack_sites=True)
     _, survey, settings = surveyed(sites, optimiser="sgd", local_steps=2)
     network, work = new_network(survey, settings, survey.features), local_work(survey.class_rows, settings, 0)
     question = TrainNetwork(
@@ -77,14 +77,10 @@ def test_sites_that_share_a_device_each_get_their_own_reply(traffic, device):
         assert np.linalg.norm(answer(site, question)["update"] - expected) < 0.01 * np.linalg.norm(expected)
 
 
-@needs_cuda
-@pytest.mark.parametrize(
-    "changes",
-    [{}, {"precision": "float16"}, {"model": "mlp"}, {"control_variates": True}, {"masking": True, "sites": 3}],
-    ids=str,
-)
-def test_a_whole_run_on_cuda_scores_as_on_the_cpu(run, traffic_files, tmp_path, changes):
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_stacked_run_scores_as_the_plain_one(run, traffic_files, tmp_path, device):
     train, test = traffic_files
-    on_cuda = fedsharc.simulate(train, test=test, out=tmp_path, **QUICK | {"device": "cuda"} | changes)
-    assert on_cuda.summary.hardware[0].startswith("cuda")
-    assert on_cuda.scores.macro_f1 > run.scores.macro_f1 - 0.05
+    stacked = fedsharc.simulate(train, test=test, out=tmp_path, **QUICK | {"device": device, "stack_sites": True})
+    assert stacked.summary.hardware[0].startswith(device)
+    assert stacked.summary.hardware[0].endswith("stacked")
+    assert stacked.scores.macro_f1 == pytest.approx(run.scores.macro_f1, abs=0.02)
