@@ -9,8 +9,8 @@ import typer
 
 import fedsharc
 from fedsharc.shared.metrics import macro_f1
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.shared.results import Summary
-from fedsharc.shared.settings import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import populate
 from fedsharc.simulations.studies.trials import lightgbm_confusion

@@ -19,7 +19,7 @@ from fedsharc.server.network_training import new_network
 from fedsharc.server.survey import take_survey
 from fedsharc.shared.messages import TrainNetwork
 from fedsharc.shared.progress import Progress
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.shared.terms import new_run_id, terms_of
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation

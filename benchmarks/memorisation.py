@@ -15,7 +15,7 @@ from fedsharc.shared.data.rows import Rows
 from fedsharc.shared.data.split import PARTS, Split
 from fedsharc.shared.encoding import RankEncoding
 from fedsharc.shared.mixtures import Mixture, Mixtures
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.population import populate

@@ -11,8 +11,8 @@ from benchmarks.measuring import print_table
 from fedsharc.server.forests import forest_shape
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.shared.results import Summary
-from fedsharc.shared.settings import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.pooled.training import library_trainer

@@ -12,7 +12,7 @@ import typer
 from fedsharc.server.run_folder import read_summary
 from fedsharc.shared.metrics import macro_f1
 from fedsharc.shared.outcomes import Outcome
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import populate
 from fedsharc.simulations.studies.plan import Trial

@@ -10,7 +10,7 @@ from fedsharc.server.mixture_fitting import fit_mixtures
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.survey import take_survey
 from fedsharc.server.voting import select_features
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.population import populate

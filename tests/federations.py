@@ -16,7 +16,7 @@ from fedsharc.shared.data.rows import Rows
 from fedsharc.shared.data.split import Split, assign_parts
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.progress import Progress
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import LocalGrid
 from fedsharc.simulations.population import populate

@@ -6,7 +6,7 @@ import pandas as pd
 from fedsharc.client.detection import predictions
 from fedsharc.client.detection.traffic import open_traffic
 from fedsharc.shared.progress import Progress
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.simulations.inputs import inspect_inputs, read_inputs
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from benchmarks.measuring import Measured
 from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.settings import Settings, resolve_settings
+from fedsharc.shared.resolving import resolve_settings
+from fedsharc.shared.settings import Settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import Population, populate
 

@@ -17,7 +17,8 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.limits import SMALLEST_COHORT
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.records import listed
-from fedsharc.shared.settings import SIMULATION_SETTINGS, Settings, chosen_in
+from fedsharc.shared.resolving import chosen_in
+from fedsharc.shared.settings import SIMULATION_SETTINGS, Settings
 from fedsharc.shared.toml_files import read_toml
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from fedsharc.server.run_folder import SETTINGS, SUMMARY, check_unused, is_unfinished
 from fedsharc.shared.errors import InputError
-from fedsharc.shared.settings import DATAFRAME, WAITING_SETTINGS, Settings, chosen_in, resolve_settings
+from fedsharc.shared.resolving import chosen_in, resolve_settings
+from fedsharc.shared.settings import DATAFRAME, WAITING_SETTINGS, Settings
 from fedsharc.shared.toml_files import read_toml
 
 

@@ -1,32 +1,25 @@
 """Every setting of a run. `docs/settings.md` says what each one means."""
 
-import difflib
 import math
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import tomli_w
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from fedsharc.shared.data.layout import Task
-from fedsharc.shared.errors import InputError
 from fedsharc.shared.hardware import Device, Precision
 from fedsharc.shared.limits import LEAST_CLIP_NORM, MOST_MASKED_SITES, SMALLEST_COHORT
 from fedsharc.shared.models.network import Size
 from fedsharc.shared.models.work import Optimiser
 from fedsharc.shared.recipes import (
-    IMPLIED_SETTINGS,
     MODEL_SETTINGS,
     MODELS,
-    NOT_POOLED,
     PRIVATE,
     STRATEGIES,
-    implied_by,
 )
 from fedsharc.shared.records import Names, Record, listed
 from fedsharc.shared.selection.rules import SelectorName
-from fedsharc.shared.toml_files import read_toml
 
 Recipe = Literal["default", "paper"]
 Partition = Literal["iid", "dirichlet", "classes", "quantity", "files", "column"]
@@ -314,44 +307,3 @@ class Settings(Record):
 
     def to_toml(self, of_real_sites: bool = False) -> str:
         return tomli_w.dumps(self.model_dump(exclude=set(SIMULATION_SETTINGS) if of_real_sites else None))
-
-
-def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = None) -> Settings:
-    """The recipe's defaults, then the file `config`, then `changes`."""
-    chosen = chosen_in(Path(config), read_toml(Path(config))) if config else {}
-    chosen |= changes
-    if chosen.get("pooled") is True:
-        chosen = {name: value for name, value in chosen.items() if name not in NOT_POOLED}
-    try:
-        return Settings(**implied_by(chosen) | chosen | {"implied": sorted(IMPLIED_SETTINGS - chosen.keys())})
-    except ValidationError as error:
-        faults = [
-            _describe(fault, config if fault["loc"] and fault["loc"][0] not in changes else None)
-            for fault in error.errors()
-            if not fault["loc"] or fault["loc"][0] in chosen
-        ]
-        raise InputError("\n".join(faults)) from error
-
-
-def chosen_in(file: Path, written: Mapping[str, Any]) -> dict[str, Any]:
-    """A file's settings, less the implied ones that are unedited, and with paths taken as relative to the file."""
-    implied = {name: Settings.model_fields[name].default for name in IMPLIED_SETTINGS} | implied_by(written)
-    unchosen = [name for name in listed(written.get("implied", ())) if (name, written.get(name)) in implied.items()]
-    chosen = {name: value for name, value in written.items() if name not in (*unchosen, "implied")}
-    for name in chosen.keys() & {"data", "test"}:
-        chosen[name] = [str(file.parent / str(path)) for path in listed(chosen[name])]
-    for name, suffix in FILE_SETTINGS.items():
-        if str(chosen.get(name)).endswith(suffix):
-            chosen[name] = str(file.parent / chosen[name])
-    return chosen
-
-
-def _describe(fault: Mapping[str, Any], config: str | Path | None) -> str:
-    if not fault["loc"]:
-        return f"{fault['ctx']['error']}."
-    place = f"{config}: {fault['loc'][0]}" if config else fault["loc"][0]
-    if fault["type"] == "extra_forbidden":
-        name = "dirichlet_alpha" if fault["loc"][0] == "alpha" else fault["loc"][0]
-        close = difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0.45)
-        return f"{place}: no such setting. " + (f"Did you mean {close[0]}?" if close else "Remove it.")
-    return f"{place}: {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}."

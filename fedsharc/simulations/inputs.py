@@ -15,7 +15,8 @@ from fedsharc.shared.data.reading import read_dataset
 from fedsharc.shared.data.typed_tables import FrameTable
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.progress import Progress
-from fedsharc.shared.settings import Settings, resolve_settings
+from fedsharc.shared.resolving import resolve_settings
+from fedsharc.shared.settings import Settings
 from fedsharc.simulations.synthetic import synthetic_traffic
 
 

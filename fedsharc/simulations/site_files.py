@@ -20,8 +20,8 @@ from fedsharc.shared.data.split import PARTS
 from fedsharc.shared.data.typed_tables import SYNTHETIC
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.progress import Progress
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.shared.results import Origin
-from fedsharc.shared.settings import resolve_settings
 from fedsharc.simulations.assignment import Assignment, assign
 from fedsharc.simulations.given_sites import file_names
 

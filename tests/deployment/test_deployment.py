@@ -23,7 +23,7 @@ from fedsharc.deployment.flower.fleet import fleet_client
 from fedsharc.deployment.flower.grid import LastingGrid, empty_bundle
 from fedsharc.deployment.site_folder import SiteFolder
 from fedsharc.shared.parcels import PIECE_BYTES, Parcel
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.shared.terms import new_run_id, terms_of
 from tests.deployments import NAMES, Deployment, cli, processes_marked, wait_until
 from tests.federations import QUICK

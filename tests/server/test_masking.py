@@ -10,7 +10,7 @@ from fedsharc.client.stores import FolderStore
 from fedsharc.shared import keys, masking, messages
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.shared.terms import new_run_id, terms_of
 from tests.federations import BOOSTING, PLAIN, QUICK
 from tests.real_sites import Sites

@@ -12,7 +12,7 @@ from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.messages import TrainNetwork
 from fedsharc.shared.models.descent import Examples, Lesson, descend, shuffled_batches
 from fedsharc.shared.models.runtime import load_module, read_weights
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from tests.federations import PLAIN, sites_of, surveyed
 
 TWO_PASSES = PLAIN | {"rounds": 2, "local_epochs": 1}

@@ -17,7 +17,7 @@ from fedsharc.shared import messages, sums
 from fedsharc.shared.accounting import Budget, Charge, divergences, epsilon_of, noise_for
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.metrics import macro_f1, noised_scores
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.simulations.synthetic import synthetic_traffic
 from tests.federations import PLAIN, sites_of
 from tests.real_sites import Sites

@@ -13,7 +13,7 @@ from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.keys import new_key
 from fedsharc.shared.messages import Explain, MixtureStep
 from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.shared.terms import new_run_id, terms_of
 from tests.federations import BOOSTING, PLAIN, QUICK
 from tests.real_sites import Sites

@@ -15,7 +15,7 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.models.descent import Examples, Lesson, descend
 from fedsharc.shared.models.work import Descent
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from tests.federations import PLAIN
 
 UPDATES = np.random.default_rng(0).normal(size=(3, 10, 4))  # [round, site, weight]

@@ -2,7 +2,7 @@ import pytest
 
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.recipes import STRATEGIES
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 
 
 def saved(tmp_path, **changes):

@@ -6,7 +6,7 @@ import pytest
 
 import fedsharc
 from fedsharc.shared.data import fetching
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.simulations import population
 from fedsharc.simulations.assignment import assign
 from tests.federations import BOOSTING, QUICK, sites_of

@@ -14,7 +14,7 @@ from fedsharc.shared.bundle import write_bundle
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.recipes import MODELS
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.pooled.training import library_trainer

@@ -5,7 +5,7 @@ import xgboost
 from sklearn.tree import DecisionTreeClassifier
 
 from fedsharc.shared.histograms import MISSING
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.shared.trees.loops import mean_leaf_values
 from fedsharc.shared.trees.nodes import Trees
 from fedsharc.simulations.pooled import conversion

@@ -1,7 +1,7 @@
 """The default engine: an in-process Grid, whose sites take turns on a pool of threads."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -99,10 +99,10 @@ class LocalGrid(Grid):
         return pushed
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        """Waits for at least one reply, so that the caller need not poll."""
-        awaited = {self._replies[message_id]: message_id for message_id in message_ids}
-        done, _ = wait(awaited, return_when=FIRST_COMPLETED)
-        return [self._replies.pop(awaited[reply]).result() for reply in done]
+        """Waits for the oldest sixteenth, so that the caller neither polls nor goes through all sites for each one."""
+        oldest_first = sorted(message_ids, key=int)
+        wait([self._replies[message_id] for message_id in oldest_first[: len(oldest_first) // 16 + 1]])
+        return [self._replies.pop(each).result() for each in oldest_first if self._replies[each].done()]
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         return [self._replies.pop(message_id).result(timeout) for message_id in self.push_messages(messages)]

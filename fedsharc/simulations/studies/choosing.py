@@ -14,11 +14,12 @@ from fedsharc.shared.atomic import write_atomically
 from fedsharc.shared.errors import InputError, TooFewRowsError
 from fedsharc.shared.outcomes import Choice, CrossValidated
 from fedsharc.shared.progress import Progress
-from fedsharc.shared.settings import resolve_settings
+from fedsharc.shared.resolving import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import populate
+from fedsharc.simulations.studies.controls import ROW_SETTINGS, Trial
 from fedsharc.simulations.studies.folds import cross_validate
-from fedsharc.simulations.studies.plan import ROW_SETTINGS, Choosing, Study, Trial
+from fedsharc.simulations.studies.plan import Choosing, Study
 
 _SHARES = (0.1, 0.25, 0.5, 1.0)  # of the training rows, for the learning curve
 

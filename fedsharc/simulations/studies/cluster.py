@@ -10,7 +10,7 @@ from fedsharc.shared.errors import InputError, RunError
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.ray_engine import connect, site_resources
 from fedsharc.simulations.population import Population, populate
-from fedsharc.simulations.studies.plan import Trial
+from fedsharc.simulations.studies.controls import Trial
 from fedsharc.simulations.studies.trials import run_trial
 
 Files = dict[str, bytes]

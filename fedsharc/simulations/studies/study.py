@@ -24,7 +24,8 @@ from fedsharc.simulations.pooled.training import check_libraries
 from fedsharc.simulations.population import populate
 from fedsharc.simulations.site_files import write_partition
 from fedsharc.simulations.studies.choosing import candidates_of, choose
-from fedsharc.simulations.studies.plan import Trial, plan_study
+from fedsharc.simulations.studies.controls import Trial
+from fedsharc.simulations.studies.plan import plan_study
 from fedsharc.simulations.studies.tables import results_table, unseen_table
 from fedsharc.simulations.studies.trials import OUTCOME, run_trial
 

@@ -8,7 +8,8 @@ import pandas as pd
 
 from fedsharc.shared.metrics import accuracy, macro_f1
 from fedsharc.shared.outcomes import Outcome, Tested
-from fedsharc.simulations.studies.plan import Study, Trial
+from fedsharc.simulations.studies.controls import Trial
+from fedsharc.simulations.studies.plan import Study
 
 
 def results_table(study: Study, outcomes: Mapping[str, Outcome], folders: Mapping[str, str]) -> pd.DataFrame:

@@ -25,8 +25,8 @@ from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines import run_engine
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.population import Population
+from fedsharc.simulations.studies.controls import Trial
 from fedsharc.simulations.studies.membership import membership_auc
-from fedsharc.simulations.studies.plan import Trial
 
 OUTCOME = "outcome.json"
 

@@ -1,0 +1,123 @@
+"""One point of a study's grid as trials: its own run and the controls, each with its settings and its name."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from fedsharc.server.resuming import absolute
+from fedsharc.shared.errors import InputError
+from fedsharc.shared.recipes import MODEL_SETTINGS, MODELS, PARTS_OFF, STRATEGIES
+from fedsharc.shared.resolving import resolve_settings
+from fedsharc.shared.settings import Settings
+
+Kind = Literal["federated", "pooled", "alone", "lightgbm"]
+
+ROW_SETTINGS = {
+    "data",
+    "test",
+    "test_share",
+    "layout",
+    "label",
+    "class_cap",
+    "task",
+    "keep_artefacts",
+    "leave_out",
+    "site_column",
+    "seed",
+    "split_seed",
+    "training_seed",
+}
+_SKEW = {"partition", "dirichlet_alpha", "classes_per_site", "skew_by", "site_column"}
+_SITES = _SKEW | {"sites", "smallest_site", "partition_seed"}
+# What only a federation has. A control takes the recipe's own values for these.
+_FEDERATION = {
+    *("strategy", "participation", "distrusted_share", "mixture_components"),
+    *("flipping_sites", "scaling_sites", "update_scale", "masking", "epsilon", "delta"),
+}.union(*STRATEGIES.values())
+# These stand-ins are for rows held elsewhere, which a control has none of. Its warm start stays, as a part of training.
+_NO_STAND_INS = {"stand_in_vote": False, "rehearsal": False}
+_CONTROL_NAMES = {"pooled": "pooled", "alone": "each site alone", "lightgbm": "pooled LightGBM"}
+
+
+@dataclass(frozen=True)
+class Trial:
+    kind: Kind
+    method: str  # what sets it apart from the study's other trials, skew and seed aside
+    skew: str  # empty for pooled rows
+    varied: dict[str, Any]  # the settings that the grid changes
+    settings: Settings
+    chosen: dict[str, Any]  # from which the settings were resolved
+    point: dict[str, Any]  # those of them that come from the grid
+
+    @property
+    def key(self) -> str:
+        """Equal for trials that would give the same result on the same files."""
+        described = self.settings.model_dump_json(exclude={"implied", "engine", "ray_address", "gpus_per_site"})
+        own_files = b"".join(path.read_bytes() for path in self.settings.own_files.values() if path.is_file())
+        return hashlib.sha256(f"{self.kind} {described}".encode() + own_files).hexdigest()[:12]
+
+
+def trial_and_controls(
+    base: dict[str, Any], points: list[tuple[str, dict[str, Any]]], varied: list[str]
+) -> Iterator[Trial]:
+    point = {name: value for _, settings in points for name, value in settings.items()}
+    if model := MODELS.get(str(point.get("model"))):
+        # Where the grid varies the model, a setting for all runs goes to the models that have it.
+        base = {name: value for name, value in base.items() if name not in MODEL_SETTINGS - set(model.settings)}
+    chosen = base | point
+    if chosen.get("engine", "local") != "local":
+        raise InputError("engine: a study runs each simulation in one process. Use --ray to spread the runs.")
+    is_network = resolve_settings(chosen).family == "network"
+    without_stand_ins = _NO_STAND_INS if is_network else {"stand_in_vote": False}
+    # Trees have no recipe, so these are simply settings of the model.
+    of_federation = _FEDERATION - (set() if is_network else {"balance", "patience", "shift_logits"})
+    own = {name: value for name, value in base.items() if name in PARTS_OFF}
+    own |= {name: value for name, value in chosen.items() if name not in of_federation} | without_stand_ins
+    kinds: dict[Kind, dict[str, Any]] = {
+        "federated": chosen,
+        "pooled": {name: value for name, value in own.items() if name not in _SITES - ROW_SETTINGS} | {"pooled": True},
+        "alone": own,
+        "lightgbm": {name: value for name, value in chosen.items() if name in ROW_SETTINGS} | {"sites": 1},
+    }
+    for kind, kept in kinds.items():
+        settings = absolute(resolve_settings(kept))
+        is_pooled = kind in ("pooled", "lightgbm")
+        shown = (
+            kept.keys()
+            - _SKEW
+            - (set() if kind == "federated" else {"pooled"})
+            - (set() if kind == "federated" else of_federation)
+            - (_SITES if is_pooled else set())
+        )
+        labels = [
+            label
+            for label, changed in points
+            if label and not changed.keys() & _SKEW and (kind == "federated" or (changed and changed.keys() <= shown))
+        ]
+        for label, changed in points:
+            if label not in labels:
+                labels += [_describe(name, value) for name, value in changed.items() if name in shown]
+        if kind == "federated" and settings.strategy != "default":
+            # A baseline that got a part of the recipe back from [settings] must not pass for the plain one.
+            plain = STRATEGIES.get(settings.strategy, PARTS_OFF)
+            restored = [name for name in plain if name in base and name not in varied and base[name] != plain[name]]
+            labels += [_describe(name, base[name]) for name in restored]
+        method = ", ".join(labels if kind == "federated" else [_CONTROL_NAMES[kind], *labels]) or (
+            "pooled" if settings.pooled else "federated"
+        )
+        values = {name: getattr(settings, name) for name in varied if name in Settings.model_fields}
+        skew = next((label for label, changed in points if label and changed.keys() & _SKEW), settings.skew)
+        yield Trial(kind, method, "" if is_pooled else skew, values, settings, kept, point)
+
+
+def _describe(name: str, value: Any) -> str:
+    values = value if isinstance(value, list) else [value]
+    if name in ("data", "test", "strategy"):
+        return "+".join(str(Path(*Path(path).parts[-2 if name != "strategy" else -1 :])) for path in values)
+    if name == "epsilon" and value == math.inf:
+        return "no privacy"
+    text = "+".join(str(item).lower() if isinstance(item, bool) else str(item) for item in values)
+    return text if name in ("model", "selector") else f"{name} {text or 'none'}"
