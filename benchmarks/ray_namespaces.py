@@ -1,4 +1,4 @@
-"""Runs a command beside a Ray cluster whose nodes are network namespaces with one CPU each. It needs root.
+"""Runs a command beside a Ray cluster whose nodes are network namespaces, each pinned to a CPU. It needs root.
 
 Start it under `unshare --net`: that namespace is the head's, and none of them has a route to the outside.
 """
@@ -39,10 +39,20 @@ def main(nodes: int, command: list[str]) -> int:
         for prefix, link, address in (([], "head", HEAD), (inside, "worker", _WORKER)):
             steps = f"link set lo up\naddress add {address}/24 dev {link}\nlink set {link} up\n"
             subprocess.run([*prefix, "ip", "-batch", "-"], input=steps, text=True, check=True)
+        cpus = psutil.Process().cpu_affinity()
         ray = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", "--disable-usage-stats"]
-        start(*ray, "--head", f"--node-ip-address={HEAD}", f"--port={PORT}", "--include-dashboard=false")
+        start(
+            "taskset",
+            "-c",
+            cpus[0],
+            *ray,
+            "--head",
+            f"--node-ip-address={HEAD}",
+            f"--port={PORT}",
+            "--include-dashboard=false",
+        )
         if nodes == 2:
-            start(*inside, *ray, f"--address={HEAD}:{PORT}", f"--node-ip-address={_WORKER}")
+            start(*inside, "taskset", "-c", cpus[-1], *ray, f"--address={HEAD}:{PORT}", f"--node-ip-address={_WORKER}")
         _wait_for(nodes)
         return subprocess.run(command, check=False).returncode
 

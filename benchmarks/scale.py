@@ -22,7 +22,7 @@ def scale(train: Path, test: Path, sites: list[int] | None = None, rounds: int =
         return (
             f"{count:,}" + f" on {nodes} Ray node{'s' * (nodes > 1)}" * bool(nodes),
             f"{summary.seconds['total']:.0f}",
-            f"{1000 * summary.seconds['total'] / count / summary.exchanges:.1f}",
+            *(f"{summary.seconds[stage]:.0f}" for stage in ("select", "train")),
             f"{done.peak_mib:,.0f}",
             summary.exchanges,
             *(f"{size / 1e6:.0f}" for size in summary.bytes_per_site.values()),
@@ -34,5 +34,15 @@ def scale(train: Path, test: Path, sites: list[int] | None = None, rounds: int =
         if ray
         else [(count, 0) for count in sites or (10, 100, 1000)]
     )
-    headings = "Sites", "Seconds", "ms a reply", "Peak MiB", "Exchanges", "MB sent by a site", "MB received", "Macro-F1"
+    headings = (
+        "Sites",
+        "Seconds",
+        "Select",
+        "Train",
+        "Peak MiB",
+        "Exchanges",
+        "MB sent by a site",
+        "MB received",
+        "Macro-F1",
+    )
     print_table(headings, (measure(*case) for case in cases))

@@ -38,7 +38,7 @@ def _lightgbm(files: Files) -> tuple[float, float]:
         verbosity=-1,
     )
     seconds = min(
-        quickest(lambda threads=threads: model.set_params(n_jobs=threads).fit(train.values, train.labels), 1)
+        quickest(lambda threads=threads: model.set_params(n_jobs=threads).fit(train.values, train.labels), 2)
         for threads in (1, cpu_count())
     )
     return seconds, f1_score(test.labels, model.predict(test.values), average="macro")

@@ -12,7 +12,7 @@ from lightgbm import LGBMClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import f1_score
 
-from benchmarks.measuring import Measured, isolated
+from benchmarks.measuring import Measured, isolated, quickest
 from benchmarks.speed.rows import Compared, Files, dealt
 from fedsharc.server.survey import take_survey
 from fedsharc.server.voting import select_features
@@ -33,7 +33,10 @@ def compare(files: Files) -> Iterator[Compared]:
         )
         return f"{f1_score(rows.test.labels, model.predict(rows.test.values[:, columns]), average='macro'):.3f}"
 
-    quality = f"LightGBM's macro-F1 on the top {_FEATURES}: {score(peer.output)}, {score(own.output)}"
+    drawn = np.random.default_rng(0).permutation(rows.train.values.shape[1])[:_FEATURES].tolist()
+    quality = (
+        f"LightGBM's macro-F1 on the top {_FEATURES}: {score(peer.output)}, {score(own.output)}; random {score(drawn)}"
+    )
     yield Compared("one site's selection", peer, own, quality)
 
 
@@ -61,9 +64,11 @@ def _stock(files: Files) -> tuple[float, list[int]]:
 
 
 def _own(files: Files) -> tuple[float, list[int]]:
-    """With the survey, which makes the bins."""
-    population, settings = _site(files)
-    with local_federation(population, settings) as federation:
-        started = time.perf_counter()
-        voted, _ = select_features(federation, take_survey(federation, settings), settings)
-    return time.perf_counter() - started, list(map(population.columns.index, voted))
+    """With the survey, which makes the bins. The first of two tries may compile, as happens once after installing."""
+    (population, settings), voted = _site(files), []
+
+    def select() -> None:
+        with local_federation(population, settings) as federation:
+            voted[:] = select_features(federation, take_survey(federation, settings), settings)[0]
+
+    return quickest(select, 2), list(map(population.columns.index, voted))

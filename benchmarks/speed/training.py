@@ -1,5 +1,6 @@
 """One pass of training at the paper's size: on the CPU with all cores, and for ten sites on a GPU."""
 
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -34,7 +35,10 @@ def compare_on_cpu(files: Files) -> Iterator[Compared]:
 
 
 def compare_on_gpu(files: Files) -> Iterator[Compared]:
-    if torch.cuda.is_available():
+    """With `stack_sites`. The memory is the host's."""
+    if not torch.cuda.is_available():
+        print("GPU training is not measured: there is no CUDA device.", file=sys.stderr)
+    else:
         peer, own = (isolated(side, files, "cuda", 10) for side in (_plain, _own))
         quality = f"loss {peer.output:.2f}, {own.output:.2f}; {torch.cuda.get_device_name()}"
         yield Compared(f"GPU training, 10 sites of {_ROWS:,} rows", peer, own, quality)
@@ -52,6 +56,7 @@ def _examples(files: Files, device: str, sites: int) -> tuple[list[Examples], in
 
 def _plain(files: Files, device: str, sites: int) -> tuple[float, float]:
     examples, classes = _examples(files, device, sites)
+    torch.manual_seed(0)
     module, losses = PlainNetwork(paper_shape(_FEATURES, classes)).to(device), []
     shared = {name: weight.clone() for name, weight in module.state_dict().items()}
 

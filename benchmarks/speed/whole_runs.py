@@ -45,11 +45,13 @@ def compare_time_to_score(files: Files) -> Iterator[Compared]:
     peer = isolated(stock_flower, files)
     best, index = peer.output
     own = isolated(_time_to, files, best)
-    quality = f"validation macro-F1 {best:.3f} in round {index} of {ROUNDS}, {own.output:.3f}"
+    quality = (
+        f"validation macro-F1 {best:.3f} in round {index} of {ROUNDS}, {own.output[0]:.3f} after {own.output[1]} rounds"
+    )
     yield Compared("time to the peer's best score", peer, own, quality)
 
 
-def _time_to(files: Files, target: float) -> tuple[float, float]:
+def _time_to(files: Files, target: float) -> tuple[float, tuple[float, int]]:
     """The default run, from reading the rows until an exchange shows a validation macro-F1 of `target`."""
     with TemporaryDirectory() as out:
         watch = _Stopwatch()
@@ -58,8 +60,10 @@ def _time_to(files: Files, target: float) -> tuple[float, float]:
             .summary.models[0]
             .rounds
         )
-    reached = ((seconds, scores.validation_macro_f1) for seconds, scores in zip(watch.seconds, rounds, strict=False))
-    return next(((seconds, score) for seconds, score in reached if score >= target), (np.inf, np.nan))
+    for seconds, scores in zip(watch.seconds, rounds, strict=False):
+        if scores.validation_macro_f1 >= target:
+            return seconds, (scores.validation_macro_f1, scores.round)
+    return np.inf, (np.nan, len(rounds))
 
 
 def _one_kernel_row(files: Files) -> tuple[float, None]:

@@ -33,7 +33,7 @@ def print_closing_table(summary: "Summary", report: Path) -> None:
         )
     output.print(table)
     lines = [""]
-    if worst := summary.worst_site:
+    if (worst := summary.worst_site) and len(summary.site_names) > 1:
         lines.append(f"Worst site: {worst.name}, macro-F1 {worst.macro_f1:.4f} over the classes it holds")
     lines += [f"Note: {notice}" for notice in summary.notices]
     lines.append(f"{summary.exchanges} exchanges in {summary.seconds['total']:.0f} s. Report: {report}")

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from fedsharc.client import scoring
+from fedsharc.client.binned_sums import grow_forest, linear_sums
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.network_training import gradient_sums, local_round
 from fedsharc.client.refitting import last_layer_sums
 from fedsharc.client.releases import release
 from fedsharc.client.site import Site
-from fedsharc.client.tree_growing import BehindError, grow_forest, grow_level, linear_sums
+from fedsharc.client.tree_growing import BehindError, grow_level
 from fedsharc.shared import messages, sums
 from fedsharc.shared.data.categories import CODES
 from fedsharc.shared.data.split import PARTS

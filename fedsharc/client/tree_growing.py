@@ -1,29 +1,23 @@
-"""A site's part in the tree models: histograms of its rows, and the sums for a linear start."""
+"""A site's part in boosting: histograms of its rows' gradients."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
 from fedsharc.client import stores
+from fedsharc.client.binned_sums import binned
 from fedsharc.client.site import Site
 from fedsharc.shared import sums
-from fedsharc.shared.data.hashing import uniform_from_hash
 from fedsharc.shared.data.split import Part
 from fedsharc.shared.errors import RunError
-from fedsharc.shared.messages import GrowForest, GrowLevel, LinearStep
+from fedsharc.shared.messages import GrowLevel
 from fedsharc.shared.metrics import count_confusion
-from fedsharc.shared.models.binned_rows import BinnedRows, Binning
+from fedsharc.shared.models.binned_rows import BinnedRows
 from fedsharc.shared.models.boosting import Start
-from fedsharc.shared.models.last_layer import hessian, loss_and_gradient
 from fedsharc.shared.models.link import Link
 from fedsharc.shared.records import Arrays
-from fedsharc.shared.trees.loops import add_leaf_values, count_classes, fill_histograms, find_cells
+from fedsharc.shared.trees.loops import add_leaf_values, fill_histograms, find_cells
 from fedsharc.shared.trees.nodes import Trees
-
-_BAGGING_SALT = 7
-_POISSON = np.cumsum(np.exp(-1) / scipy.special.factorial(np.arange(10)))
-_LINEAR_BATCH = 2**13
 
 
 class BehindError(RunError):
@@ -40,32 +34,6 @@ class _Scored:
     statistics: np.ndarray
     loss: int = 0
     rounds: int = -1
-
-
-def grow_forest(site: Site, question: GrowForest) -> Arrays:
-    rows, growing, binning = binned(site, question.binning, "train"), question.growing, question.binning
-
-    def bag() -> np.ndarray:
-        copies = np.ones((len(growing.roots), len(rows.codes)), np.uint8)
-        hashes = np.append(site.rows.train.hashes, np.arange(len(rows.codes) - rows.real, dtype=np.uint64))
-        for tree in range(len(copies)) if question.is_bagged else ():
-            copies[tree] = np.searchsorted(_POISSON, uniform_from_hash(hashes, _BAGGING_SALT, binning.seed, tree))
-        return copies
-
-    copies = site.keep("copies", (binning.fingerprint(), len(growing.roots), question.is_bagged), bag)
-    leaves = growing.roots, growing.splits, question.asked, question.columns, question.starts
-    return {"counts": count_classes(rows.codes, rows.labels, rows.real, copies, *leaves, len(binning.classes))}
-
-
-def linear_sums(site: Site, question: LinearStep) -> Arrays:
-    rows, layer, totals = binned(site, question.binning, "train"), question.linear.layer, sums.zeros(question.reply)
-    for first in range(0, len(rows.codes), _LINEAR_BATCH):
-        batch = slice(first, first + _LINEAR_BATCH)
-        inputs, weights = question.linear.inputs(rows.codes[batch]), question.class_weights[rows.labels[batch]]
-        found = *loss_and_gradient(layer, inputs, rows.labels[batch], weights), hessian(layer, inputs, weights)
-        for total, part in zip(totals.values(), found, strict=True):
-            total += part
-    return totals
 
 
 def grow_level(site: Site, question: GrowLevel) -> Arrays:
@@ -92,15 +60,6 @@ def grow_level(site: Site, question: GrowLevel) -> Arrays:
         reply["validation_confusion"] = count_confusion(site.rows.monitored.labels, predicted, question.classes)
         reply["losses"] = np.array([train.loss, validation.loss])
     return reply
-
-
-def binned(site: Site, binning: Binning, part: Part) -> BinnedRows:
-    def prepare() -> BinnedRows:
-        codes = binning.bins.codes(site.values(part, binning.features))
-        rows = BinnedRows(codes, site.labels(part, binning.classes), len(codes))
-        return rows.oversampled(binning, int(site.rng(binning.seed).integers(2**31))) if part == "train" else rows
-
-    return site.keep(f"binned {part}", binning.fingerprint(), prepare)
 
 
 def _scored(site: Site, question: GrowLevel, part: Part) -> _Scored:

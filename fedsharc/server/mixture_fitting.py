@@ -12,6 +12,7 @@ from fedsharc.shared.records import Arrays
 from fedsharc.shared.settings import Settings
 
 EM_STEPS = 10
+_MOST_COMPONENTS = 32
 _MOST_ROWS = 20_000  # of a class, chosen by hash; more would not change its mixture
 
 
@@ -22,7 +23,7 @@ def fit_mixtures(federation: Federation, survey: Survey, settings: Settings) -> 
         classes=survey.classes,
         features=survey.features,
         encoding=RankEncoding.fit(survey.distribution),
-        by_class=tuple(first_guess(survey.distribution, label, settings.mixture_components, rng) for label in labels),
+        by_class=tuple(first_guess(survey.distribution, label, _MOST_COMPONENTS, rng) for label in labels),
         sample_rates=np.minimum(_MOST_ROWS / survey.class_rows, 1).tolist(),
     )
     with federation.stage("mixtures", EM_STEPS):

@@ -48,11 +48,11 @@ SIMULATION_SETTINGS = (
 # These decide whom a run waits for, and are the only ones that may change when it is resumed.
 WAITING_SETTINGS = ("deadline", "round_grace", "without")
 _WITHOUT_PRIVATE_FORM = (
-    *("model", "recipe", "strategy", "smote", "encoding", "class_cap", "boruta_alpha", "mixture_components"),
+    *("model", "recipe", "strategy", "smote", "encoding", "class_cap", "boruta_alpha"),
     *("stand_in_vote", "rehearsal", "refit_steps", "patience", "local_steps", "local_epochs", "optimiser", "schedule"),
     *("fine_tune_share", "participation", "server_momentum", "server_learning_rate", "proximal_mu"),
     *("control_variates", "logit_adjustment", "scaling_sites", "pooled_share", "warm_start_steps"),
-    *("selector", "pooled"),
+    *("selector", "pooled", "stack_sites"),
 )
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -116,7 +116,6 @@ class Settings(Record):
     clip_norm: float = Field(5.0, ge=0)
 
     # The parts of the default recipe
-    mixture_components: int = Field(32, ge=1, le=64)
     stand_in_vote: bool = True
     warm_start_steps: int = Field(500, ge=0)
     rehearsal: bool = True

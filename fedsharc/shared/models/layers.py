@@ -23,11 +23,17 @@ class FeatureTables(nn.Module):
         self.steps = nn.Parameter(torch.empty(features, levels, width))
 
     def forward(self, ranks: Tensor) -> Tensor:
-        features, levels, width = self.steps.shape
-        table = self.steps.cumsum(dim=1)
-        table = (table - table.mean(dim=1, keepdim=True)).view(-1, width)
-        entries = (ranks * levels).long().clamp(0, levels - 1) + levels * torch.arange(features, device=ranks.device)
-        return table.index_select(0, entries.flatten()).view(len(ranks), features, width)
+        return look_up(self.steps.unsqueeze(0), ranks.unsqueeze(0)).squeeze(0)
+
+
+def look_up(steps: Tensor, ranks: Tensor) -> Tensor:
+    """[sites, rows, features, width], from each site's steps and its ranks [sites, rows, features]."""
+    sites, features, levels, width = steps.shape
+    table = steps.cumsum(dim=2)
+    table = (table - table.mean(dim=2, keepdim=True)).view(-1, width)
+    firsts = levels * torch.arange(sites * features, device=ranks.device).view(sites, 1, features)
+    entries = (ranks * levels).long().clamp(0, levels - 1) + firsts
+    return table.index_select(0, entries.flatten()).view(*ranks.shape, width)
 
 
 def windows(sequence: Tensor) -> Tensor:

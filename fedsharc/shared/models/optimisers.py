@@ -1,6 +1,6 @@
 """Each step's direction, from gradients that are one flat tensor. A test holds them equal to `torch.optim`'s.
 
-Those take seconds to import, and keep their step counts off the device, where a CUDA graph cannot follow.
+Those take seconds to import, and cannot hold one site of a stack still.
 """
 
 from collections.abc import Callable

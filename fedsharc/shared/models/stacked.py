@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedsharc.shared.models.layers import CnnAttentionGru, last_state, windows
+from fedsharc.shared.models.layers import CnnAttentionGru, last_state, look_up, windows
 from fedsharc.shared.models.network import Architecture
 
 
@@ -18,7 +18,8 @@ def stacked_logits(shape: Architecture, vectors: Tensor, inputs: Tensor, dtype: 
     """float32 [sites, rows, classes], from each site's `Network.vector` and encoded rows [sites, rows, features]."""
     sites, shapes = len(inputs), _shapes(shape)
     pieces = vectors.to(dtype).split([math.prod(each) for each in shapes.values()], dim=1)
-    weights = {name: piece.view(sites, *shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}
+    # Copies, because a piece may start at an odd address, which a GPU's quickest kernels refuse.
+    weights = {name: piece.clone().view(sites, *shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}
 
     def linear(name: str, values: Tensor, suffix: str = "") -> Tensor:
         weight, bias = weights[f"{name}.weight{suffix}"], weights[f"{name}.bias{suffix}"]
@@ -28,7 +29,9 @@ def stacked_logits(shape: Architecture, vectors: Tensor, inputs: Tensor, dtype: 
         return torch.baddbmm(bias[:, None], flat, weight.mT).view(*values.shape[:-1], -1)
 
     sequence = embedded = (
-        _tables(weights["tables.steps"], inputs) if shape.table_levels else inputs.to(dtype)[..., None]
+        look_up(weights["tables.steps"].float(), inputs).to(dtype)
+        if shape.table_levels
+        else inputs.to(dtype)[..., None]
     )
     for block in range(len(shape.channels)):
         image = linear(f"convolutions.{block}", windows(sequence)).permute(0, 3, 1, 2)
@@ -42,15 +45,6 @@ def stacked_logits(shape: Architecture, vectors: Tensor, inputs: Tensor, dtype: 
     if shape.direct:
         parts.append(linear("direct", embedded.flatten(2)).relu())
     return linear("output", linear("dense", torch.cat(parts, dim=2)).relu()).float()
-
-
-def _tables(steps: Tensor, ranks: Tensor) -> Tensor:
-    sites, features, levels, width = steps.shape
-    table = steps.float().cumsum(dim=2)
-    table = (table - table.mean(dim=2, keepdim=True)).view(-1, width)
-    firsts = levels * torch.arange(sites * features, device=ranks.device).view(sites, 1, features)
-    entries = (ranks * levels).long().clamp(0, levels - 1) + firsts
-    return table.index_select(0, entries.flatten()).view(*ranks.shape, width).to(steps.dtype)
 
 
 @cache

@@ -14,7 +14,7 @@ from fedsharc.shared.models.optimisers import Directions, loss_scale, tamed
 from fedsharc.shared.models.stacked import stacked_logits
 from fedsharc.shared.models.work import Descent, Optimiser
 
-MOST_SITES = 32  # in a stack, which bounds its memory
+MOST_STACKED = 32  # sites, which bounds a stack's memory
 
 
 def descend_stacked(

@@ -20,7 +20,7 @@ from fedsharc.server.federation import Federation
 from fedsharc.server.reuse import TotalsCache
 from fedsharc.server.run_folder import CHECKPOINT
 from fedsharc.shared.hardware import limit_threads
-from fedsharc.shared.models.stacked_descent import MOST_SITES
+from fedsharc.shared.models.stacked_descent import MOST_STACKED
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.population import Population
@@ -51,7 +51,7 @@ def _grid(population: Population, settings: Settings, vaults: Path | None = None
     for index, site in enumerate(sites):
         site.vault = FolderStore(vaults / f"site-{index}", flush_to_disk=False) if vaults else None
         if site.hardware.stacks:
-            site.mates = sites[index - index % MOST_SITES :][:MOST_SITES]
+            site.mates = sites[index - index % MOST_STACKED :][:MOST_STACKED]
     client_app = build_client_app(simulated(lambda context: sites[int(context.node_config["partition-id"])]))
     workers = cpu_count() // settings.threads if sites[0].hardware.device == "cpu" and not settings.stack_sites else 1
     pool = ThreadPoolExecutor(min(max(workers, 1), _MOST_WORKERS))

@@ -6,8 +6,8 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from fedsharc.client.binned_sums import binned
 from fedsharc.client.site import Site
-from fedsharc.client.tree_growing import binned
 from fedsharc.server.boosting import boosted, link_of
 from fedsharc.server.federation import Federation
 from fedsharc.server.forests import tree_terms

@@ -34,7 +34,7 @@ _SKEW = {"partition", "dirichlet_alpha", "classes_per_site", "skew_by", "site_co
 _SITES = _SKEW | {"sites", "smallest_site", "partition_seed"}
 # What only a federation has. A control takes the recipe's own values for these.
 _FEDERATION = {
-    *("strategy", "participation", "distrusted_share", "mixture_components"),
+    *("strategy", "participation", "distrusted_share"),
     *("flipping_sites", "scaling_sites", "update_scale", "masking", "epsilon", "delta"),
 }.union(*STRATEGIES.values())
 # These stand-ins are for rows held elsewhere, which a control has none of. Its warm start stays, as a part of training.

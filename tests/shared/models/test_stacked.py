@@ -63,6 +63,18 @@ def test_a_stack_trains_as_its_sites_do_alone(device, optimiser, mu, is_taught):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_a_stack_in_half_precision_takes_nearly_the_same_steps(device, precision):
+    network, rng, updates = random_network(9, 3, **TABLES), np.random.default_rng(0), []
+    descent = Descent(optimiser="sgd", learning_rate=0.1, focal_alpha=(1, 1, 1), focal_gamma=2, clip_norm=5)
+    rows, batches = (rng.random((64, 9), np.float32), rng.integers(3, size=64)), shuffled_batches(64, 32, 2, rng)
+    for hardware in (Hardware(), Hardware(device=device, precision=precision)):
+        lessons = [Lesson(Examples.on(hardware, *rows), batches)] * 2
+        updates.append(descend_stacked(network, lessons, descent, hardware)[0] - network.vector())
+    assert 0 < np.linalg.norm(updates[1] - updates[0]) < 0.15 * np.linalg.norm(updates[0])
+
+
+@pytest.mark.parametrize("device", DEVICES)
 def test_sites_that_share_a_device_each_get_their_own_reply(traffic, device):
     sites = sites_of(traffic, sites=3, partition="dirichlet", device=device, stack_sites=True)
     _, survey, settings = surveyed(sites, optimiser="sgd", local_steps=2)
