@@ -54,6 +54,12 @@ def isolated(work: Callable[..., tuple[float, Any]], *arguments: Any) -> Measure
     return Measured(seconds, peak, found)
 
 
+def in_turns(sides: Sequence[Callable[..., tuple[float, Any]]], *arguments: Any, turns: int = 3) -> list[Measured]:
+    """Each side's quickest turn. A shared machine changes speed within seconds, which would decide a short race."""
+    tries = [[isolated(side, *arguments) for side in sides] for _ in range(turns)]
+    return [min(own, key=lambda measured: measured.seconds) for own in zip(*tries, strict=True)]
+
+
 def _peak_mib(is_running: Callable[[], bool]) -> float:
     """Of the resident memory of all child processes together. Pages that they share count once for each."""
     peak, children = 0, []

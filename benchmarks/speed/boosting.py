@@ -6,7 +6,7 @@ from joblib import cpu_count
 from lightgbm import LGBMClassifier
 from sklearn.metrics import f1_score
 
-from benchmarks.measuring import isolated, quickest
+from benchmarks.measuring import in_turns, quickest
 from benchmarks.speed.rows import Compared, Files, dealt, pooled
 from fedsharc.server.boosting import train_boosting
 from fedsharc.server.survey import take_survey
@@ -18,7 +18,7 @@ _SIZE = {"model": "boosting", "sites": 1, "patience": 0, "shift_logits": False}
 
 
 def compare(files: Files) -> Iterator[Compared]:
-    peer, own = isolated(_lightgbm, files), isolated(_own, files)
+    peer, own = in_turns((_lightgbm, _own), files)
     yield Compared("boosting, pooled rows", peer, own, f"macro-F1 {peer.output:.3f}, {own.output:.3f}")
 
 

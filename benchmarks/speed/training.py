@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from benchmarks.measuring import isolated, quickest
+from benchmarks.measuring import in_turns, quickest
 from benchmarks.plain_network import PlainNetwork, paper_shape, train_plainly
 from benchmarks.speed.rows import Compared, Files, dealt, pooled, standardised
 from fedsharc.shared.encoding import StandardEncoding
@@ -23,7 +23,7 @@ _FLOP_PER_ROW = 16.5e6  # in matrix products, forward and backward
 
 
 def compare_on_cpu(files: Files) -> Iterator[Compared]:
-    peer, own = (isolated(side, files, "cpu", 1) for side in (_plain, _own))
+    peer, own = in_turns((_plain, _own), files, "cpu", 1)
     hardware = choose_hardware("cpu", "auto", torch.get_num_threads())
     matrix = torch.randn(2048, 2048).to(getattr(torch, hardware.precision))
     limit = 2 * len(matrix) ** 3 / quickest(lambda: matrix @ matrix, 5)
@@ -39,7 +39,7 @@ def compare_on_gpu(files: Files) -> Iterator[Compared]:
     if not torch.cuda.is_available():
         print("GPU training is not measured: there is no CUDA device.", file=sys.stderr)
     else:
-        peer, own = (isolated(side, files, "cuda", 10) for side in (_plain, _own))
+        peer, own = in_turns((_plain, _own), files, "cuda", 10)
         quality = f"loss {peer.output:.2f}, {own.output:.2f}; {torch.cuda.get_device_name()}"
         yield Compared(f"GPU training, 10 sites of {_ROWS:,} rows", peer, own, quality)
 

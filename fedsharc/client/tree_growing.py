@@ -16,12 +16,21 @@ from fedsharc.shared.models.binned_rows import BinnedRows
 from fedsharc.shared.models.boosting import Start
 from fedsharc.shared.models.link import Link
 from fedsharc.shared.records import Arrays
-from fedsharc.shared.trees.loops import add_leaf_values, fill_histograms, find_cells
+from fedsharc.shared.trees.loops import add_from_reached, fill_histograms, fill_root_histograms, find_cells
 from fedsharc.shared.trees.nodes import Trees
 
 
 class BehindError(RunError):
     """The site restarted or joined late, and needs the start and all the finished trees."""
+
+
+@dataclass
+class _Round:
+    """How far the rows have come down the growing trees."""
+
+    cells: np.ndarray
+    reached: np.ndarray
+    trees: Trees
 
 
 @dataclass
@@ -34,25 +43,33 @@ class _Scored:
     statistics: np.ndarray
     loss: int = 0
     rounds: int = -1
+    under_way: _Round | None = None
+
+    def add(self, trees: Trees) -> None:
+        # A round that was taken back may have ended in other trees than those that this site saw.
+        is_known = self.under_way and trees.extend(self.under_way.trees)
+        reached = self.under_way.reached if self.under_way and is_known else trees.at_roots(len(self.scores))
+        add_from_reached(self.scores, self.rows.codes, reached, trees.splits, trees.value)
+        self.under_way = None
 
 
 def grow_level(site: Site, question: GrowLevel) -> Arrays:
     if question.start:
         stores.save(site.memory, f"{question.training} start", question.start)
-        for slot in ("scored train", "scored monitored", "round"):
+        for slot in ("scored train", "scored monitored"):
             site.forget(slot)
     for index, trees in enumerate(question.finished, question.round - len(question.finished)):
         site.memory[f"{question.training} {index}"] = trees.pack()[1]
     train, growing = _scored(site, question, "train"), question.growing
-    reply = sums.zeros(question.reply, np.int64)
-    if question.opens_round:
-        site.forget("round")
-    codes, key = train.rows.codes, (question.training, question.round)
-    cells, reached = site.keep(
-        "round", key, lambda: (find_cells(codes, question.columns, question.starts), growing.at_roots(len(codes)))
-    )
-    fill_histograms(reply["histograms"], codes, train.statistics, reached, growing.splits, question.asked, cells)
-    if question.opens_round:
+    reply, codes = sums.zeros(question.reply, np.int64), train.rows.codes
+    if question.opens_round or not (train.under_way and growing.extend(train.under_way.trees)):
+        cells = find_cells(codes, question.columns, question.starts)
+        train.under_way = _Round(cells, growing.at_roots(len(codes)), growing)
+    cells, reached, train.under_way.trees = train.under_way.cells, train.under_way.reached, growing
+    if not question.opens_round:
+        fill_histograms(reply["histograms"], codes, train.statistics, reached, growing.splits, question.asked, cells)
+    else:
+        fill_root_histograms(reply["histograms"], train.statistics, cells)
         validation = _scored(site, question, "monitored")
         predicted = site.class_indices(question.binning.classes)[
             validation.link.logits(validation.scores).argmax(axis=1)
@@ -80,7 +97,7 @@ def _scored(site: Site, question: GrowLevel, part: Part) -> _Scored:
         if not all(slot in site.memory for slot in unscored.values()):
             raise BehindError("it lacks the trees of earlier rounds")
         for trees in (brought.get(index) or Trees(**site.memory[slot]) for index, slot in unscored.items()):
-            add_leaf_values(scored.scores, scored.rows.codes, trees.roots, trees.splits, trees.value)
+            scored.add(trees)
         scored.statistics, scored.loss = scored.link.statistics(
             scored.scores, scored.rows.labels, question.class_weights
         )

@@ -150,3 +150,31 @@ def fill_histograms(
                 histograms[slot, cell, 0] += count
                 histograms[slot, cell, 1] += weight
                 histograms[slot, cell, 2] += target
+
+
+@compiled
+def fill_root_histograms(histograms: np.ndarray, statistics: np.ndarray, cells: np.ndarray) -> None:
+    """The same for all the roots. They share every row, so one vector addition serves all the trees."""
+    trees, width, _ = histograms.shape
+    side_by_side, own = np.zeros((width, 3 * trees), np.int64), np.empty(3 * trees, np.int64)
+    for row in range(len(cells)):
+        for tree in range(trees):
+            for channel in range(3):
+                own[3 * tree + channel] = statistics[tree, row, channel]
+        for index in range(cells.shape[1]):
+            cell = cells[row, index]
+            for place in range(len(own)):
+                side_by_side[cell, place] += own[place]
+    histograms += side_by_side.reshape(width, trees, 3).transpose(1, 0, 2)
+
+
+@compiled
+def add_from_reached(
+    scores: np.ndarray, codes: np.ndarray, reached: np.ndarray, splits: Splits, value: np.ndarray
+) -> None:
+    """As `add_leaf_values`, for one round's trees, down which the rows have come part of the way."""
+    steps = _steps(splits)
+    for tree in range(len(reached)):
+        _route(steps, codes, reached[tree])
+        for row in range(len(codes)):
+            scores[row, tree] += value[reached[tree, row], 0]

@@ -51,6 +51,12 @@ class Trees(Record):
         """[trees, rows]: where each row starts in each tree."""
         return self.roots.astype(np.uint32)[:, None].repeat(rows, axis=1)
 
+    def extend(self, earlier: "Trees") -> bool:
+        """Whether these have all the splits of those, at the same nodes."""
+        split = np.flatnonzero(earlier.feature != LEAF)
+        pairs = zip(self.splits, earlier.splits, strict=True)
+        return len(self.feature) >= len(earlier.feature) and all((own[split] == old[split]).all() for own, old in pairs)
+
     def grown(self, children: "Trees") -> "Trees":
         """With these nodes added, to which some of the old ones already point."""
         return Trees.join([self, children]).replace(roots=self.roots)

@@ -7,10 +7,13 @@ from fedsharc.shared.models.link import Link
 from fedsharc.shared.trees.best_first import Shape, grow_best_first
 from fedsharc.shared.trees.grower import Limits, grow
 from fedsharc.shared.trees.loops import (
+    add_from_reached,
     add_leaf_values,
     count_classes,
     fill_histograms,
+    fill_root_histograms,
     find_cells,
+    find_leaves,
     mean_leaf_values,
 )
 from fedsharc.shared.trees.losses import softmax_statistics
@@ -95,3 +98,22 @@ def test_with_room_for_every_leaf_best_first_grows_scikit_learns_tree():
     trees = grow_best_first(ask, sizes, weights, Shape(trees=1, leaves=99, columns=4), rng)
     theirs = DecisionTreeClassifier(min_samples_leaf=20).fit(codes, labels, weights[labels]).predict_proba(codes)
     np.testing.assert_allclose(mean_leaf_values(codes, trees.roots, trees.splits, trees.value), theirs, atol=1e-5)
+
+
+def test_the_quick_paths_for_roots_and_for_finished_trees_equal_the_plain_ones():
+    rng, starts = np.random.default_rng(0), bin_starts(np.full(3, 32))
+    codes, statistics = rng.integers(32, size=(500, 3)).astype(np.uint8), rng.integers(-99, 99, (2, 500, 3))
+    roots, cells = Trees.stumps(2), find_cells(codes, np.arange(3), starts)
+    plain, quick = np.zeros((2, 2, starts[-1], 3), np.int64)
+    fill_histograms(plain, codes, statistics, roots.at_roots(500), roots.splits, roots.roots, cells)
+    fill_root_histograms(quick, statistics, cells)
+    assert plain.any() and (plain == quick).all()
+
+    targets = codes[:, 0] + rng.normal(size=500)
+    early, late, other = (
+        grown(codes, own, Limits(depth))[0] for own, depth in ((targets, 2), (targets, 4), (codes[:, 1], 4))
+    )
+    assert (late.extend(early), other.extend(early), early.extend(late)) == (True, False, False)
+    scores = np.zeros((500, 1))
+    add_from_reached(scores, codes, find_leaves(codes, 0, early.splits)[None], late.splits, late.value)
+    assert (scores[:, 0] == predict(late, codes)).all()
