@@ -10,9 +10,12 @@ from sklearn.metrics import f1_score
 from benchmarks.measuring import print_table
 from fedsharc.server.forests import forest_shape
 from fedsharc.server.pipeline import run_pipeline
+from fedsharc.shared.export.model import to_onnx
+from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.resolving import resolve_settings
 from fedsharc.shared.results import Summary
+from fedsharc.shared.scorer import Scorer
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.pooled.training import library_trainer
@@ -26,37 +29,31 @@ def models(train: Path, test: Path, model: list[str] | None = None, seeds: int =
 
     def measure(name: str) -> tuple[object, ...]:
         runs = [_SKEWED | {"data": str(train), "test": str(test), "model": name, "seed": seed} for seed in range(seeds)]
-        federated, pooled = ([summary_of(run | {"pooled": pooled}) for run in runs] for pooled in (False, True))
-        scores = [f"{np.mean([each.scores.macro_f1 for each in kind]):.3f}" for kind in (federated, pooled)]
-        plain = f"{np.mean(list(map(plain_scikit_learn, runs))):.3f}" if name in ("tree", "forest") else ""
-        last = federated[-1]
+        federated, pooled = ([_run(run | {"pooled": pooled}) for run in runs] for pooled in (False, True))
+        last = federated[-1][0]
         return (
             name,
-            *scores,
-            plain,
+            *(f"{np.mean([summary.scores.macro_f1 for summary, _ in kind]):.3f}" for kind in (federated, pooled)),
+            f"{np.mean(list(map(plain_scikit_learn, runs))):.3f}" if name in ("tree", "forest") else "",
             last.exchanges,
             f"{last.bytes_per_site['sent'] / 1e6:.0f}",
-            f"{last.seconds['train']:.1f}",
+            f"{min(agreement for _, agreement in federated + pooled):.2%}",
         )
 
-    headings = (
-        "Model",
-        "Federated",
-        "--pooled",
-        "scikit-learn on raw values",
-        "Exchanges",
-        "MB sent",
-        "Seconds to train",
-    )
+    headings = "Model", "Federated", "--pooled", "scikit-learn on raw values", "Exchanges", "MB sent", "ONNX agrees"
     print_table(headings, map(measure, model or ("tree", "forest", "boosting", "hbb", "residual")))
 
 
-def summary_of(changes: dict[str, Any]) -> Summary:
-    """A run without its folder and report."""
+def _run(changes: dict[str, Any]) -> tuple[Summary, float]:
+    """A run without its folder, and the share of test rows on which its ONNX graph names the same class."""
     settings = resolve_settings(changes)
     population = populate(assign(settings), settings)
     with local_federation(population, settings) as federation:
-        return run_pipeline(federation, settings, population.origin, library_trainer(population, settings))[0]
+        summary, bundle = run_pipeline(federation, settings, population.origin, library_trainer(population, settings))
+    model, rows = bundle.model, np.vstack([split.test.values for split in population.sites.values()])
+    values = np.ascontiguousarray(rows[:, list(map(population.columns.index, model.features))])
+    exported, trained = Scorer(to_onnx(model))(values), model.probabilities(values, Hardware())
+    return summary, (exported.argmax(axis=1) == trained.argmax(axis=1)).mean()
 
 
 def plain_scikit_learn(changes: dict[str, Any]) -> float:
