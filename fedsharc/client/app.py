@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, MutableMapping
 from functools import partial
 from typing import cast
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
+import numpy as np
+import safetensors.numpy
+from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from fedsharc.client.answers import greet, reply_to
@@ -61,11 +63,12 @@ class _NodeState(MutableMapping[str, Arrays]):
         self._state = state
 
     def __getitem__(self, name: str) -> Arrays:
-        # Not through `array_records`, which copies all the others first.
-        return {key: array.numpy() for key, array in cast(ArrayRecord, self._state[name]).items()}
+        return safetensors.numpy.load(cast(bytes, self._state[name]["arrays"]))
 
     def __setitem__(self, name: str, arrays: Arrays) -> None:
-        self._state[name] = ArrayRecord({key: Array(array) for key, array in arrays.items()})
+        # Not as Flower's arrays, whose headers are parsed with `ast`, which fails under threads on Python 3.11.
+        packed = safetensors.numpy.save({key: np.ascontiguousarray(array) for key, array in arrays.items()})
+        self._state[name] = ConfigRecord({"arrays": packed})
 
     def __contains__(self, name: object) -> bool:
         return name in self._state

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import dpkt
 import numpy as np
@@ -121,11 +122,14 @@ def test_a_model_of_other_columns_refuses_a_capture(run):
 
 
 def test_a_live_stream_alerts_before_it_ends_and_keeps_its_rows_on_ctrl_c(run, tmp_path):
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a test run in the background ignores it
     options = [run.path / "model", "-", "--false-alarms", "0.3", "--out", tmp_path / "rows.csv"]
     command = [sys.executable, "-X", "importtime", "-m", "fedsharc", "detect", *options]
     with (
         (tmp_path / "log").open("wb") as log,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log) as process,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, preexec_fn=heed
+        ) as process,
     ):
         process.stdin.write(SYN_FLOOD[: 24 + 76 * 300])
         process.stdin.flush()

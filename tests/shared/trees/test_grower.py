@@ -111,7 +111,7 @@ def test_the_quick_paths_for_roots_and_for_finished_trees_equal_the_plain_ones()
 
     targets = codes[:, 0] + rng.normal(size=500)
     early, late, other = (
-        grown(codes, own, Limits(depth))[0] for own, depth in ((targets, 2), (targets, 4), (codes[:, 1], 4))
+        grown(codes, own, Limits(depth))[0] for own, depth in ((targets, 2), (targets, 4), (1.0 * codes[:, 1], 4))
     )
     assert (late.extend(early), other.extend(early), early.extend(late)) == (True, False, False)
     scores = np.zeros((500, 1))
