@@ -18,6 +18,7 @@ from fedsharc.simulations.studies.plan import plan_study
 from fedsharc.simulations.studies.study import run_study
 from tests.tables import sensor_export
 
+TIMINGS = ["seconds", "training_seconds", "one_row_ms"]
 STUDY = """
 title = "A <small> study"
 seeds = [0]
@@ -79,9 +80,7 @@ def test_an_interrupted_study_runs_only_what_is_missing_and_reuses_the_vote(fold
 
     assert run_study(folder / "study.toml", {}, folder / "out", Progress()).skipped == 4
     after, reused = pd.read_csv(folder / "out" / "results.csv"), json.loads((lost / "summary.json").read_text())
-    pd.testing.assert_frame_equal(
-        *(table.drop(columns=["seconds", "training_seconds", "one_row_ms"]) for table in (after, before))
-    )
+    pd.testing.assert_frame_equal(*(table.drop(columns=TIMINGS) for table in (after, before)))
     assert reused["vote"] == asked["vote"]
     assert len(cached) == 2  # one for the four sites, one for the pooled rows
     assert {file: file.stat().st_mtime_ns for file in cached} == cached
@@ -114,9 +113,7 @@ def test_runs_spread_over_ray_give_the_same_results(folder, tmp_path):
     subprocess.run(
         [sys.executable, "-m", "fedsharc", "study", folder / "study.toml", "--out", out, "--ray", "local"], check=True
     )
-    pd.testing.assert_frame_equal(
-        pd.read_csv(out / "results.csv").drop(columns="seconds"), before.drop(columns="seconds")
-    )
+    pd.testing.assert_frame_equal(pd.read_csv(out / "results.csv").drop(columns=TIMINGS), before.drop(columns=TIMINGS))
 
 
 def test_controls_are_shared_by_the_runs_that_they_serve(tmp_path):
