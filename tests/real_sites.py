@@ -26,20 +26,25 @@ class Sites(Progress):
 
     def __init__(self, rows, home, count=3, masking=False, **partition):
         split_into_files({"data": str(rows), "sites": count} | partition, None, home / "rows")
-        self.home, self.enrolled, self.offline, self.events, self.notes, self.sites = (
-            home,
-            [*NAMES[:count]],
-            set(),
-            {},
-            [],
-            {},
-        )
-        self.replies, self.masking, self.lose = [], masking, lambda name, kind: False
+        self._join(home, NAMES[:count], masking)
         self.keys = {name: new_key() for name in NAMES}
         for name in self.enrolled:
             (home / name).mkdir()
             self.set_policy(name)
             self.restart(name)
+
+    @classmethod
+    def of(cls, home, sites):
+        """Masked sites that have their folders already."""
+        self = cls.__new__(cls)
+        self._join(home, list(sites), masking=True)
+        self.sites = sites
+        return self
+
+    def _join(self, home, enrolled, masking):
+        self.home, self.enrolled, self.masking, self.rows = home, enrolled, masking, ""
+        self.offline, self.events, self.notes, self.sites, self.replies = set(), {}, [], {}, []
+        self.lose = lambda name, kind: False
 
     def set_policy(self, name, **policy):
         (self.home / name / "policy.toml").write_text(tomli_w.dumps({"accept_unmasked": not self.masking} | policy))
@@ -69,7 +74,7 @@ class Sites(Progress):
         with ThreadPoolExecutor(1) as pool:
             grid = LocalGrid(build_client_app(respond), len(NAMES), pool)
             grid.get_node_ids = lambda: [2 + index for index, name in enumerate(NAMES) if name not in self.offline]
-            job = Job(settings, None, out, self, resume, roster=roster)
+            job = Job(settings, None, out, self, resume, self.rows, roster)
             build_server_app(lambda _: job)(grid, Context(1, 1, {}, RecordDict(), {}))
         return read_summary(out)
 
