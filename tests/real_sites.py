@@ -42,7 +42,7 @@ class Sites(Progress):
         return self
 
     def _join(self, home, enrolled, masking):
-        self.home, self.enrolled, self.masking, self.rows = home, enrolled, masking, ""
+        self.home, self.enrolled, self.masking = home, enrolled, masking
         self.offline, self.events, self.notes, self.sites, self.replies = set(), {}, [], {}, []
         self.lose = lambda name, kind: False
 
@@ -74,7 +74,7 @@ class Sites(Progress):
         with ThreadPoolExecutor(1) as pool:
             grid = LocalGrid(build_client_app(respond), len(NAMES), pool)
             grid.get_node_ids = lambda: [2 + index for index, name in enumerate(NAMES) if name not in self.offline]
-            job = Job(settings, None, out, self, resume, self.rows, roster)
+            job = Job(settings, None, out, self, resume, roster=roster)
             build_server_app(lambda _: job)(grid, Context(1, 1, {}, RecordDict(), {}))
         return read_summary(out)
 

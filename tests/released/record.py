@@ -85,7 +85,7 @@ def scrub(home):
     for pattern in ("*.key", "*lock", "report.html", "partition.parquet", "sent.jsonl", "seeds.safetensors"):
         for file in home.rglob(pattern):
             file.unlink()
-    for file in (*home.rglob("*.toml"), *home.rglob("run.json")):
+    for file in home.rglob("*.toml"):
         text = file.read_text().replace(str(home), "..")
         text = re.sub(r"-----BEGIN (PUBLIC KEY|CERTIFICATE)-----.*?-----END \1-----\\?n?", r"<\1>", text, flags=re.S)
         file.write_text(re.sub(r"([0-9a-f]{4}-){7}[0-9a-f]{4}", "<FINGERPRINT>", text))

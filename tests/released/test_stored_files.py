@@ -40,7 +40,7 @@ def deployed(stored):
     made = {name: keys.write_new_key(stored / name / "site.key") for name in NAMES}
     authority = keys.write_new_key(stored / "coordinator" / "authority.key")
     certificate = certify_authority(authority)
-    for file in (*stored.rglob("*.toml"), *stored.rglob("run.json")):
+    for file in stored.rglob("*.toml"):
         text = file.read_text().replace("<CERTIFICATE>", certificate)
         for name, key in made.items():
             text = text.replace(f'{name} = "<FINGERPRINT>', f'{name} = "{keys.fingerprint(key.public_key())}')
@@ -110,7 +110,6 @@ def test_the_folders_of_a_deployment_keep_their_keys_peers_models_and_ledgers(st
     assert spent(site.path) == pytest.approx(4.4263, abs=1e-4)
     assert exact_accuracy(stored, site.path / "model") > 0.9
 
-    deployed.rows = coordinator.fingerprint
     summary = deployed.train(resume=True, out="unfinished-deployment")
     assert spent(site.path) == pytest.approx(summary.privacy.epsilon)
     assert summary.privacy.epsilon <= 8
