@@ -13,8 +13,9 @@ import fedsharc
 from benchmarks.measuring import FEDSHARC, print_table, quickest, run_command
 from fedsharc.client.detection.alerts import Alerts
 from fedsharc.client.detection.baseline import stored_baseline
-from fedsharc.client.detection.capture_traffic import are_floods, flood_classes
+from fedsharc.client.detection.capture_traffic import are_floods
 from fedsharc.client.detection.detector import Detector
+from fedsharc.client.detection.pace import flood_classes
 from fedsharc.client.detection.predictions import detect
 from fedsharc.client.detection.traffic import open_traffic
 from fedsharc.shared.data.window_rules import FLOODS, LONG, SHORT

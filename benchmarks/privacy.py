@@ -33,7 +33,10 @@ def privacy(
         settings = resolve_settings(changes)
         with TemporaryDirectory() as name:
             run_trial(
-                Trial("federated", "", "", {}, settings), populate(assign(settings), settings), out := Path(name), None
+                Trial("federated", "", "", {}, settings, changes, {}),
+                populate(assign(settings), settings),
+                out := Path(name),
+                None,
             )
             (tested,), summary = Outcome.model_validate_json((out / OUTCOME).read_bytes()).tested, read_summary(out)
         spent, classes = summary.privacy.epsilon or math.inf, sum(map(bool, summary.data.rows["train"].values()))

@@ -68,6 +68,9 @@ class Deployment:
     def add_site(self, name, *rows, enrol=True):
         invited = ["--invitation", self.folder / "invitation.toml", "--fingerprint", self.fingerprint]
         own = fingerprint_in(cli("site", "init", name, *rows, *invited, "--folder", self.home / name))
+        policy = self.home / name / "policy.toml"
+        # So that a run can be compared with a simulation.
+        policy.write_text(policy.read_text().replace("secret_sample = true", "secret_sample = false"))
         if enrol:
             request = self.home / name / "request.toml"
             assert cli("coordinator", "enrol", request, "--fingerprint", own, "--folder", self.folder).exit_code == 0

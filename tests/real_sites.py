@@ -47,7 +47,9 @@ class Sites(Progress):
         self.lose = lambda name, kind: False
 
     def set_policy(self, name, **policy):
-        (self.home / name / "policy.toml").write_text(tomli_w.dumps({"accept_unmasked": not self.masking} | policy))
+        """Unless asked for, there is no secret sample, so that two runs can be compared."""
+        policy = {"accept_unmasked": not self.masking, "secret_sample": False} | policy
+        (self.home / name / "policy.toml").write_text(tomli_w.dumps(policy))
 
     def restart(self, name):
         data, test = (str(self.home / "rows" / part / f"{name}.parquet") for part in ("train", "test"))

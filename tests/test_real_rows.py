@@ -1,15 +1,18 @@
 """The promises that only real rows can test."""
 
-import numpy as np
+import json
+
+import dpkt
 import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 
 import fedsharc
 from benchmarks.captures import flood_shares, merged_windows
-from benchmarks.memorisation import membership_auc, nearest_training_share, training_and_held_out
+from benchmarks.membership import mean_aucs
 from fedsharc.shared.data.layout import load_layout
 from fedsharc.shared.data.window_rules import FLOODS
+from tests.deployments import cli
 from tests.federations import BOOSTING, QUICK
 from tests.tables import detect, inspected
 
@@ -114,16 +117,33 @@ def test_all_34_labels_have_their_class_in_both_spellings(real_data):
         assert found == labels["class"].tolist()
 
 
-@pytest.mark.parametrize("edition", ["ciciot2023-39", "ciciot2023-46"])
-def test_the_mixtures_do_not_memorise(real_data, edition):
-    fitted = training_and_held_out(pd.read_parquet(real_data / edition / "train.parquet"))
-    assert nearest_training_share(*fitted) <= 0.55
-    assert membership_auc(*fitted) <= 0.6
+@pytest.mark.parametrize(
+    ("rows", "thinned"),
+    [
+        # On either side of the size from which a class has a mixture of its own.
+        ("ciciot2023-39/train.parquet", {"Web": 43, "Spoofing": 100, "Recon": 270}),
+        ("cicids2017/sample-12k.csv.gz", {}),
+    ],
+)
+def test_no_description_of_a_class_gives_its_members_away(real_data, rows, thinned):
+    worst = mean_aucs({"data": str(real_data / rows)}, thinned, seeds=5).max()
+    assert worst[["empty bins", "histograms", "mixture", "stored ranges", "nearest stand-in"]].max() <= 0.6
+    assert worst["control: empty bins of the exact counts"] > 0.9
 
 
-@pytest.mark.parametrize("rows", [100, 280])
-def test_the_mixture_of_a_rare_attack_does_not_give_its_members_away(real_data, rows):
-    """On either side of the size from which a class has full covariances."""
-    frame = pd.read_parquet(real_data / "ciciot2023-39" / "train.parquet")
-    frame = pd.concat([frame.query("Label == 'BruteForce'")[: 2 * rows], frame.query("Label == 'Recon'")])
-    assert np.mean([membership_auc(*training_and_held_out(frame, seed)) for seed in range(3)]) <= 0.6
+def test_a_flood_raises_as_many_alerts_at_any_higher_speed(default_run, real_data, tmp_path):
+    with (real_data / "captures" / "pkt.TCP.DOMINATE.syn.ecn.cwr.pcapng").open("rb") as file:
+        frames = [frame for _, frame in dpkt.pcap.Reader(file)]
+    for packets_a_second in (3e4, 1e5, 1.5e6, 1.5e9):
+        with (tmp_path / "flood.pcap").open("wb") as file:
+            dpkt.pcap.Writer(file).writepkts(
+                (1 + index / packets_a_second, frame) for index, frame in enumerate(frames)
+            )
+        events = map(json.loads, cli("detect", default_run.path / "model", tmp_path / "flood.pcap").stdout.splitlines())
+        assert sum(event["fedsharc"]["rows"] for event in events if "alert" in event) > 800, packets_a_second
+
+
+def test_another_datasets_attacks_count_in_a_binary_score(real_data, tmp_path):
+    train, test = real_data / "cicids2017" / "sample-12k.csv.gz", real_data / "cicddos2019" / "sample-8k.csv.gz"
+    run = fedsharc.simulate(train, test=test, task="binary", out=tmp_path, model="tree", selector="none", top_k=0)
+    assert run.scores.per_class["Attack"].rows == 7500

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -30,6 +31,24 @@ def exit_status() -> Iterator[None]:
     except KeyboardInterrupt as stop:
         errors.print("Stopped.", *getattr(stop, "__notes__", ()))
         raise typer.Exit(130) from None
+
+
+@contextmanager
+def output_errors() -> Iterator[None]:
+    """Around every command: one message for a full disk or the like, wherever it strikes."""
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        with suppress(OSError):
+            # Python would flush it again as it ends.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            place = error.filename or "The output cannot be written"
+            errors.print(f"Error: {place}: {error.strerror or error}. Check the disk and the path.", style="red")
+        sys.exit(1)
 
 
 def on_stop(handler: Callable[..., object]) -> None:

@@ -58,17 +58,20 @@ def detect(
         detector, raised = fedsharc.load_model(model), None
         traffic, sets_threshold = open_traffic(detector, input_of(source)), benign or false_alarms is not None
         if not alerts and (sets_threshold or (not out and isinstance(traffic, CaptureTraffic))):
-            alerts = DASH
+            if sets_threshold or baseline.has_benign_class(detector):
+                alerts = DASH
+            else:
+                traffic.notes.append("The model has no benign class and cannot alert, so these are its predictions.")
         ordinary = open_traffic(detector, benign) if benign else None
         _check_outputs(out, alerts, [*traffic.files, *(ordinary.files if ordinary else ())])
         if alerts:
-            rate = 0.01 if false_alarms is None else false_alarms
+            rate = baseline.FALSE_ALARMS if false_alarms is None else false_alarms
             normal = (
                 baseline.own_baseline(detector, ordinary, rate)
                 if ordinary
-                else baseline.stored_baseline(detector, rate)
+                else baseline.stored_baseline(detector, false_alarms)
             )
-            errors.print(f"Threshold for {100 * rate:g}% false alarms, from {normal.basis}.")
+            errors.print(f"{normal.basis}.")
             raised = stack.enter_context(Alerts(detector, normal, group_seconds, stack.enter_context(_log(alerts))))
         rows = sys.stdout.buffer if out == DASH or not (out or alerts) else out
         found = predictions.detect(detector, traffic, rows, raised)

@@ -1,10 +1,12 @@
 """The `fedsharc` command. Each subcommand imports its work when it runs, so that `--help` is quick."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from fedsharc.cli import coordinator, site
+from fedsharc.cli.console import output_errors
 from fedsharc.cli.detect import detect
 from fedsharc.cli.explain import explain
 from fedsharc.cli.features import features
@@ -14,8 +16,15 @@ from fedsharc.cli.split import split
 from fedsharc.cli.study import study
 from fedsharc.shared.version import __version__
 
+
+class _Commands(TyperGroup):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        with output_errors():
+            return super().main(*arguments, **options)
+
+
 # Locals in a traceback could show rows.
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (simulate, inspect, features, detect, explain, split, study):
     app.command()(command)
 app.add_typer(coordinator.app, name="coordinator")

@@ -2,13 +2,16 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
 
 from fedsharc.cli import options
 from fedsharc.cli.console import exit_status, output
+
+if TYPE_CHECKING:
+    from fedsharc.client.site_models import SiteModels
 
 app = typer.Typer(no_args_is_help=True, help="Set up and run one real site.")
 
@@ -56,6 +59,53 @@ def check(folder: Folder = _FOLDER) -> None:
     for checks, status in ((local, 2), (remote, 1)):
         if not all(found.passed for found in checks):
             raise typer.Exit(status)
+
+
+@app.command()
+def models(folder: Folder = _FOLDER) -> None:
+    """List the models that this site was given: which is live, and why the others wait."""
+    from fedsharc.shared.bundle import read_provenance
+
+    with exit_status():
+        listing = list((stored := _models(folder)).listing())
+        for model in reversed(listing):
+            date = (read_provenance(stored.path(model.name)).date or "")[:16].replace("T", " ")
+            state = f"{model.state:9}", {"live": "green", "waiting": "yellow"}.get(model.state, "")
+            output.print(Text.assemble(state, model.name, f"  run of {date} UTC" * bool(date)), soft_wrap=True)
+            if model.reason:
+                output.print(f"{'':9}{model.reason}", soft_wrap=True)
+        if not listing:
+            output.print("No model has been delivered yet.")
+
+
+@app.command()
+def promote(
+    name: Annotated[
+        str, typer.Argument(help="A model's name, or its start.", show_default="the newest that waits")
+    ] = "",
+    folder: Folder = _FOLDER,
+) -> None:
+    """Make a model live, whatever its scores."""
+    with exit_status():
+        _print_live(_models(folder).promote(name))
+
+
+@app.command()
+def rollback(folder: Folder = _FOLDER) -> None:
+    """Go back to the model that was live before this one."""
+    with exit_status():
+        _print_live(_models(folder).roll_back())
+
+
+def _models(folder: Path) -> "SiteModels":
+    from fedsharc.client.site_models import SiteModels
+    from fedsharc.deployment.site_folder import SiteFolder
+
+    return SiteModels(SiteFolder(folder).path)
+
+
+def _print_live(name: str) -> None:
+    output.print(f"{name} is live. A `detect` that is running keeps its model until you restart it.", soft_wrap=True)
 
 
 @app.command()

@@ -23,10 +23,15 @@ def study(
 ) -> None:
     """Run a grid of simulations and their controls, and write results.csv and a report."""
     from fedsharc.reports.study_means import format_interval, means_over_seeds
-    from fedsharc.simulations.studies.study import run_study
 
     with exit_status(), progress_bars() as progress:
-        found = run_study(file, options.given_settings(context), out, progress, ray)
+        from fedsharc.simulations.studies.study import run_study
+
+        try:
+            found = run_study(file, options.given_settings(context), out, progress, ray)
+        except KeyboardInterrupt as stop:
+            stop.add_note("The finished runs are kept. Give the same command again to go on.")
+            raise
     synthetic = " on synthetic traffic" * bool(found.results["synthetic"].any())
     table = Table("Method", "Skew", f"Macro-F1{synthetic}", "Seeds", box=None)
     for (method, skew), row in means_over_seeds(found.results, "macro_f1").iterrows():

@@ -12,6 +12,7 @@ from fedsharc.client.ledger import Ledger
 from fedsharc.client.network_training import gradient_sums, local_round
 from fedsharc.client.refitting import last_layer_sums
 from fedsharc.client.releases import release
+from fedsharc.client.secret_sample import SHARE
 from fedsharc.client.site import Site
 from fedsharc.client.tree_growing import BehindError, grow_level
 from fedsharc.shared import messages, sums
@@ -91,16 +92,16 @@ def _moments(site: Site, question: messages.Moments) -> Arrays:
 
 
 def _mixture_step(site: Site, question: messages.MixtureStep) -> Arrays:
-    sample = site.sample(question.classes, question.sample_rates, _MIXTURE_SALT)
+    # Of the very rows in the histograms, these sums would give away those of the sites that refuse them.
+    share, salts = (SHARE, site.secret_sample.salts) if site.secret_sample else (1.0, ())
+    rates = [share * rate for rate in question.sample_rates]
+    sample = site.sample(question.classes, rates, _MIXTURE_SALT, *salts, at_least=site.fewest_rows)
     ranks = question.encoding.apply(site.values("train", question.features)[sample])
     labels, reply = site.labels("train", question.classes)[sample], sums.zeros(question.reply)
     for label, mixture in enumerate(question.by_class):
         if mixture:
-            totals = expect(mixture, ranks[labels == label])
-            too_few = totals["rows"] < site.fewest_rows
-            for name, total in totals.items():
-                total[too_few] = 0
-                reply[f"{name} {label}"] = total
+            totals = expect(mixture, ranks[labels == label], site.fewest_rows)
+            reply |= {f"{name} {label}": total for name, total in totals.items()}
     return reply
 
 

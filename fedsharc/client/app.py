@@ -13,7 +13,7 @@ from fedsharc.client.answers import greet, reply_to
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.masker import simulated_masker
 from fedsharc.client.site import Site
-from fedsharc.shared.messages import QUESTIONS, Greeting, Handshake, MaskWith, Question
+from fedsharc.shared.messages import QUESTIONS, Greeting, Handshake, MaskWith, Question, Spending
 from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.records import Arrays
 
@@ -38,6 +38,8 @@ def simulated(open_site: Callable[[Context], Site]) -> Respond:
         if kind is None:
             return Parcel.of(greet(site))
         question, ledger = kind.unpack(parcel.header, parcel.arrays), Ledger(site.secrets, run="simulated")
+        if isinstance(question, Spending):
+            return Parcel.of(ledger.statement(question))
         if isinstance(question, Handshake):
             return simulated_masker(site.name, site.memory).shake(question)
         answer = partial(reply_to, site, question, ledger)

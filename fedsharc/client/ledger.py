@@ -8,9 +8,18 @@ import numpy as np
 from pydantic import Field
 
 from fedsharc.client.stores import Store, load, save
-from fedsharc.shared.accounting import ORDERS, Budget, Charge, add_charge, divergences, epsilon_of, whole_budget
+from fedsharc.shared.accounting import (
+    ORDERS,
+    Budget,
+    Charge,
+    add_charge,
+    divergences,
+    epsilon_of,
+    excess_of,
+    whole_budget,
+)
 from fedsharc.shared.errors import RunError
-from fedsharc.shared.messages import Release
+from fedsharc.shared.messages import Release, Spending, Spent
 from fedsharc.shared.records import Arrays, Record
 
 _SLOT = "ledger"
@@ -34,6 +43,12 @@ class Ledger:
 
     def spent(self, delta: float) -> float:
         return epsilon_of(_total(self._book().runs.values()), delta)
+
+    def statement(self, question: Spending) -> Spent:
+        charges = (book := self._book()).runs.get(self.run, [])
+        if book.last_question == f"{self.run} {question.next_release}":
+            charges = excess_of([charges], question.next_charges)
+        return Spent(charges=tuple(charges))
 
     def earlier_reply(self, question: Release) -> Arrays | None:
         """New noise for a repeated question would be a second release."""

@@ -85,11 +85,12 @@ class Masker:
         return Offer(mask_key=public, signature=signature, shares=self._share(key_seed, peers, public, ""))
 
     def _unmask(self, request: Unmask, peers: Peers) -> Unmasking:
-        """Two totals of one question would differ by the replies of the sites that only one of them has."""
+        """Two totals of one question or step would differ by the replies of the sites that only one of them has."""
         self._check_size(answered := tuple(sorted(set(request.answered) & request.mask_keys.keys())))
-        slot = f"unmasked {request.question}"
-        if (before := load(self.store, slot, _Unmasked)) and before.answered != answered:
-            raise RunError(f"it has helped to unmask this question for {', '.join(before.answered)}, and for no others")
+        slots = f"unmasked {request.question}", f"unmasked {request.step}"
+        for before in (load(self.store, slot, _Unmasked) for slot in slots):
+            if before and before.answered != answered:
+                raise RunError(f"it has helped to unmask this step for {', '.join(before.answered)}, and for no others")
         shares = {}
         for name, public in request.mask_keys.items():
             # The question is sealed in with a share of an own seed, and not with one of a key's seed.
@@ -98,7 +99,8 @@ class Masker:
                 shares[name] = masking.unseal(request.shares[name][self.name], self.key, peers[name], *context).hex()
             except InvalidTag as error:
                 raise RunError(f"the share from {name} is not for this question") from error
-        save(self.store, slot, _Unmasked(answered=answered))
+        for slot in slots:
+            save(self.store, slot, _Unmasked(answered=answered))
         own_seed = self._seeds().own_seeds.get(f"{request.mask_keys.get(self.name)} {request.question}")
         return Unmasking(own_seed=own_seed if self.name in answered else None, shares=shares, offer=self._offer(peers))
 

@@ -1,18 +1,31 @@
 """A real site's files, read and split on the terms of a run."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 
+from fedsharc.client.secret_sample import SecretSample, in_tiny_classes
 from fedsharc.shared.data.dataset import Dataset
 from fedsharc.shared.data.fetching import fetch_groups
-from fedsharc.shared.data.given import read_given
+from fedsharc.shared.data.given import check_labels, read_given
 from fedsharc.shared.data.hashing import fingerprint_rows
-from fedsharc.shared.data.parting import NO_PART, TRAIN, count_overlap, part_rows
+from fedsharc.shared.data.parting import (
+    NO_PART,
+    TRAIN,
+    VALIDATION,
+    check_training_rows,
+    count_overlap,
+    is_labelled,
+    part_rows,
+)
+from fedsharc.shared.data.rows import Rows
 from fedsharc.shared.data.split import PARTS, Cap, Split
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.records import Arrays, Names, Record
 from fedsharc.shared.settings import Settings
+
+_log = logging.getLogger(__name__)
 
 
 class Files(Record):
@@ -34,7 +47,8 @@ class OwnRows:
     lines_left_out: dict[str, int]  # by reason
 
     @classmethod
-    def read(cls, files: Files, settings: Settings, fewest_rows: int) -> "OwnRows":
+    def read(cls, files: Files, settings: Settings, fewest_rows: int = 0, is_lenient: bool = False) -> "OwnRows":
+        """If lenient, rows that do not suit the settings are left out and logged, since failing would tell of them."""
         dataset = read_given(settings.replace(**dict(files)))
         if dataset.is_guessed:
             raise InputError(
@@ -42,8 +56,16 @@ class OwnRows:
                 "differ between sites and tell what this one holds. Write a layout that lists them, starting from "
                 "`fedsharc inspect --save-layout`, and give the same file to every site as `layout`."
             )
-        names, classes = dataset.layout.classes(settings.task), dataset.classes(settings.task)
+        names, classes = dataset.given_layout.classes(settings.task), dataset.classes(settings.task)
+        classes[(classes >= len(names)) | is_labelled(dataset, dataset.maybe_benign)] = -1  # which the checks refuse
         parts, left_out = part_rows(dataset, classes, settings)
+        try:
+            check_labels(dataset, settings, must_be_listed=True)
+            check_training_rows(dataset, parts)
+        except InputError as error:
+            if not is_lenient:
+                raise
+            _log.warning("%s Such rows are left out.", error)
         if withheld := int((rare := _in_small_groups(classes, parts, fewest_rows)).sum()):
             parts[rare], left_out[f"of a class with under {fewest_rows} rows in its part"] = NO_PART, withheld
         return cls(dataset, names, classes, parts, dataset.left_out + left_out)
@@ -51,23 +73,36 @@ class OwnRows:
     def fingerprint(self) -> str:
         return fingerprint_rows(self.dataset.hashes, self.classes, self.parts)
 
-    def headcount(self) -> Arrays:
+    def validation(self) -> Rows:
+        places = np.flatnonzero(self.parts == VALIDATION)
+        return fetch_groups(self.dataset, self.classes, places, np.zeros(len(places), int), 1)[0]
+
+    def headcount(self, sample: SecretSample | None) -> Arrays:
         has_test_files = self.dataset.test_tables > 0
         counts = {
             "lines_left_out": sum(self.lines_left_out.values()),
             "test_rows_in_training": count_overlap(self.dataset.hashes, self.parts) if has_test_files else 0,
         }
-        training_rows = np.bincount(self.classes[self.parts == TRAIN], minlength=len(self.class_names))
+        training_rows = np.bincount(self.classes[self._sampled(sample) == TRAIN], minlength=len(self.class_names))
         return {"training_rows": training_rows} | {name: np.array([count], int) for name, count in counts.items()}
 
-    def fetch(self, cap: Cap, fewest_rows: int) -> Split:
-        parts = self.parts.copy()
-        parts[(parts == TRAIN) & ~cap.keeps(self.dataset.hashes, self.classes)] = NO_PART
+    def fetch(self, cap: Cap, fewest_rows: int, sample: SecretSample | None) -> Split:
+        parts, hashes = (sampled := self._sampled(sample)).copy(), self.dataset.hashes
+        parts[(parts == TRAIN) & ~cap.keeps(hashes, self.classes)] = NO_PART
+        if sample:
+            parts[(parts == TRAIN) & in_tiny_classes(hashes, self.classes, parts == TRAIN)] = NO_PART
         parts[_in_small_groups(self.classes, parts, fewest_rows)] = NO_PART
-        set_aside = np.bincount(self.classes[parts != self.parts], minlength=len(self.class_names))
+        set_aside = np.bincount(self.classes[parts != sampled], minlength=len(self.class_names))
         places = np.flatnonzero(parts != NO_PART)
         train, validation, test = fetch_groups(self.dataset, self.classes, places, parts[places], len(PARTS))
         return Split(train, validation, test, cap, set_aside)
+
+    def _sampled(self, sample: SecretSample | None) -> np.ndarray:
+        """Each row's part, which is none for the training rows outside the sample."""
+        parts, places = self.parts.copy(), np.flatnonzero(self.parts == TRAIN)
+        if sample:
+            parts[places[~sample.keeps(self.dataset.hashes[places], self.classes[places])]] = NO_PART
+        return parts
 
 
 def _in_small_groups(classes: np.ndarray, parts: np.ndarray, fewest_rows: int) -> np.ndarray:

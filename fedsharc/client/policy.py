@@ -33,6 +33,9 @@ fewest_rows = 0
 smallest_cohort = 3
 accept_unmasked = false    # true lets the coordinator see this site's own sums
 
+# A masked run trains on a secret nine tenths of the rows, and on no class of under 3, so that totals do not subtract.
+secret_sample = true       # false uses them all, which weakens this protection for the other sites too
+
 # The most epsilon for all runs together, at this delta. Any number but inf also refuses runs without --epsilon.
 most_epsilon = inf
 delta = 1e-6
@@ -50,6 +53,7 @@ class Policy(Record):
     fewest_rows: int = Field(0, ge=0)
     smallest_cohort: int = Field(SMALLEST_COHORT, ge=SMALLEST_COHORT)
     accept_unmasked: bool = False
+    secret_sample: bool = True
     most_epsilon: float = Field(math.inf, gt=0)
     delta: float = Field(1e-6, gt=0, lt=1)
     device: Device = "auto"
@@ -66,6 +70,10 @@ class Policy(Record):
     def refused(self) -> tuple[Consent, ...]:
         return (*self.refuse, "trees") if self.fewest_rows else self.refuse
 
+    def samples_rows(self, terms: Terms) -> bool:
+        """Unmasked sums need no subtracting. Noised ones have a guarantee, which a rule on class sizes would void."""
+        return self.secret_sample and terms.is_masked and not terms.is_private
+
     def objection(self, question: Question | None, terms: Terms, is_masked: bool) -> str:
         """Why the site does not answer, or nothing. A run that it cannot join at all is refused at the greeting."""
         reads_rows = bool(question and question.reply)
@@ -73,6 +81,8 @@ class Policy(Record):
             return "its policy demands differential privacy. Add --epsilon"
         if terms.is_private and reads_rows and not isinstance(question, Release):
             return "it answers only with noise in a private run"
+        if terms.is_private and terms.keep_rates is not None:
+            return "a private run has no cap on its classes"
         if terms.is_private and self.fewest_rows:
             return "its `fewest_rows` would void the privacy guarantee. Set it to 0 there, or drop --epsilon"
         is_bare = reads_rows and not (is_masked or isinstance(question, Disclosure))

@@ -7,7 +7,6 @@ import hashlib
 import json
 import logging
 import os
-import shutil
 import zlib
 from datetime import UTC, datetime
 from functools import partial
@@ -22,23 +21,27 @@ from fedsharc.client.masker import Masker
 from fedsharc.client.own_rows import Files, OwnRows
 from fedsharc.client.peers import check_peers
 from fedsharc.client.policy import Policy, read_policy
+from fedsharc.client.promotion import judge
+from fedsharc.client.secret_sample import SecretSample
 from fedsharc.client.site import Site
+from fedsharc.client.site_models import SiteModels, Verdict
 from fedsharc.client.stores import FolderStore
 from fedsharc.client.watchdog import within_limits
 from fedsharc.shared import sums
 from fedsharc.shared.atomic import write_atomically
-from fedsharc.shared.bundle import Bundle, write_bundle
+from fedsharc.shared.bundle import Bundle
 from fedsharc.shared.data.split import Cap
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.hardware import choose_hardware, limit_threads
 from fedsharc.shared.keys import PrivateKey
-from fedsharc.shared.messages import Deliver, Greeting, Handshake, Headcount, MaskWith, Question
+from fedsharc.shared.messages import Deliver, Greeting, Handshake, Headcount, MaskWith, Question, Receipt, Spending
 from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.terms import TOLD_SETTINGS, Terms
 from fedsharc.shared.version import __version__
 
-SENT, MODEL, MODELS, RUNS = "sent.jsonl", "model", "models", "runs"
+SENT, RUNS = "sent.jsonl", "runs"
+_LOGGED_IN_FULL = {kind.message_type for kind in (Greeting, Deliver, Spending)}
 _log = logging.getLogger(__name__)
 
 
@@ -78,13 +81,16 @@ class RealSite:
         if objection := policy.objection(question, terms, is_masked=bool(masking)):
             return _refusal(objection)
         if isinstance(question, Deliver):
-            self._store(question.bundle, terms.run)
-            # The rows' fingerprint stays, so that the run's name cannot be used again with another split.
+            self._rows = self._site = None
+            outcome = self._receive(question.bundle, terms).outcome
+            # The terms and the rows' fingerprint stay, so that the run's name cannot be used again with another split.
             for file in state.glob("*.safetensors"):
                 file.unlink()
-            self._rows = self._site = None
-            return Parcel()
+            return Parcel.of(Receipt(outcome="untold" if terms.is_private else outcome))
+        if isinstance(question, Spending):
+            return Parcel.of(Ledger(FolderStore(self._folder), terms.run).statement(question))
         state.mkdir(parents=True, exist_ok=True)
+        _hold_to_first_terms(terms, state)
         pinned = partial(check_peers, self._folder, self._name)
         masker = Masker(self._name, self._key, FolderStore(state), policy.smallest_cohort, pinned)
         if isinstance(question, Handshake):
@@ -100,9 +106,9 @@ class RealSite:
         ):
             rows = self._own_rows(terms, policy, state)
             if question is None:
-                return Parcel.of(self._greeting(rows, policy))
+                return Parcel.of(self._greeting(rows, terms, policy))
             if isinstance(question, Headcount):
-                return Parcel(arrays=sums.encode(question.reply, rows.headcount()))
+                return Parcel(arrays=sums.encode(question.reply, rows.headcount(_sample(terms, policy, state))))
             with limit_threads(policy.threads):
                 ledger = Ledger(FolderStore(self._folder), terms.run, policy.lifetime_budget)
                 return reply_to(self._open(rows, terms, policy, state), question, ledger)
@@ -113,50 +119,50 @@ class RealSite:
         if not self._rows or self._rows[0] != (terms.run, told, policy.fewest_rows):
             self._rows = self._site = None
             _log.info("Reading the rows for the run %s.", terms.run)
-            rows = OwnRows.read(self._files, Settings(**told), policy.fewest_rows)
-            fingerprint = rows.fingerprint()
-            if not (state / "rows").exists():
-                write_atomically(state / "rows", fingerprint.encode())
-            if (state / "rows").read_text(encoding="utf-8") != fingerprint:
+            is_capped = bool(policy.lifetime_budget)
+            read = partial(OwnRows.read, self._files, fewest_rows=policy.fewest_rows, is_lenient=is_capped)
+            rows = read(settings := Settings(**told))
+            fingerprint = _first(state / "rows", rows.fingerprint())
+            # A run from 0.1 has no first terms here, and a `leave_out` that is added to it must not show in a failure.
+            if fingerprint != rows.fingerprint() and fingerprint != read(settings.replace(leave_out=())).fingerprint():
                 raise RunError("its rows, or its `fewest_rows`, changed after this run began. Restore them there")
             self._rows = (terms.run, told, policy.fewest_rows), rows
         return self._rows[1]
 
-    def _greeting(self, rows: OwnRows, policy: Policy) -> Greeting:
+    def _greeting(self, rows: OwnRows, terms: Terms, policy: Policy) -> Greeting:
         return Greeting(
             site=self._name,
             version=__version__,
-            layout=rows.dataset.layout,
+            layout=rows.dataset.given_layout,
             columns=rows.dataset.columns,
             classes=rows.class_names,
             hardware=choose_hardware(policy.device, policy.precision, policy.threads),
             refuses=policy.refused,
             has_test_files=rows.dataset.test_tables > 0,
             synthetic=rows.dataset.synthetic,
+            samples_rows=policy.samples_rows(terms),
         )
 
     def _open(self, rows: OwnRows, terms: Terms, policy: Policy, state: Path) -> Site:
         if not self._site or self._site[0] != (terms, policy):
-            self._site, known = None, self._greeting(rows, policy)
+            self._site, known = None, self._greeting(rows, terms, policy)
             cap = Cap(np.array(terms.keep_rates or [1.0] * len(known.classes)), terms.split_seed)
-            split = rows.fetch(cap, policy.fewest_rows)
+            split = rows.fetch(cap, policy.fewest_rows, sample := _sample(terms, policy, state))
             site = Site(self._name, known.layout, known.columns, known.classes, split, known.hardware)
-            site.vault, site.fewest_rows = FolderStore(state), policy.fewest_rows
+            site.vault, site.fewest_rows, site.secret_sample = FolderStore(state), policy.fewest_rows, sample
             self._site = (terms, policy), site
         return self._site[1]
 
-    def _store(self, bundle: Bundle, run: str) -> None:
-        """Earlier models stay, and the link `model` moves to this one once it is whole."""
-        models = self._folder / MODELS
-        models.mkdir(exist_ok=True)
-        if not (folder := models / f"{run}-{bundle.fingerprint()[:8]}").exists():
-            shutil.rmtree(draft := models / ".partial", ignore_errors=True)
-            write_bundle(bundle, draft)
-            draft.rename(folder)
-        (link := self._folder / ".partial-model").unlink(missing_ok=True)
-        link.symlink_to(folder.relative_to(self._folder))
-        link.replace(self._folder / MODEL)
-        _log.info("The run's model is in %s.", self._folder / MODEL)
+    def _receive(self, bundle: Bundle, terms: Terms) -> Verdict:
+        """A model that comes again is not judged again, so that a promotion or a rollback in between stands."""
+        name = (models := SiteModels(self._folder)).store(bundle, terms.run)
+        if not (verdict := models.verdict(name)):
+            models.record(name, verdict := judge(models, name, self._files, terms.split_seed))
+            if verdict.outcome == "live":
+                _log.info("The model %s is live. %s", name, verdict.reason)
+            else:
+                _log.warning("The model %s waits. %s `fedsharc site promote` makes it live.", name, verdict.reason)
+        return verdict
 
     def _record(self, run: str, message_type: str, reply: Parcel) -> None:
         if reply.fault in ("failed", "refused"):
@@ -171,10 +177,28 @@ class RealSite:
             "arrays": {name: array.shape for name, array in reply.arrays.items()},
             "masked": "shares" in reply.header and bool(reply.arrays),
             # Seeds and shares are not written down.
-            "text": reply.reason or (reply.header if message_type == Greeting.message_type else None),
+            "text": reply.reason or (reply.header if message_type in _LOGGED_IN_FULL else None),
         }
         with (self._folder / SENT).open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
+
+
+def _sample(terms: Terms, policy: Policy, state: Path) -> SecretSample | None:
+    return SecretSample.of(FolderStore(state), terms.cohort) if policy.samples_rows(terms) else None
+
+
+def _hold_to_first_terms(terms: Terms, state: Path) -> None:
+    """Before any row is read. Whether other terms would give other rows depends on which rows there are."""
+    lasting = terms.model_dump_json(include={*TOLD_SETTINGS, "is_masked", "is_private"})
+    if json.loads(_first(state / "terms", lasting)) != json.loads(lasting):
+        raise RunError("the run began on other terms. Resume it with its own settings, or start a new one")
+
+
+def _first(file: Path, text: str) -> str:
+    """The text that the file was first given."""
+    if not file.exists():
+        write_atomically(file, text.encode())
+    return file.read_text(encoding="utf-8")
 
 
 def _refusal(reason: str) -> Parcel:

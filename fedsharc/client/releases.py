@@ -1,6 +1,7 @@
 """How a site answers in a private run. Each sum here moves by at most its question's sensitivity with one row."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,33 @@ from fedsharc.client.ledger import Ledger
 from fedsharc.client.scoring import shifted_confusions
 from fedsharc.client.site import Site
 from fedsharc.shared import messages, noise, sums
+from fedsharc.shared.data.categories import CODES
 from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.data.split import PARTS
+from fedsharc.shared.data.split import PARTS, Split
+from fedsharc.shared.encoding import RankEncoding
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.histograms import MISSING, count_cells
+from fedsharc.shared.limits import MOST_ROWS
 from fedsharc.shared.models.descent import Examples
 from fedsharc.shared.models.row_gradients import clipped_gradient_sum
 from fedsharc.shared.models.runtime import load_module
 from fedsharc.shared.records import Arrays
 
 _BATCH = 2**16
+_MISFIT = "the release does not fit its parts, classes or columns"
 
 
 def release(site: Site, question: messages.Release, ledger: Ledger) -> Arrays:
     if (earlier := ledger.earlier_reply(question)) is not None:
         return earlier
+    if ledger.lifetime:
+        _try_on_made_up_rows(site, question)
     deviation = question.noise * question.sensitivity
-    noised = {name: value + deviation * noise.gaussian(*value.shape) for name, value in exact(site, question).items()}
+    noised = {
+        # Cut off, since an error for a value out of bounds would tell of it without a charge.
+        name: (value + deviation * noise.gaussian(*value.shape)).clip(-MOST_ROWS, MOST_ROWS)
+        for name, value in exact(site, question).items()
+    }
     ledger.charge(question, reply := sums.encode(question.reply, noised))
     return reply
 
@@ -43,21 +54,48 @@ def exact(site: Site, question: messages.Release) -> Arrays:
     return _SUMS[type(question)](site, question, samples[0])
 
 
+def _try_on_made_up_rows(site: Site, question: messages.Release) -> None:
+    """A question that some rows or some number of them would fail must fail whatever the site holds."""
+    is_category, most = np.isin(site.columns, list(site.layout.categorical)), np.finfo(np.float32).max
+    codes, numbers = np.array([[np.nan, 0, CODES - 1], [np.nan, -most, most]], np.float32)
+    values = np.where(is_category, codes[:, None], numbers[:, None])
+    labels = np.arange(len(site.classes)).repeat(len(values))
+    rows = Rows(np.tile(values, (len(site.classes), 1)), labels, np.zeros(len(labels), np.uint64))
+    whole = question.replace(sample_rate=1.0)
+    if isinstance(question, messages.NoisedGradient | messages.NoisedExplanation):
+        whole = whole.replace(thinning=(1.0,) * len(question.thinning))
+    try:
+        for tried in (rows, Rows.join([rows, rows]), rows.take(slice(0))):
+            with np.errstate(all="ignore"):
+                sums.encode(question.reply, exact(replace(site, rows=Split(tried, tried, tried)), whole))
+    except Exception as error:
+        raise RunError(_MISFIT) from error
+
+
 def _check_fit(site: Site, question: messages.Release) -> None:
     """Before any row is read, since an error that depends on the rows would tell of them without noise."""
     fits = len(set(question.parts)) == len(question.parts) and set(question.parts) <= set(PARTS)
     if isinstance(question, messages.NoisedCounts | messages.NoisedConfusions):
         fits &= question.classes == len(site.classes)
     if isinstance(question, messages.NoisedCells):
-        fits &= len(question.grid) == len(site.columns)
+        fits &= len(question.grid) == len(site.columns) and _rise(question.grid)
     if isinstance(question, messages.NoisedHistograms):
         fits &= len(question.bins.cuts) == len(site.columns) and question.bins.cuts.shape[1] < MISSING
+        fits &= _rise(question.bins.cuts)
+    network = getattr(question, "network", None) or getattr(question, "model", None)
+    if network and isinstance(network.encoding, RankEncoding):
+        fits &= _rise(network.encoding.bins.cuts)
     if isinstance(question, messages.NoisedGradient):
         fits &= len(question.thinning) == len(question.network.classes) == question.network.architecture.classes
     if isinstance(question, messages.NoisedExplanation):
         fits &= len(question.thinning) == len(question.model.classes) == question.model.architecture.classes
     if not fits:
-        raise RunError("the release does not fit its parts, classes or columns")
+        raise RunError(_MISFIT)
+
+
+def _rise(edges: np.ndarray) -> bool:
+    """NumPy starts each search where the last one ended, so on unsorted edges one row could move the others."""
+    return edges.ndim == 2 and bool((edges[:, 1:] >= edges[:, :-1]).all())
 
 
 def _cells(site: Site, question: messages.NoisedCells, rows: Rows) -> Arrays:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fedsharc.client.secret_sample import SecretSample
 from fedsharc.client.stores import Store
 from fedsharc.shared.data.hashing import uniform_from_hash
 from fedsharc.shared.data.layout import Layout
@@ -28,6 +29,7 @@ class Site:
     memory: MutableMapping[str, Arrays] = field(default_factory=dict)  # of earlier questions; unlike `keep`, no cache
     vault: Store | None = None  # for what nobody else knows, where it must outlive the process
     fewest_rows: int = 0  # behind a statistic, by its policy
+    secret_sample: SecretSample | None = None  # that its training rows are
     mates: Sequence["Site"] = field(default=(), repr=False)  # simulated sites that train as one stack, with this one
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 

@@ -16,9 +16,11 @@ from fedsharc.client.stores import FolderStore
 from fedsharc.deployment.flower.fleet import MOST_SECONDS_AHEAD, MOST_SECONDS_BEHIND, knock
 from fedsharc.deployment.gates import VERSION_HEADER
 from fedsharc.deployment.site_folder import CONFIG, SiteFolder
-from fedsharc.shared.data.parting import NO_PART
+from fedsharc.shared.data.given import check_labels
+from fedsharc.shared.data.parting import NO_PART, check_training_rows
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.hardware import choose_hardware
+from fedsharc.shared.openmp import needing_openmp
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.version import __version__
 
@@ -41,14 +43,20 @@ def local_checks(site: SiteFolder) -> Iterator[Check]:
     yield _attempt("peers", lambda: _describe_peers(site))
     yield _attempt("privacy", lambda: _describe_ledger(site, policy))
     yield _attempt("device", lambda: f"{choose_hardware(policy.device, policy.precision, policy.threads)}.")
+    yield _attempt("libraries", _describe_libraries)
     try:
-        rows = OwnRows.read(site.files, Settings(), policy.fewest_rows)
+        rows = OwnRows.read(site.files, Settings(), policy.fewest_rows, is_lenient=True)
+        # A site with a cap may not fail a run over its rows, so it must not start with labels that a run would drop.
+        check_labels(rows.dataset, Settings(), must_be_listed=bool(policy.lifetime_budget))
+        check_training_rows(rows.dataset, rows.parts)
     except InputError as error:
         yield Check("data", False, f"{error} The files and the layout are named in {site.path / CONFIG}.")
         return
     held = np.bincount(rows.classes[rows.parts != NO_PART], minlength=len(rows.class_names))
     counts = ", ".join(f"{name} {count:,}" for name, count in zip(rows.class_names, held, strict=True) if count)
     left_out = "".join(f" Left out: {reason} ({lines:,})." for reason, lines in rows.lines_left_out.items())
+    if added := ", ".join(rows.dataset.added_labels):
+        left_out += f" Only the binary task can use the labels that the layout lacks: {added}."
     yield Check("data", True, f"{held.sum():,} {'synthetic ' * rows.dataset.synthetic}rows: {counts}.{left_out}")
     yield Check("layout", True, f"{rows.dataset.layout.name}, with {len(rows.dataset.columns)} usable columns.")
 
@@ -102,6 +110,12 @@ def _describe_invitation(site: SiteFolder) -> str:
     if (left := end - datetime.now(UTC)) < timedelta(0):
         raise InputError(f"Its certificate ended on {end:%Y-%m-%d}. {_RENEW}")
     return f"From the coordinator {pinned}, valid until {end:%Y-%m-%d}." + f" {_RENEW}" * (left < _NOTICE)
+
+
+def _describe_libraries() -> str:
+    with needing_openmp("LightGBM"):
+        import lightgbm
+    return f"LightGBM {lightgbm.__version__} loads."
 
 
 def _describe_peers(site: SiteFolder) -> str:

@@ -12,7 +12,7 @@ from fedsharc.deployment.status import SERVE, TRAIN, ReportedProgress
 from fedsharc.deployment.supervision import Child
 from fedsharc.server.app import Job, build_server_app
 from fedsharc.server.resuming import absolute, plan_run
-from fedsharc.server.strategies import load_strategy
+from fedsharc.server.strategies import strategy_of
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.limits import SMALLEST_COHORT
 from fedsharc.shared.progress import Progress
@@ -41,7 +41,7 @@ def train(
     settings, folder = plan_run(chosen, None, out, resume)
     if passed_over := [name for name, value in unused.items() if list(listed(value)) != _default(name)]:
         progress.note(f"Passed over in {config}, as settings of simulations: {', '.join(passed_over)}.")
-    load_strategy(settings.strategy)
+    strategy_of(settings)
 
     if unknown := [name for name in listed(changes.get("without", ())) if name not in enrolled]:
         raise InputError(f"without: {unknown[0]} is not enrolled. The sites are: {', '.join(enrolled) or 'none'}.")

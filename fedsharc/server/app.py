@@ -12,7 +12,7 @@ from fedsharc.server.cohort import RealSites, Roster
 from fedsharc.server.federation import Federation
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.reuse import TotalsCache
-from fedsharc.server.run_folder import open_run_folder, write_run
+from fedsharc.server.run_folder import open_run_folder, resume_advice, write_run
 from fedsharc.server.training import Trainer
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.hardware import limit_threads
@@ -26,6 +26,13 @@ from fedsharc.shared.terms import terms_of
 _POLL_SECONDS = 0.02
 _TTL = 30 * 24 * 3600.0  # Flower's own 12 hours would cut across a longer deadline
 _UNAVAILABLE = (3, 4, 5)  # Flower's error codes for a message, a reply and a node that are gone
+_OUTCOMES = {
+    "live": "the model is live",
+    "cannot alert": "the model waits, as it cannot raise an alert",
+    "scores lower": "the model waits, as it scores lower than the live one on the site's validation rows",
+    "not compared": "the model waits, as the site could not compare it with the live one",
+    "untold": "the model is stored. Whether it went live would tell of the rows, so only `site models` there says",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Job:
     add_files: Callable[[Path], None] = lambda out: None  # for what only a simulation knows
     trainer: Trainer | None = None  # for a pooled run, which has the rows at hand
     cache: TotalsCache | None = None
+    is_resumable: bool = True  # a study starts its unfinished runs afresh
     cancelled: Event = field(default_factory=Event)  # for engines that run the ServerApp in a thread
 
 
@@ -50,8 +58,9 @@ def build_server_app(open_job: Callable[[Context], Job]) -> ServerApp:
     def main(grid: Grid, context: Context) -> None:
         job = open_job(context)
         settings, progress = job.settings, job.progress
+        advice = resume_advice(job.out) if job.is_resumable else ""
         with (
-            open_run_folder(job.out, settings, job.rows, job.resume, progress) as checkpoint,
+            open_run_folder(job.out, settings, job.rows, job.resume, advice) as checkpoint,
             limit_threads(settings.threads),
         ):
             real = RealSites(job.roster, settings, terms_of(settings, checkpoint.run)) if job.roster else None
@@ -60,20 +69,23 @@ def build_server_app(open_job: Callable[[Context], Job]) -> ServerApp:
             summary, bundle = run_pipeline(federation, settings, job.origin, job.trainer)
             progress.begin("report", 0)
             job.add_files(job.out)
-            write_run(job.out, settings, summary, bundle)
+            write_run(job.out, settings, summary, bundle, checkpoint.run)
             progress.end()
             if real:
-                _deliver(federation, Deliver(bundle=bundle))
+                _deliver(federation, Deliver(bundle=bundle), progress)
 
     return app
 
 
-def _deliver(federation: Federation, question: Deliver) -> None:
+def _deliver(federation: Federation, question: Deliver, progress: Progress) -> None:
     try:
         with federation.stage("deliver", 1):
-            federation.total(question)
+            receipts = federation.inquire(question)
     except RunError as error:
         raise RunError(f"The model and the report are finished, but not every site has the model. {error}") from error
+    for outcome, text in _OUTCOMES.items():
+        if names := [name for name, receipt in receipts.items() if receipt.outcome == outcome]:
+            progress.note(f"{', '.join(names)}: {text}.")
 
 
 @dataclass

@@ -6,9 +6,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from pydantic import ValidationError
+
 from fedsharc.shared.errors import RunError
 from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.progress import Progress
+from fedsharc.shared.records import Record
 
 _ROLL_CALL_SECONDS = 1
 _QUIET_SECONDS = 15  # before the missing sites are named
@@ -102,6 +105,13 @@ class Asker:
         for node in waiting:
             why = f"it did not answer in {elapsed:.0f} s" if node in online else "it is offline"
             yield node, Parcel(fault="lost", reason=why)
+
+
+def check_record(kind: type[Record], reply: Parcel) -> None:
+    try:
+        kind(**reply.header)
+    except ValidationError as error:
+        raise RunError("its reply is damaged") from error
 
 
 def _checked(letter: Letter, reply: Parcel) -> Parcel:

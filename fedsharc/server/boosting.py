@@ -32,6 +32,7 @@ def train_boosting(
 ) -> Trained:
     rng, classes = np.random.default_rng(settings.training_seed), len(survey.classes)
     binning, weights, class_totals = tree_terms(survey, settings, features)
+    weights = federation.settled_array(weights)
     grown, history = list[Trees](), History()
 
     def total(asked: GrowLevel) -> Arrays:
@@ -39,7 +40,7 @@ def train_boosting(
 
     with federation.stage(stage, settings.rounds * settings.depth + settings.shift_logits):
         first = _FIRST_MODELS[settings.model](federation, settings, binning, weights)
-        start = Start.of(first, class_totals / class_totals.sum(), link_of(survey, settings))
+        start = federation.settled(Start.of(first, class_totals / class_totals.sum(), link_of(survey, settings)))
         for index in range(settings.rounds):
             columns = rng.permutation(len(features))[: max(round(settings.feature_share * len(features)), 1)]
             question = GrowLevel(
@@ -90,7 +91,7 @@ def _fit_linear(federation: Federation, settings: Settings, binning: Binning, we
     def ask(layer: np.ndarray) -> Arrays:
         return federation.total(LinearStep(binning=binning, linear=linear.replace(layer=layer), class_weights=weights))
 
-    return linear.replace(layer=minimise(ask, linear.layer, _L2, _LINEAR_STEPS))
+    return linear.replace(layer=minimise(ask, linear.layer, _L2, _LINEAR_STEPS, federation.settled_array))
 
 
 _FIRST_MODELS: dict[str, Callable[[Federation, Settings, Binning, np.ndarray], Forest | Linear | None]] = {

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from fedsharc.server.agreement import check_agreement, check_consents, check_greeting, differences
-from fedsharc.server.asking import Asker, Letter, Link, Patience
+from fedsharc.server.asking import Asker, Letter, Link, Patience, check_record
 from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.messages import Greeting
+from fedsharc.shared.messages import Greeting, Inquiry
 from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import Settings
@@ -40,13 +42,23 @@ class Cohort:
         self._turned_away = set[str]()
 
     def addressed(self, parcel: Parcel) -> Parcel:
-        return parcel.replace(terms=self.real.terms.model_dump()) if self.real else parcel
+        return parcel.replace(terms=self.real.terms.replace(cohort=self.names).model_dump()) if self.real else parcel
 
     def ask(self, letter: Letter, names: Collection[str], needed: int) -> Iterator[tuple[str, Parcel]]:
         by_node = {self.nodes[name]: name for name in names}
         for node, reply in self._asker.ask(letter, by_node, needed):
             self._progress.advance(letter.progress / len(by_node))
             yield by_node[node], reply
+
+    def inquire(
+        self, question: Inquiry, names: Collection[str], needed: int
+    ) -> tuple[dict[str, Any], dict[str, Parcel]]:
+        """The records of those that answered, and the faults of the others."""
+        parcel = self.addressed(Parcel.of(question))
+        letter = Letter(question.message_type, parcel, 0, partial(check_record, question.answer))
+        replies = dict(self.ask(letter, names, needed))
+        sound = {name: question.answer(**reply.header) for name, reply in replies.items() if not reply.fault}
+        return sound, {name: reply for name, reply in replies.items() if reply.fault}
 
     def greet(self) -> list[Greeting]:
         """Learn who is there, and check that they agree on version, columns and classes."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedsharc.server.federation import Federation
 from fedsharc.server.survey import Survey
+from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.histograms import Distribution
 from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.messages import Explain
@@ -17,6 +18,8 @@ from fedsharc.shared.results import Importance
 _EXPLAINED_ROWS = 512  # in all, shared evenly among the classes
 _BACKGROUND_ROWS = 16
 _STORED_BACKGROUND_ROWS = 64  # one row's values must be steady, and not only their mean over many
+_THRESHOLD_ROWS = 2000
+_MADE_UP_ALARMS = 0.02  # their features are uncorrelated, so they tend to raise more than real rows do
 
 
 def explain(federation: Federation, survey: Survey, model: Model, seed: int, stage: str) -> Importance:
@@ -53,8 +56,16 @@ def top_features(model: Model, importance: Importance, k: int, kept: Sequence[st
 
 
 def profile_of(survey: Survey, model: Model, benign_scores: np.ndarray | None) -> Profile:
-    distribution = survey.distribution.select(survey.places(model.features))
-    return Profile.of(distribution, draw_background(distribution, 0, _STORED_BACKGROUND_ROWS), benign_scores)
+    distribution, exact = (each.select(survey.places(model.features)) for each in (survey.distribution, survey.counted))
+    profile = Profile.of(distribution, exact, draw_background(distribution, 0, _STORED_BACKGROUND_ROWS), benign_scores)
+    if benign_scores is not None or survey.layout.benign not in model.classes:
+        return profile
+    if survey.class_rows[benign := model.classes.index(survey.layout.benign)] < FEWEST_ROWS:
+        return profile
+    # A private network is far surer than it is right, so no fixed threshold suits it. These rows cost no privacy.
+    made_up = distribution.draw(benign, _THRESHOLD_ROWS, np.random.default_rng(0))
+    scores = model.probabilities(made_up, Hardware())[:, benign]
+    return profile.replace(made_up_threshold=float(np.quantile(scores, _MADE_UP_ALARMS)))
 
 
 def draw_background(distribution: Distribution, seed: int, rows: int = _BACKGROUND_ROWS) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,19 +10,23 @@ from typing import Any
 import numpy as np
 
 from fedsharc.server.asking import Letter, Link
-from fedsharc.server.checkpoint import Checkpoint, Exchange
+from fedsharc.server.checkpoint import Checkpoint, Exchange, Kind
 from fedsharc.server.cohort import Cohort, RealSites
 from fedsharc.server.masked_sums import Collected, MaskedSums
 from fedsharc.server.minutes import Minutes
 from fedsharc.server.reuse import TotalsCache
 from fedsharc.shared import sums
 from fedsharc.shared.errors import RunError
-from fedsharc.shared.messages import OPTIONAL, Disclosure, Greeting, Question
+from fedsharc.shared.messages import OPTIONAL, Disclosure, Greeting, Inquiry, Question
 from fedsharc.shared.parcels import Parcel
 from fedsharc.shared.progress import Progress
-from fedsharc.shared.records import Arrays
+from fedsharc.shared.records import Arrays, Record
 
 CatchUp = Callable[[], Question]
+
+
+class _Array(Record):
+    values: np.ndarray
 
 
 class Federation:
@@ -34,9 +39,9 @@ class Federation:
         real: RealSites | None = None,
         masking: bool = False,
     ) -> None:
-        self._progress, self._cache, self._checkpoint, self.real = progress, cache, checkpoint, real
+        self._progress, self._cache, self.checkpoint, self.real = progress, cache, checkpoint, real
         self._cohort, self._usual, self._stage_is_new = Cohort(link, progress, real), list[Greeting](), True
-        self.minutes = Minutes()
+        self.minutes, self._asked = Minutes(), Counter[str]()
         self._masked, self._has_asked = MaskedSums(self._cohort, checkpoint) if masking else None, False
         # Asking a finished question again, of fewer sites, would unmask the others or cost more privacy.
         self._takes_back = not (masking or (real and real.settings.is_private))
@@ -115,12 +120,41 @@ class Federation:
         decoded = [sums.decode(question.reply, reply) for reply in done.replies]
         return dict(zip(done.answered, decoded, strict=True))
 
+    def inquire(self, question: Inquiry, quorum: float = 1.0) -> dict[str, Any]:
+        """Each site's record, in name order. The checkpoint does not keep them."""
+        self._cohort.muster(None, may_leave=True, may_join=False)
+        needed = math.ceil(quorum * len(self.sites))
+        sound, faults = self._cohort.inquire(question, self.sites, needed)
+        if len(sound) < needed:
+            reasons = {name: reply.reason for name, reply in sorted(faults.items())}
+            raise RunError(_failure(question, reasons, len(self.sites)))
+        return dict(sorted(sound.items()))
+
+    def own_result(self, kind: type[Kind], work: Callable[[], Kind]) -> Kind:
+        """What the coordinator's `work` gives; or, in a resumed run, what it gave at this point before."""
+        if self.checkpoint and (recalled := self.checkpoint.recall(kind)):
+            return recalled
+        result = work()
+        if self.checkpoint:
+            self.checkpoint.remember(result)
+        return result
+
+    def settled(self, result: Kind) -> Kind:
+        """As `own_result`, for work that is cheap, but whose last bits depend on the machine."""
+        return self.own_result(type(result), lambda: result)
+
+    def settled_array(self, values: np.ndarray) -> np.ndarray:
+        return self.settled(_Array(values=values)).values
+
     def _exchange(self, question: Question | None, ask: Callable[[], Exchange]) -> Exchange:
         """From the checkpoint if it is there, and else from the sites. No question stands for the greeting."""
-        checkpoint, is_training = self._checkpoint, bool(question and question.message_type.startswith("train."))
+        checkpoint, is_training = self.checkpoint, bool(question and question.message_type.startswith("train."))
         opens_step, self._stage_is_new = self._stage_is_new or bool(question and question.opens_round), False
         fingerprint = question.fingerprint() if question and checkpoint else ""
-        if done := (replayed := checkpoint.replay(fingerprint) if checkpoint else None):
+        self._asked[self._kind_of_step(question)] += 1
+        if done := (replayed := checkpoint.peek(question, fingerprint) if checkpoint else None):
+            assert checkpoint
+            checkpoint.advance()
             self._cohort.names = done.cohort
             self.minutes.replayed_seconds += done.seconds
             self._progress.advance(1)
@@ -134,12 +168,28 @@ class Federation:
                 may_join = opens_step and not (self._masked and self._has_asked)
                 self._cohort.muster(self._usual[0] if self._usual else None, may_leave, may_join)
             self._has_asked |= opens_step
+            if checkpoint:
+                if unused := checkpoint.unused():
+                    self._ask_again(question, checkpoint.position, unused)
+                checkpoint.save_results()
             done = ask().replace(question=fingerprint, cohort=self.sites, seconds=time.perf_counter() - started)
             if checkpoint:
                 checkpoint.append(done)
         self.minutes.record(done, question.consent if question else None)
         self._progress.exchanged(done.seconds, is_training, bool(replayed))
         return done
+
+    def _kind_of_step(self, question: Question | None) -> str:
+        return f"{self.minutes.current_stage} {(question or Greeting).message_type}"
+
+    def _ask_again(self, question: Question | None, position: int, unused: list[tuple[str, ...]]) -> None:
+        if self._masked and question:
+            self._masked.require(set().union(*unused))
+        self._progress.note(
+            f"The checkpoint's exchanges {position + 1} to {position + len(unused)} are asked again, from "
+            f"{(question or Greeting).message_type} in the stage '{self.minutes.current_stage}' on. The first of them "
+            "is damaged, or answered another question, as after an upgrade."
+        )
 
     def _ask(
         self,
@@ -162,7 +212,8 @@ class Federation:
         )
         found = Collected(math.ceil(quorum * len(asked)))
         if self._masked and expected and not isinstance(question, Disclosure):
-            found = self._masked.collect(question, letter, asked, found.needed)
+            step = f"{(kind := self._kind_of_step(question))} {self._asked[kind]}"
+            found = self._masked.collect(question, step, letter, asked, found.needed)
             if found.total is not None:
                 take("", found.total)
         else:

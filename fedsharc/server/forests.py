@@ -31,7 +31,7 @@ def tree_terms(survey: Survey, settings: Settings, features: Sequence[str]) -> t
     binning = Binning(
         features=tuple(features),
         classes=survey.classes,
-        bins=survey.distribution.select(survey.places(features)).coarse_bins(settings.tree_bins),
+        bins=survey.counted.select(survey.places(features)).coarse_bins(settings.tree_bins),
         smote_factors=smote_factors(survey.class_rows) if settings.smote else (1.0,) * len(survey.classes),
         seed=settings.training_seed,
     )

@@ -22,6 +22,11 @@ def count_heads(federation: Federation, real: RealSites, greetings: Sequence[Gre
     notes, left_out = cap.notes(greeting.classes, settings.class_cap), {}
     if origin.has_test_files:
         notes.append("Only each site's own training rows were searched for copies of the test rows that it named.")
+    if sampling := sum(each.samples_rows for each in greetings):
+        notes.append(
+            f"{sampling} of {len(greetings)} sites trained on a secret nine tenths of their training rows, and on no "
+            "class of which they hold under 3, so that totals do not subtract. Another run will differ a little."
+        )
     if lines := int(totals["lines_left_out"][0]):
         left_out["at the sites, where `fedsharc site check` says why"] = lines
     overlap = int(totals["test_rows_in_training"][0]) if origin.has_test_files else None

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
-from fedsharc.server.asking import Letter
+from fedsharc.server.asking import Letter, check_record
 from fedsharc.server.checkpoint import Checkpoint
 from fedsharc.server.cohort import Cohort
 from fedsharc.shared import masking, sums
@@ -25,7 +24,7 @@ from fedsharc.shared.messages import (
     Unmask,
 )
 from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.records import Arrays, Record
+from fedsharc.shared.records import Arrays
 
 _TRIES = 4  # of one question, each with new keys
 
@@ -48,12 +47,12 @@ class MaskedSums:
         self._offers: dict[str, Offer] = {}
         self._peers: dict[str, str] = {}  # those for whom the offers were made
 
-    def collect(self, question: Question, letter: Letter, asked: Collection[str], needed: int) -> Collected:
+    def collect(self, question: Question, step: str, letter: Letter, asked: Collection[str], needed: int) -> Collected:
+        """`step` names the question's place in the run."""
         self._trips, identity = 0, question.identity()
-        if pledged := self._checkpoint.pledged(identity) if self._checkpoint else ():
+        if pledged := self._checkpoint.pledged((step, identity)) if self._checkpoint else ():
             # The sites may have unmasked it before the run stopped, and will do so for the same cohort only.
-            if gone := set(pledged) - set(self._cohort.names):
-                raise RunError(f"{min(gone)} is in a total that may be unmasked. Bring it back, or start a new run.")
+            self.require(pledged)
             asked, needed = pledged, len(pledged)
         for _ in range(_TRIES):
             found = self._prepare(asked, needed)
@@ -70,11 +69,16 @@ class MaskedSums:
                 found.answered, found.needed = [], found.needed - len(found.answered)
             elif len(found.answered) >= max(found.needed - abstaining, self._smallest_cohort()):
                 if self._checkpoint:
-                    self._checkpoint.pledge(identity, found.answered)
-                found.total = masking.unflatten(question.reply, self._unmask(identity, total, offers, shares))
+                    self._checkpoint.pledge((step, identity), found.answered)
+                found.total = masking.unflatten(question.reply, self._unmask(identity, step, total, offers, shares))
             break
         found.round_trips = self._trips
         return found
+
+    def require(self, sites: Collection[str]) -> None:
+        """Before a total is asked for again, in whatever form. Without one of its sites, the two would give it away."""
+        if gone := set(sites) - set(self._cohort.names):
+            raise RunError(f"{min(gone)} is in a total that may be unmasked. Bring it back, or start a new run.")
 
     def _prepare(self, asked: Collection[str], needed: int) -> Collected:
         """Get an offer from each site that is to be asked and has none."""
@@ -115,7 +119,7 @@ class MaskedSums:
 
         def check(reply: Parcel) -> None:
             sums.check(question.reply, reply.arrays, is_masked=True)
-            _parse(OwnSeedShares, reply)
+            check_record(OwnSeedShares, reply)
 
         catch_up = letter.catch_up
         letter = replace(
@@ -136,11 +140,17 @@ class MaskedSums:
         return total, shares
 
     def _unmask(
-        self, identity: str, total: np.ndarray, offers: Mapping[str, Offer], shares: Mapping[str, dict[str, str]]
+        self,
+        identity: str,
+        step: str,
+        total: np.ndarray,
+        offers: Mapping[str, Offer],
+        shares: Mapping[str, dict[str, str]],
     ) -> np.ndarray:
         request = Unmask(
             peers=self._peers,
             question=identity,
+            step=step,
             mask_keys={name: offer.mask_key for name, offer in offers.items()},
             answered=tuple(sorted(shares)),
             shares={name: shares.get(name, offer.shares) for name, offer in offers.items()},
@@ -168,20 +178,10 @@ class MaskedSums:
         return total
 
     def _shake(self, question: Handshake, names: list[str], needed: int) -> tuple[dict[str, Any], dict[str, Parcel]]:
-        parcel = self._cohort.addressed(Parcel.of(question))
-        letter = Letter(question.message_type, parcel, 0, lambda reply: _parse(question.answer, reply))
-        replies = dict(self._cohort.ask(letter, names, needed))
-        self._trips += any(reply.fault != "lost" for reply in replies.values())
-        sound = {name: question.answer(**reply.header) for name, reply in replies.items() if not reply.fault}
-        return sound, {name: reply for name, reply in replies.items() if reply.fault}
+        sound, faults = self._cohort.inquire(question, names, needed)
+        self._trips += bool(sound) or any(reply.fault != "lost" for reply in faults.values())
+        return sound, faults
 
     def _smallest_cohort(self) -> int:
         known = [self._identities[name].smallest_cohort for name in self._cohort.names if name in self._identities]
         return max([SMALLEST_COHORT, *known])
-
-
-def _parse(kind: type[Record], reply: Parcel) -> None:
-    try:
-        kind(**reply.header)
-    except ValidationError as error:
-        raise RunError("its part in masking is damaged") from error

@@ -17,6 +17,7 @@ class Minutes:
         self.bytes_sent, self.bytes_received = Counter[str](), Counter[str]()  # by each site
         self.attendance: dict[str, Attendance] = {}
         self.notices: list[str] = []
+        self.disclosed = set[str]()  # the consents under which some site's own reply was read
         self.last = Exchange(answered=())
         self.current_stage, self._questions, self._answered = "", 0, Counter[str]()
 
@@ -39,6 +40,7 @@ class Minutes:
     def record(self, exchange: Exchange, consent: str | None) -> None:
         self.exchanges += exchange.round_trips
         self._questions += 1
+        self.disclosed |= {consent} if consent and exchange.replies else set()
         self._answered.update(exchange.answered + exchange.abstained)
         self.bytes_received.update(dict.fromkeys(exchange.answered, exchange.question_bytes))
         self.bytes_sent.update(dict.fromkeys(exchange.answered, exchange.reply_bytes))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from fedsharc.server.federation import Federation
 from fedsharc.server.local_work import local_work
 from fedsharc.server.pooled_rounds import take_pooled_rounds
 from fedsharc.server.refitting import refit_last_layer
-from fedsharc.server.strategies import Strategy, blaming, checked, load_strategy
+from fedsharc.server.strategies import Strategy, blaming, checked, strategy_of
 from fedsharc.server.survey import Survey
 from fedsharc.server.training import History, Trained, adjust_logits, round_scores
 from fedsharc.server.warm_start import warm_start
@@ -40,7 +41,7 @@ def train_network(
     local_rounds, pooled_rounds = settings.split_rounds(is_warm_retraining=bool(teacher))
     with federation.stage(stage, local_rounds + pooled_rounds + settings.refit_steps + settings.shift_logits):
         if mixtures and settings.warm_start_steps:
-            network = warm_start(network, mixtures, settings, teacher)
+            network = federation.own_result(Network, partial(warm_start, network, mixtures, settings, teacher))
         rehearsed = mixtures.select(features) if mixtures and settings.rehearsal else None
         trained = _run_rounds(federation, survey, settings.replace(rounds=local_rounds), network, rehearsed, stage)
         if pooled_rounds:
@@ -68,7 +69,7 @@ def new_network(survey: Survey, settings: Settings, features: Sequence[str], **t
 def _run_rounds(
     federation: Federation, survey: Survey, settings: Settings, network: Network, mixtures: Mixtures | None, stage: str
 ) -> Trained:
-    strategy, state = load_strategy(settings.strategy), Arrays()
+    strategy, state = strategy_of(settings), Arrays()
     control = np.zeros(network.parameters, np.float32) if settings.control_variates else None
     best, history = network, History()
     for index in range(settings.rounds):
@@ -76,7 +77,7 @@ def _run_rounds(
             training=stage,
             classes=len(survey.task_classes),
             network=network,
-            work=local_work(survey.class_rows, settings, index),
+            work=federation.settled(local_work(survey.class_rows, settings, index)),
             mixtures=mixtures,
             control=control,
             with_counts=bool(strategy.combine) or not settings.masking,
@@ -96,6 +97,7 @@ def _run_rounds(
         with blaming(settings.strategy):
             change, state = strategy.step(update, state, settings)
             network = network.with_vector(network.vector() + checked(change, network.parameters))
+        network = federation.settled(network)
         if control is not None:
             control = (control + totals["control_change"] / survey.class_rows.sum()).astype(np.float32)
     for name, sites in zip(survey.classes, totals["smote_skipped"], strict=True):

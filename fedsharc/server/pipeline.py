@@ -17,7 +17,11 @@ def run_pipeline(
 ) -> tuple[Summary, Bundle]:
     """`trainer` takes the place of the model's own, as in a pooled run."""
     started = federation.minutes.clock()
-    stages = PrivateStages(federation, settings) if settings.is_private else ExactStages(federation, settings, trainer)
+    stages = (
+        PrivateStages(federation, settings, origin)
+        if settings.is_private
+        else ExactStages(federation, settings, trainer)
+    )
 
     survey = stages.survey
     voted, vote = stages.select()

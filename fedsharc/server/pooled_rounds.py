@@ -39,8 +39,8 @@ def take_pooled_rounds(
         seed=settings.training_seed,
         round=0,
     )
-    weights, best, history = torch.tensor(network.vector()), network, History()
-    directions = Directions("adam", weights, betas=(0.8, 0.99))
+    question, best, history = federation.settled(question), network, History()
+    directions = Directions("adam", torch.tensor(network.vector()), betas=(0.8, 0.99))
     for step in range(rounds):
         # It waits for every site: without stand-ins, a step that lacked one would unlearn its classes.
         totals = federation.total(question.replace(network=network, round=step))
@@ -50,8 +50,8 @@ def take_pooled_rounds(
             best = network
         schedule = min((step + 1) / _WARM_UP, 1) * (1 + math.cos(math.pi * step / rounds)) / 2
         gradient = torch.tensor(totals["gradient"] / rows, dtype=torch.float32)
-        weights -= _RATE * settings.learning_rate * schedule * directions.of(gradient)
-        network = network.with_vector(weights.numpy())
+        change = _RATE * settings.learning_rate * schedule * directions.of(gradient)
+        network = federation.settled(network.with_vector(network.vector() - change.numpy()))
     kept = history.rounds_to_keep(first + rounds) if settings.patience else first + rounds
     if kept == first:
         return Trained(local.model, local.rounds + history.rounds, local.rounds_kept)

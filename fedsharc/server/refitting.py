@@ -18,11 +18,13 @@ _HESSIAN_ROWS = 12_000  # shared evenly among the classes; the gradient uses eve
 def refit_last_layer(federation: Federation, survey: Survey, settings: Settings, network: Network) -> Network:
     question = LastLayer(
         network=network,
-        class_weights=class_weights(survey.class_rows, settings.balance),
+        class_weights=federation.settled_array(class_weights(survey.class_rows, settings.balance)),
         sample_rates=np.minimum(_HESSIAN_ROWS / len(survey.classes) / survey.class_rows, 1).tolist(),
     )
 
     def ask(layer: np.ndarray) -> Arrays:
         return federation.total(question.replace(network=network.with_last_layer(layer)))
 
-    return network.with_last_layer(minimise(ask, network.last_layer, _RIDGE, settings.refit_steps))
+    return network.with_last_layer(
+        minimise(ask, network.last_layer, _RIDGE, settings.refit_steps, federation.settled_array)
+    )

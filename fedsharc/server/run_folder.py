@@ -14,7 +14,6 @@ from fedsharc.server.checkpoint import Checkpoint
 from fedsharc.shared.atomic import write_atomically
 from fedsharc.shared.bundle import Bundle, write_bundle
 from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.progress import Progress
 from fedsharc.shared.results import RoundScores, Summary
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.spreadsheets import write_csv
@@ -22,7 +21,7 @@ from fedsharc.shared.terms import new_run_id
 
 SETTINGS, MODEL, SUMMARY, REPORT = "settings.toml", "model", "summary.json", "report.html"
 ROUNDS, CHECKPOINT = "rounds.csv", "checkpoint"
-_IDENTITY, _CHECKPOINT_FORMAT = "run.json", 1
+_IDENTITY, _CHECKPOINT_FORMAT = "run.json", 2
 
 
 def is_unfinished(out: Path) -> bool:
@@ -45,8 +44,11 @@ def check_unused(out: Path) -> None:
 
 
 @contextmanager
-def open_run_folder(out: Path, settings: Settings, rows: str, resume: bool, progress: Progress) -> Iterator[Checkpoint]:
-    """The checkpoint lasts until the run is finished. Only wrong input to a new run gives the name back."""
+def open_run_folder(out: Path, settings: Settings, rows: str, resume: bool, advice: str) -> Iterator[Checkpoint]:
+    """The checkpoint lasts until the run is finished. Only wrong input to a new run gives the name back.
+
+    `advice` says how to go on after a stop.
+    """
     was_there, folder = out.exists(), out / CHECKPOINT
     if not resume:
         _claim(out, settings, rows)
@@ -54,7 +56,7 @@ def open_run_folder(out: Path, settings: Settings, rows: str, resume: bool, prog
         with FileLock(folder / "lock", timeout=0):
             run = _identify(out, rows)
             write_atomically(out / SETTINGS, settings.to_toml().encode(), mode=(out / SETTINGS).stat().st_mode)
-            yield Checkpoint(folder, run, progress.note, settings.is_private)
+            yield Checkpoint(folder, run, settings.is_private)
     except Timeout as error:
         raise InputError(f"{out}: its run is still going. Stop that one first.") from error
     except InputError:
@@ -65,12 +67,12 @@ def open_run_folder(out: Path, settings: Settings, rows: str, resume: bool, prog
                 out.rmdir()
         raise
     except (RunError, OSError, KeyboardInterrupt) as stop:
-        advice = resume_advice(out)
         if isinstance(stop, KeyboardInterrupt):
-            stop.add_note(advice)
+            if advice:
+                stop.add_note(advice)
             raise
         cause = f"{out}: cannot be written ({stop.strerror}). Make room there." if isinstance(stop, OSError) else stop
-        raise RunError(f"{cause}\n{advice}") from stop
+        raise RunError(f"{cause}\n{advice}".strip()) from stop
     (folder / _IDENTITY).unlink()
     shutil.rmtree(folder)
 
@@ -90,17 +92,20 @@ def _claim(out: Path, settings: Settings, rows: str) -> None:
 
 def _identify(out: Path, rows: str) -> str:
     identity = json.loads((out / CHECKPOINT / _IDENTITY).read_bytes())
-    if identity["format"] != _CHECKPOINT_FORMAT:
+    if identity["format"] > _CHECKPOINT_FORMAT:
         raise InputError(f"{out}: was started by a later fedsharc. Upgrade to resume it.")
     if identity["rows"] != rows:
         raise InputError(f"{out}: was started on other rows. Restore the files as they were, or start a new run.")
+    if identity["format"] < _CHECKPOINT_FORMAT:
+        # Format 2 only adds to format 1.
+        write_atomically(out / CHECKPOINT / _IDENTITY, json.dumps(identity | {"format": _CHECKPOINT_FORMAT}).encode())
     return identity["run"]
 
 
-def write_run(out: Path, settings: Settings, summary: Summary, bundle: Bundle) -> None:
+def write_run(out: Path, settings: Settings, summary: Summary, bundle: Bundle, run: str) -> None:
     """The model and the summary come first: if drawing the report is cut short, the results are safe."""
     shutil.rmtree(out / MODEL, ignore_errors=True)  # of an earlier try at this very step
-    write_bundle(bundle, out / MODEL)
+    write_bundle(bundle, out / MODEL, run)
     (out / SUMMARY).write_text(summary.model_dump_json(indent=1) + "\n", encoding="utf-8")
     write_csv(_rounds(summary), out / ROUNDS)
     (out / REPORT).write_text(render_run_report(summary, settings), encoding="utf-8")

@@ -18,7 +18,7 @@ from fedsharc.server.survey import take_survey
 from fedsharc.server.training import Trained, Trainer
 from fedsharc.server.voting import heed_expert, select_by_histograms, select_features
 from fedsharc.shared.models.model import Model
-from fedsharc.shared.results import Importance, Privacy, Vote
+from fedsharc.shared.results import Importance, Origin, Privacy, Vote
 from fedsharc.shared.settings import Settings
 
 _TRAINERS: dict[str, Trainer] = {"network": train_network, "forest": train_forest, "boosting": train_boosting}
@@ -45,13 +45,16 @@ class ExactStages:
         return evaluate(self._federation, self.survey, candidates)
 
     def privacy(self) -> Privacy:
-        return Privacy(masked=self._settings.masking)
+        return Privacy(
+            masked=self._settings.masking, single_updates="single_updates" in self._federation.minutes.disclosed
+        )
 
 
 class PrivateStages:
-    def __init__(self, federation: Federation, settings: Settings) -> None:
+    def __init__(self, federation: Federation, settings: Settings, origin: Origin | None) -> None:
         self._federation, self._settings, self._purse = federation, settings, Purse(federation, settings)
-        self.survey = heed_expert(private_survey.take_survey(federation, self._purse), settings)
+        test_classes = origin.test_classes if origin else None
+        self.survey = heed_expert(private_survey.take_survey(federation, self._purse, test_classes), settings)
         self._unshifted: Model | None = None  # the latest model as it was trained, from which a retraining goes on
 
     def select(self) -> tuple[tuple[str, ...], Vote | None]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -19,6 +20,7 @@ from fedsharc.shared.settings import Settings
 
 # Reddi et al., "Adaptive Federated Optimization" (2021), Algorithm 2.
 _BETA_1, _BETA_2, _TAU = 0.9, 0.99, 1e-3
+_SUMMED_STEPS = ("pooled_share", "refit_steps", "control_variates")
 
 
 def momentum_step(update: np.ndarray, state: Arrays, settings: Settings) -> tuple[np.ndarray, Arrays]:
@@ -91,6 +93,18 @@ def load_strategy(name: str) -> Strategy:
     if not isinstance(found, Strategy):
         raise InputError(f"{name}: defines no strategy. End it with `strategy = fedsharc.Strategy(...)`.")
     return found
+
+
+def strategy_of(settings: Settings) -> Strategy:
+    """Raises InputError if some replies would move the weights without passing through its `combine`."""
+    strategy = load_strategy(settings.strategy)
+    for name in _SUMMED_STEPS if strategy.combine else ():
+        if getattr(settings, name):
+            raise InputError(
+                f"{name}: it moves the weights by a plain sum of the sites' replies, which would bypass the strategy "
+                f"{Path(settings.strategy).name}. Remove it, or choose a strategy that takes the mean."
+            )
+    return strategy
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Gathers a run's results, and names whatever would make its scores mislead."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from statistics import fmean
 
 from fedsharc.server.evaluation import Evaluation
 from fedsharc.server.federation import Federation
@@ -35,7 +36,7 @@ def summarise(
             for part, rows in zip(PARTS, survey.rows, strict=True)
         },
         set_aside={name: rows for name, rows in zip(survey.classes, survey.set_aside, strict=True) if rows},
-        missing_values=survey.distribution.counts[:, :, MISSING].sum(),
+        missing_values=survey.counted.counts[:, :, MISSING].sum(),
     )
     scored_sites = [site for site in evaluation.sites if site.macro_f1 is not None]
     return Summary(
@@ -60,7 +61,8 @@ def summarise(
             *_on_privacy(privacy),
             *_on_expert(settings),
             *_on_rows(data, survey),
-            *_on_classes(data, delivered.scores),
+            *_on_hidden_classes(survey, delivered.scores),
+            *_on_classes(data, delivered.scores, survey.hidden),
             *minutes.notices,
         ],
         hardware=sorted({str(greeting.hardware) for greeting in survey.greetings}),
@@ -74,10 +76,12 @@ def summarise(
 
 
 def _on_privacy(privacy: Privacy) -> Iterator[str]:
+    if privacy.masked and privacy.single_updates:
+        yield "Masking did not cover the training: the strategy had the coordinator read each site's own updates."
     if privacy.epsilon is not None:
         yield (
             f"Every count and score is noised: each site spent an epsilon of {privacy.epsilon:.3g}, at a delta of "
-            f"{privacy.delta:g}. A rare class may be missing from the model and from the scores."
+            f"{privacy.delta:g}."
         )
 
 
@@ -109,8 +113,19 @@ def _on_rows(data: Data, survey: Survey) -> Iterator[str]:
         yield f"{data.missing_values:,} {kinds} cells in the training rows were treated as missing."
 
 
-def _on_classes(data: Data, scores: Scores) -> Iterator[str]:
+def _on_hidden_classes(survey: Survey, scores: Scores) -> Iterator[str]:
+    if hidden := [name for name in survey.hidden if name in scores.per_class]:
+        rest = fmean(found.f1 for name, found in scores.per_class.items() if name not in hidden)
+        doubt = ", if any site holds them" * bool(survey.origin)
+        yield (
+            f"The noise hides these classes{doubt}: {', '.join(hidden)}. The model lacks them, and each counts as 0 "
+            f"in macro-F1. Without them it is {rest:.4f}."
+        )
+
+
+def _on_classes(data: Data, scores: Scores, hidden: Collection[str]) -> Iterator[str]:
     train, test = data.rows["train"], data.rows["test"]
+    scores = scores.replace(per_class={name: own for name, own in scores.per_class.items() if name not in hidden})
     findings = {
         "No training rows, so never predicted": [name for name in test | scores.per_class if not train.get(name)],
         "Never predicted": [name for name, got in scores.per_class.items() if train.get(name) and not got.predicted],

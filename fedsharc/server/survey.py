@@ -17,6 +17,7 @@ from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.messages import Categories, Census, Greeting, Histograms, Moments
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
+from fedsharc.shared.smoothing import smooth
 
 _REFINEMENTS = 3
 MOST_EXCHANGES = 6 + _REFINEMENTS  # the greeting, the headcount, the census, histograms, categories and moments
@@ -32,9 +33,11 @@ class Survey:
     set_aside: np.ndarray  # training rows of each of them that the cap did not keep
     features: tuple[str, ...]
     useless: dict[str, str]  # column -> why it is no feature
-    distribution: Distribution  # over `classes` and `features`
+    distribution: Distribution  # over `classes` and `features`, as sites and the model folder may have it
+    counted: Distribution  # the same before smoothing. It would show rare classes' rows, so it is never sent or stored
     encoding: Encoding
     origin: Origin | None  # from real sites
+    hidden: tuple[str, ...] = ()  # classes that may have test rows, though the noise hides them in every count
 
     @property
     def class_rows(self) -> np.ndarray:
@@ -73,8 +76,9 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
         kept = [index for index, name in enumerate(columns) if name not in useless]
         if not kept:
             raise TooFewRowsError("No column varies over the training rows. Give more rows, or more varied ones.")
+        smoothed = federation.own_result(Distribution, lambda: smooth(distribution.select(kept)))
         encoding: Encoding = (
-            RankEncoding.fit(distribution.select(kept))
+            RankEncoding.fit(smoothed)
             if settings.encoding == "rank"
             else _standardise(federation, asked, *histograms.span(grid, counts))
             .with_categories(distribution)
@@ -89,8 +93,9 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
         classes=tuple(classes[index] for index in trained),
         features=tuple(columns[index] for index in kept),
         useless=useless,
-        distribution=distribution.select(kept),
-        encoding=encoding,
+        distribution=smoothed,
+        counted=distribution.select(kept),
+        encoding=federation.settled(encoding),
         origin=origin,
     )
 

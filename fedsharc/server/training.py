@@ -79,9 +79,9 @@ class History:
 
 def adjust_logits(federation: Federation, survey: Survey, settings: Settings, model: Model) -> Model:
     """Undo the cap's effect, then add the multiple of the log class shares with the best validation macro-F1."""
-    model, class_rows = model.shifted(survey.cap_offsets), survey.class_rows + survey.set_aside
+    model, class_rows = federation.settled(model.shifted(survey.cap_offsets)), survey.class_rows + survey.set_aside
     if not settings.shift_logits:
         return model
-    offsets = np.outer(_SHIFTS, np.log(class_rows / class_rows.sum()))
+    offsets = federation.settled_array(np.outer(_SHIFTS, np.log(class_rows / class_rows.sum())))
     confusions = federation.total(ShiftedScores(classes=len(survey.task_classes), model=model, offsets=offsets))
     return model.shifted(offsets[np.argmax([macro_f1(confusion) for confusion in confusions["confusions"]])])

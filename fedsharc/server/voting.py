@@ -46,6 +46,7 @@ def heed_expert(survey: Survey, settings: Settings) -> Survey:
         features=tuple(survey.features[place] for place in kept),
         useless=survey.useless | dict.fromkeys(settings.strike, "struck by the user"),
         distribution=survey.distribution.select(kept),
+        counted=survey.counted.select(kept),
         encoding=survey.encoding.select(kept),
     )
 
@@ -74,7 +75,7 @@ def _count(totals: Arrays, survey: Survey, settings: Settings) -> tuple[tuple[st
     if by_frequency := settings.selector == "shap-rfecv" and shares.any():
         elected = elect_by_frequency(shares, settings.features)
     else:
-        shares = np.where(totals["voters"][:, None] > 0, shares, shares_from_histograms(survey.distribution))
+        shares = np.where(totals["voters"][:, None] > 0, shares, shares_from_histograms(survey.counted))
         elected = elect(shares, settings.features)
     names, kept = [survey.features[index] for index in elected], list(dict.fromkeys(settings.keep))
     vote = results.Vote(

@@ -3,9 +3,11 @@
 A row is in one part only, so each part has the whole budget: a run costs what its dearest part does.
 """
 
+import operator
 import warnings
+from collections import Counter
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 import scipy  # it loads `optimize` only on first use, which spares a detector's start
@@ -31,9 +33,20 @@ class Charge(Record):
 
 
 def add_charge(charges: Iterable[Charge], parts: Iterable[str], noise: float, sample_rate: float) -> list[Charge]:
-    counts = {(charge.part, charge.noise, charge.sample_rate): charge.count for charge in charges}
-    for part in parts:
-        counts[part, noise, sample_rate] = counts.get((part, noise, sample_rate), 0) + 1
+    return _listed(_counted(charges) + Counter((part, noise, sample_rate) for part in parts))
+
+
+def excess_of(ledgers: Iterable[Iterable[Charge]], known: Iterable[Charge]) -> list[Charge]:
+    """The releases beyond the `known` ones that some ledger holds."""
+    most = reduce(operator.or_, map(_counted, ledgers), Counter[tuple[str, float, float]]())
+    return _listed(most - _counted(known))
+
+
+def _counted(charges: Iterable[Charge]) -> Counter[tuple[str, float, float]]:
+    return sum((Counter({(each.part, each.noise, each.sample_rate): each.count}) for each in charges), Counter())
+
+
+def _listed(counts: Counter[tuple[str, float, float]]) -> list[Charge]:
     return [Charge(part=key[0], noise=key[1], sample_rate=key[2], count=count) for key, count in counts.items()]
 
 
@@ -75,6 +88,12 @@ def noise_for(budget: Budget, share: float, sample_rate: float = 1.0, count: int
 
     # Rounded up, so that the run ends just under its budget.
     return float(scipy.optimize.brentq(excess, 0.05, 1e7, rtol=1e-9)) * (1 + 1e-6)
+
+
+def share_of(budget: Budget, noise: float, sample_rate: float) -> float:
+    """The share of a part's budget that one such release spends."""
+    order, allowed = _allowance(budget)
+    return float(_one_release(noise, sample_rate, (order,))[0]) / allowed
 
 
 def _allowance(budget: Budget) -> tuple[int, float]:

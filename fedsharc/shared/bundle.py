@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from fedsharc.shared.profile import Profile
 from fedsharc.shared.records import Record
 
 FORMAT = 1
+RUN_ID = r"\d{8}-\d{6}-[0-9a-f]{8}"
 _DESCRIPTION, _ARRAYS, GRAPH = "model.json", "model.safetensors", "model.onnx"
 
 
@@ -26,7 +29,15 @@ class Bundle(Record):
     version: str  # of the fedsharc that wrote it
 
 
-def write_bundle(bundle: Bundle, folder: Path) -> None:
+class Provenance(Record):
+    """Beside the bundle, which is the same for two runs with the same result."""
+
+    name: str  # for alerts, and for its folder at a site
+    run: str | None  # unknown in a run folder of 0.1
+    date: str | None  # when the run began, in ISO 8601
+
+
+def write_bundle(bundle: Bundle, folder: Path, run: str) -> None:
     # Not at the top: a detector only reads folders, and should start quickly.
     from fedsharc.shared.export.model import to_onnx
 
@@ -35,7 +46,8 @@ def write_bundle(bundle: Bundle, folder: Path) -> None:
     folder.mkdir()
     for name, contents in files.items():
         (folder / name).write_bytes(contents)
-    description = {"format": FORMAT, "sha256": _checksums(header, files), "bundle": header}
+    description: dict[str, Any] = {"format": FORMAT, "run": run, "date": _date_of(run), "bundle": header}
+    description["sha256"] = _checksums(description, files)
     (folder / _DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n", encoding="utf-8")
 
 
@@ -48,7 +60,7 @@ def read_bundle(folder: Path) -> Bundle:
         if (found := description["format"]) != FORMAT:
             raise InputError(f"{folder}: has format {found}, and this fedsharc reads {FORMAT}. Upgrade fedsharc.")
         files = {name: (folder / name).read_bytes() for name in (_ARRAYS, GRAPH)}
-        for name, checksum in _checksums(description["bundle"], files).items():
+        for name, checksum in _checksums(description, files).items():
             if description["sha256"][name] != checksum:
                 raise ValueError(f"{name} fails its checksum: it was changed, or comes from another run")
         return Bundle.unpack(description["bundle"], safetensors.numpy.load(files[_ARRAYS]))
@@ -58,7 +70,24 @@ def read_bundle(folder: Path) -> Bundle:
         raise InputError(f"{folder}: is damaged ({error}). Copy the whole folder from its run again.") from error
 
 
-def _checksums(header: dict[str, Any], files: dict[str, bytes]) -> dict[str, str]:
+def read_provenance(folder: Path) -> Provenance:
+    """Of a folder that `read_bundle` accepts."""
+    description = json.loads((folder / _DESCRIPTION).read_bytes())
+    digest = description["sha256"][_ARRAYS][:8]
+    if run := description.get("run"):
+        return Provenance(name=f"{run}-{digest}", run=run, date=description["date"])
+    # Sites of 0.1 kept the run in the folder's name only.
+    if named := re.fullmatch(rf"({RUN_ID})-[0-9a-f]{{8}}", folder.resolve().name):
+        return Provenance(name=named[0], run=named[1], date=_date_of(named[1]))
+    return Provenance(name=digest, run=None, date=None)
+
+
+def _date_of(run: str) -> str:
+    return datetime.strptime(run[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC).isoformat()
+
+
+def _checksums(description: dict[str, Any], files: dict[str, bytes]) -> dict[str, str]:
     # Of the parsed description, so that a copy with other line endings still loads.
-    contents = {_DESCRIPTION: json.dumps(header, sort_keys=True).encode()} | files
+    contents = {_DESCRIPTION: json.dumps(description["bundle"], sort_keys=True).encode()} | files
+    contents |= {key: str(description[key]).encode() for key in ("run", "date") if key in description}
     return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}

@@ -44,7 +44,7 @@ class Distribution(Record):
     """How each class's training rows spread over each column's bins."""
 
     bins: Bins
-    counts: np.ndarray  # int64 [classes, columns, 256], indexed by code
+    counts: np.ndarray  # [classes, columns, 256], indexed by code; whole numbers until they are smoothed
     typical: np.ndarray  # float32 [columns, 256]: a value near each bin's median; NaN for unused codes
     class_rows: np.ndarray  # int64 [classes]; a class of under FEWEST_ROWS has no counts
 
@@ -70,7 +70,8 @@ class Distribution(Record):
         codes = np.empty((rows, len(self.typical)), np.uint8)
         for column, counts in enumerate(self.counts[label]):
             quantiles = (rng.permutation(rows) + rng.random()) / rows
-            codes[:, column] = np.searchsorted(np.cumsum(counts), quantiles * counts.sum(), side="right")
+            running = np.cumsum(counts, dtype=np.float64)
+            codes[:, column] = np.searchsorted(running, quantiles * running[-1], side="right")
         return codes
 
     def values_of(self, codes: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 A site answers a `Question` with the int64 arrays that its `reply` lists, and the coordinator uses only
 their totals. Every site answers for every class, with zeros where it has none. The exceptions come last:
 `Disclosure`s, whose replies the coordinator reads one by one and which are never masked; the greeting; and the
-`Handshake`s of masking, which hold keys and no data. In place of a reply, a site may send a fixed sentence.
+`Inquiry`s, whose replies hold keys or a site's state. In place of a reply, a site may send a fixed sentence.
 
 In a private run, the only questions about rows are the `Release`s.
 
@@ -16,7 +16,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from fedsharc.shared.accounting import Budget
+from fedsharc.shared.accounting import Budget, Charge
 from fedsharc.shared.bundle import Bundle
 from fedsharc.shared.data.categories import CODES
 from fedsharc.shared.data.layout import Layout
@@ -391,17 +391,6 @@ class Evaluate(Question):
         return tally_reply(self.classes)
 
 
-class Deliver(Question):
-    """For real sites: the finished model, which each one stores."""
-
-    message_type = "query.deliver"
-    bundle: Bundle
-
-    @property
-    def reply(self) -> Reply:
-        return {}
-
-
 class Release(Question):
     """A question of a private run. The site adds Gaussian noise to each number, and charges its ledger."""
 
@@ -549,6 +538,7 @@ class Greeting(Record):
     refuses: tuple[Consent, ...] = ()  # as its policy stands now
     has_test_files: bool = False
     synthetic: bool = False
+    samples_rows: bool = False  # it trains on a secret sample in this run
 
 
 class Identity(Record):
@@ -576,14 +566,48 @@ class Unmasking(Record):
     offer: Offer  # for the next question
 
 
-class Handshake(Question):
-    """A step of masking. Its reply is a record of the kind `answer`."""
+class Receipt(Record):
+    """Whether a delivered model went live, or why it waits. A site that guards its rows by privacy does not say."""
+
+    outcome: Literal["live", "cannot alert", "scores lower", "not compared", "untold"]
+
+
+class Spent(Record):
+    """What a site's ledger holds for the run. It follows from the questions, and not from any row."""
+
+    charges: tuple[Charge, ...]
+
+
+class Inquiry(Question):
+    """Its reply is a record of the kind `answer`."""
 
     answer: ClassVar[type[Record]]
 
     @property
     def reply(self) -> Reply:
         return {}
+
+
+class Deliver(Inquiry):
+    """For real sites: the finished model, which each one stores."""
+
+    message_type = "query.deliver"
+    answer = Receipt
+    bundle: Bundle
+
+
+class Spending(Inquiry):
+    """On resuming a private run, whose sites may have paid for totals that it can no longer use."""
+
+    message_type = "query.spending"
+    answer = Spent
+    # The identity of the next release, and its cost. It does not count if the site has answered it: a retry is free.
+    next_release: str
+    next_charges: tuple[Charge, ...]
+
+
+class Handshake(Inquiry):
+    """A step of masking."""
 
 
 class Introduce(Handshake):
@@ -610,6 +634,7 @@ class Unmask(Handshake):
     answer = Unmasking
     peers: dict[str, str]
     question: str  # its identity
+    step: str  # its place in the run, which stays the same if it is asked again in another form
     mask_keys: dict[str, str]
     answered: tuple[str, ...]
     shares: dict[str, dict[str, str]]  # sender -> peer -> sealed share
@@ -632,7 +657,6 @@ QUESTIONS: tuple[type[Question], ...] = (
     ShiftedScores,
     Explain,
     Evaluate,
-    Deliver,
     NoisedCounts,
     NoisedCells,
     NoisedHistograms,
@@ -641,6 +665,8 @@ QUESTIONS: tuple[type[Question], ...] = (
     NoisedConfusions,
     SiteScores,
     SingleUpdate,
+    Deliver,
+    Spending,
     Introduce,
     MakeOffer,
     Unmask,

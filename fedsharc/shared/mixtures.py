@@ -16,8 +16,8 @@ from fedsharc.shared.records import Arrays, Record
 
 # A full covariance of fewer rows than this for each feature would reveal the subspace they lie in.
 _FULL_COVARIANCE_ROWS = 3
-# And a full covariance of a whole class under this many tells its members by their likelihood.
-_FULL_COVARIANCE_CLASS_ROWS = 8
+# A mixture of a whole class under this many for each feature, or in all, tells its members by their likelihood.
+_CLASS_ROWS_PER_FEATURE, _CLASS_ROWS = 8, 200
 _COMPONENT_ROWS = 6  # for each feature, on average
 _LEAST_VARIANCE = 0.0003
 _CHUNK = 4096
@@ -84,13 +84,22 @@ class Mixtures(Record):
         return np.concatenate(values), np.concatenate(labels)
 
 
-def first_guess(
-    distribution: Distribution, label: int, most_components: int, rng: np.random.Generator
-) -> Mixture | None:
+def can_fit(rows: float, features: int) -> bool:
+    """Whether a class has the rows for a mixture of its own."""
+    return rows >= max(_CLASS_ROWS_PER_FEATURE * features, _CLASS_ROWS)
+
+
+def independent(distribution: Distribution, label: int) -> Mixture:
+    """For a smaller class: uncorrelated features, which say nothing that its histograms do not."""
+    ranks, counts = RankEncoding.fit(distribution).ranks.astype(np.float64), distribution.counts[label]
+    means = np.average(ranks, axis=1, weights=counts)
+    variances = np.average((ranks - means[:, None]) ** 2, axis=1, weights=counts)
+    return Mixture(weights=np.ones(1), means=means[None], covariances=np.diag(variances + _LEAST_VARIANCE)[None])
+
+
+def first_guess(distribution: Distribution, label: int, most_components: int, rng: np.random.Generator) -> Mixture:
     """Where EM starts: broad components at made-up rows from the class's histograms."""
     rows, features = distribution.class_rows[label], len(distribution.typical)
-    if rows < FEWEST_ROWS:
-        return None
     components = int(np.clip(rows // max(_COMPONENT_ROWS * features, 50), 1, most_components))
     ranks = RankEncoding.fit(distribution).apply(distribution.draw(label, 256, rng)).astype(np.float64)
     return Mixture(
@@ -100,14 +109,24 @@ def first_guess(
     )
 
 
-def expect(mixture: Mixture, ranks: np.ndarray) -> Arrays:
-    """The E step: each component's share of these rows, of their sum and of their outer products."""
+def expect(mixture: Mixture, ranks: np.ndarray, fewest_rows: int = 0) -> Arrays:
+    """The E step: each component's share of these rows, of their sum and of their outer products.
+
+    A component with under `fewest_rows` gives its share to the others. Were it merely left out, it would be what
+    the total lacks from the class's.
+    """
+    totals = _expect(mixture, ranks, np.ones(len(mixture.weights), bool))
+    is_open = totals["rows"] >= min(fewest_rows, totals["rows"].max())
+    return totals if is_open.all() else _expect(mixture, ranks, is_open)
+
+
+def _expect(mixture: Mixture, ranks: np.ndarray, is_open: np.ndarray) -> Arrays:
     components, features = mixture.means.shape
     rows, first = np.zeros(components), np.zeros((components, features))
     second = np.zeros((components, features, features))
     for start in range(0, len(ranks), _CHUNK):
         chunk = ranks[start : start + _CHUNK].astype(np.float64)
-        log_joint = mixture.log_joint(chunk)
+        log_joint = np.where(is_open, mixture.log_joint(chunk), -np.inf)
         shares = np.exp(log_joint - logsumexp(log_joint, axis=1, keepdims=True)).T
         rows += shares.sum(axis=1)
         first += shares @ chunk
@@ -121,6 +140,5 @@ def maximise(rows: np.ndarray, first: np.ndarray, second: np.ndarray) -> Mixture
     rows, features = rows[kept], first.shape[1]
     means = first[kept] / rows[:, None]
     covariances = second[kept] / rows[:, None, None] - means[:, :, None] * means[:, None]
-    is_small = (rows < _FULL_COVARIANCE_ROWS * features) | (rows.sum() < _FULL_COVARIANCE_CLASS_ROWS * features)
-    covariances[is_small] *= np.eye(features)
+    covariances[rows < _FULL_COVARIANCE_ROWS * features] *= np.eye(features)
     return Mixture(weights=rows / rows.sum(), means=means, covariances=covariances + _LEAST_VARIANCE * np.eye(features))

@@ -6,6 +6,8 @@ import os
 import numpy as np
 from scipy.special import ndtri
 
+_DRAWS = 4  # as in Opacus's secure mode, after Holohan and Braghin (2021)
+
 
 def uniform(*shape: int) -> np.ndarray:
     """In the open interval from 0 to 1."""
@@ -14,5 +16,5 @@ def uniform(*shape: int) -> np.ndarray:
 
 
 def gaussian(*shape: int) -> np.ndarray:
-    """Standard normal. A sum of two draws, since the gaps between one draw's floats can tell what it was added to."""
-    return (ndtri(uniform(*shape)) + ndtri(uniform(*shape))) / math.sqrt(2)
+    """Standard normal. The gaps between one draw's floats can tell what it was added to, so it is a sum of several."""
+    return ndtri(uniform(_DRAWS, *shape)).sum(axis=0) / math.sqrt(_DRAWS)

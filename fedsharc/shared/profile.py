@@ -6,6 +6,7 @@ from fedsharc.shared.histograms import MISSING, Distribution, balanced_mass
 from fedsharc.shared.records import Record
 
 _TAIL = 0.005  # of a class's rows, on either side of its usual range
+_TAIL_ROWS = 5
 _QUANTILES = 64
 
 
@@ -19,14 +20,21 @@ class Profile(Record):
     resolution: np.ndarray  # [features]: the smallest magnitude above zero
     # [attack and benign, score bins]: validation rows by their probability of being benign. None in a private run.
     benign_scores: np.ndarray | None
+    # Without those: the probability of benign that few made-up benign rows fall below.
+    made_up_threshold: float | None = None
 
     @classmethod
-    def of(cls, distribution: Distribution, background: np.ndarray, benign_scores: np.ndarray | None) -> "Profile":
+    def of(
+        cls, distribution: Distribution, exact: Distribution, background: np.ndarray, benign_scores: np.ndarray | None
+    ) -> "Profile":
         typical, columns = distribution.typical, np.arange(len(distribution.typical))
         reach = np.stack([typical[:, 0], typical[columns, distribution.bins.sizes - 1]])
         edges = np.column_stack([reach[0], distribution.bins.cuts, reach[1]])
         edges = np.where(np.isinf(edges), reach[1][:, None], edges)
-        low, high = (_bin_at(distribution.counts[:, :, :MISSING], share) for share in (_TAIL, 1 - _TAIL))
+        # Smoothing fattens the tails, and a large class's exact range does not rest on single rows.
+        is_large = distribution.class_rows * _TAIL >= _TAIL_ROWS
+        counts = np.where(is_large[:, None, None], exact.counts, distribution.counts)
+        low, high = (_bin_at(counts[:, :, :MISSING], share) for share in (_TAIL, 1 - _TAIL))
         usual = np.stack([edges[columns, low], edges[columns, high + 1]])
         for column, places in enumerate(distribution.bins.orders.places):
             if places is not None:

@@ -125,6 +125,7 @@ class Origin(Record):
     test_rows_in_training: int | None  # None when the split rules that out, or in a private deployment
     dropped: dict[str, str]  # column -> reason
     notes: list[str]
+    test_classes: list[str] | None = None  # those that the test rows hold; a coordinator of real sites must ask
     flipping_sites: list[str] = Field(default_factory=list)
     scaling_sites: list[str] = Field(default_factory=list)
     real_sites: bool = False  # no simulation dealt the rows
@@ -156,6 +157,7 @@ class Attendance(Record):
 
 class Privacy(Record):
     masked: bool = False
+    single_updates: bool = False  # the coordinator read each site's own updates, masking or not
     epsilon: float | None = None  # of the whole run, at each site; None without differential privacy
     delta: float | None = None
     by_stage: dict[str, float] = Field(default_factory=dict)  # each on its own; together they cost less than their sum

@@ -270,6 +270,13 @@ class Settings(Record):
         return self.selector != "none" and not self.fixed_features
 
     @property
+    def most_features(self) -> float:
+        """Of the first model."""
+        if self.fixed_features:
+            return len({*self.fixed_features, *self.keep})
+        return self.features if self.has_vote else math.inf
+
+    @property
     def is_private(self) -> bool:
         return math.isfinite(self.epsilon)
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from pydantic import Field
 
+from fedsharc.shared.bundle import RUN_ID
 from fedsharc.shared.data.layout import Task
 from fedsharc.shared.records import Record
 from fedsharc.shared.settings import Seed, Settings
@@ -17,7 +18,7 @@ class Terms(Record):
     """They ride on every message, so a site that restarts or joins late needs no other introduction."""
 
     version: str
-    run: str = Field(pattern=r"^\d{8}-\d{6}-[0-9a-f]{8}$")
+    run: str = Field(pattern=f"^{RUN_ID}$")
     attempt: str  # new with each resume, which may take back a step that a site remembers
     task: Task
     split_seed: Seed
@@ -25,6 +26,7 @@ class Terms(Record):
     leave_out: tuple[str, ...]
     is_masked: bool
     is_private: bool
+    cohort: tuple[str, ...] = ()  # the sites that take part now
     keep_rates: tuple[float, ...] | None = None  # of each class, once the sites have been counted
 
 

@@ -8,8 +8,17 @@ import numpy as np
 import pandas as pd
 
 from fedsharc.shared.data.dataset import Dataset
+from fedsharc.shared.data.given import check_labels
 from fedsharc.shared.data.hashing import fingerprint_rows
-from fedsharc.shared.data.parting import NO_PART, TRAIN, count_overlap, is_labelled, part_rows
+from fedsharc.shared.data.parting import (
+    NO_PART,
+    TEST,
+    TRAIN,
+    check_training_rows,
+    count_overlap,
+    is_labelled,
+    part_rows,
+)
 from fedsharc.shared.data.split import Cap
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.progress import Progress
@@ -52,7 +61,9 @@ def assign(
             "layout that lists them, starting from `fedsharc inspect --save-layout`, and give it with --layout."
         )
     _check_left_out(dataset, settings.leave_out)
+    check_labels(dataset, settings, must_be_listed=settings.is_private)
     parts, left_out = part_rows(dataset, classes, settings)
+    check_training_rows(dataset, parts)
     sites, has_part = np.zeros(len(parts), np.int16), parts != NO_PART
     if settings.partition in ("files", "column"):
         names, sites[has_part] = sites_as_given(dataset, classes, parts, settings)
@@ -71,6 +82,7 @@ def assign(
         left_out=dataset.left_out + left_out,
         test_rows_in_training=count_overlap(dataset.hashes, parts) if dataset.test_tables else None,
         dropped=dataset.dropped,
+        test_classes=[class_names[index] for index in np.flatnonzero(np.bincount(classes[parts == TEST]))],
         flipping_sites=flipping,
         scaling_sites=scaling,
         notes=[*dataset.notes, *cap.notes(class_names, settings.class_cap)],

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from fedsharc.shared.data.dataset import Dataset
-from fedsharc.shared.data.given import check_task, read_given, reading_of
+from fedsharc.shared.data.given import check_fine_labels, check_task, read_given, reading_of
 from fedsharc.shared.data.inspection import Inspection, inspect_dataset
 from fedsharc.shared.data.opening import open_tables
 from fedsharc.shared.data.reading import read_dataset
@@ -40,6 +40,7 @@ def inspect_inputs(changes: Mapping[str, Any], progress: Progress, layout_file: 
     tables, notes = open_tables(settings.data)
     dataset = read_dataset(tables, (), reading_of(settings), progress)
     check_task(dataset, settings)
+    check_fine_labels(dataset, settings)
     found = inspect_dataset(replace(dataset, notes=[*notes, *dataset.notes]), settings.task)
     progress.end()
     if layout_file:

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from fedsharc.server.app import Job
-from fedsharc.server.strategies import load_strategy
+from fedsharc.server.strategies import strategy_of
 from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.assignment import Assignment
@@ -12,7 +12,7 @@ from fedsharc.simulations.site_files import write_partition
 
 
 def plan_job(assignment: Assignment, settings: Settings, out: Path, progress: Progress, resume: bool) -> Job:
-    load_strategy(settings.strategy)  # a faulty file should fail now, not after the vote
+    strategy_of(settings)  # a faulty file should fail now, not after the vote
     # With a site for each file or value, the rows decide how many there are.
     settings = settings.replace(sites=len(assignment.names))
     return Job(

@@ -66,10 +66,11 @@ def populate(assignment: Assignment, settings: Settings, only: int | None = None
     places = np.flatnonzero(wanted)
     groups = assignment.sites[places] * np.int16(len(PARTS)) + assignment.parts[places]
     fetched = fetch_groups(dataset, assignment.classes, places, groups, len(names) * len(PARTS))
+    layout = dataset.given_layout if settings.is_private else dataset.layout
     flipping = assignment.origin.flipping_sites
     trained_classes, sites = np.flatnonzero(np.bincount(assignment.classes[is_training])), {}
     for index in range(len(names)) if only is None else [only]:
         train, validation, test = fetched[index * len(PARTS) : (index + 1) * len(PARTS)]
         split = Split(train, validation, test, cap, set_aside[index])
         sites[names[index]] = flip_labels(split, trained_classes) if names[index] in flipping else split
-    return Population(dataset.layout, dataset.columns, classes, sites, assignment.origin)
+    return Population(layout, dataset.columns, classes, sites, assignment.origin)

@@ -69,7 +69,8 @@ def split_into_files(
     layout, sites = assignment.dataset.layout, len(assignment.names)
     try:
         write_site_files(assignment, out)
-        if settings.label or layout.name not in [known.name for known in built_in_layouts()] or settings.layout:
+        is_built_in = layout.name in [known.name for known in built_in_layouts()]
+        if settings.label or settings.layout or assignment.dataset.added_labels or not is_built_in:
             (out / LAYOUT).write_text(layout.to_toml(), encoding="utf-8")
     except OSError as error:
         raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from error

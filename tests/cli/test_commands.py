@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -112,3 +113,21 @@ def test_detect_spoils_neither_its_benign_rows_nor_another_file(run, traffic_fil
     ):
         assert fedsharc("detect", run.path / "model", traffic_files[0], *options).exit_code == 2
     assert own.read_bytes() == before
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+@pytest.mark.parametrize("command", ["predictions", "alerts", "help"])
+def test_a_full_disk_under_standard_output_gives_one_line(run, traffic_files, command):
+    detect = ["detect", run.path / "model", traffic_files[1]]
+    arguments = {"predictions": detect, "alerts": [*detect, "--alerts", "-"], "help": ["--help"]}[command]
+    with Path("/dev/full").open("wb") as full:
+        done = subprocess.run([sys.executable, "-m", "fedsharc", *arguments], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith(b"Error: The output cannot be written: No space left")
+    assert b"Traceback" not in done.stderr
+
+
+def test_a_lightgbm_without_openmp_gives_the_remedy(tmp_path):
+    (tmp_path / "lightgbm.py").write_text("raise OSError('Library not loaded: @rpath/libomp.dylib')")
+    done = subprocess.run([sys.executable, "-m", "fedsharc", "simulate"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "brew install libomp" in done.stderr, "Traceback" in done.stderr) == (2, True, False)

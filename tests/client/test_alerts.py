@@ -76,9 +76,20 @@ def test_scaled_rows_raise_a_drift_notice_and_no_alert(events, traffic, model):
     found = events(100 * traffic[traffic.Label == "BenignTraffic"].drop(columns="Label"))
     assert {event["event_type"] for event in found} == {"anomaly"}
     assert len(found) <= 4
+    assert {(event["anomaly"]["type"], event["fedsharc"]["severity"]) for event in found} == {("stream", 3)}
     farthest = found[0]["fedsharc"]["features"][0]
     assert not farthest["known"][0] <= farthest["value"] <= farthest["known"][1]
     assert Ranges.of_training(model.bundle.profile).are_far(traffic[model.feature_names_in_].to_numpy()).mean() < 0.02
+
+
+@pytest.mark.parametrize("feature", range(8))
+def test_no_feature_grows_so_large_that_the_alert_is_lost(events, attack, model, feature):
+    name, baseline = model.feature_names_in_[feature], stored_baseline(model, 0.05)
+    stronger = attack.assign(**{name: 0 if name == "IAT" else 255 if name == "Time_To_Live" else 1e12})
+    stronger = pd.concat([stronger] * 200 + [attack])
+    is_suspect = model.predict_proba(stronger)[:, 0] < baseline.thresholds[1]
+    alerted = sum(event["fedsharc"]["rows"] for event in events(stronger) if event["event_type"] == "alert")
+    assert alerted == is_suspect.sum() > 0
 
 
 def test_a_sites_own_traffic_sets_the_threshold_and_widens_the_ranges(events, traffic, model, tmp_path):

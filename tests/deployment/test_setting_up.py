@@ -1,9 +1,10 @@
 import shutil
 import stat
+import tomllib
 
 import pytest
 
-from fedsharc.client.policy import Policy, read_policy
+from fedsharc.client.policy import DEFAULT_POLICY, Policy, read_policy
 from fedsharc.deployment.checks import judge_clock
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.papers import Invitation
@@ -26,7 +27,9 @@ def test_keys_are_private_and_stay_out_of_the_files_that_travel(deployment):
 
 
 def test_the_written_policy_is_the_default(deployment):
-    assert read_policy(deployment.home / "a") == Policy()
+    # `Deployment` turns the sample off, so that runs can be compared.
+    assert read_policy(deployment.home / "a") == Policy(secret_sample=False)
+    assert Policy(**tomllib.loads(DEFAULT_POLICY)) == Policy()
 
 
 @pytest.mark.parametrize(

@@ -114,4 +114,8 @@ def test_the_folders_of_a_deployment_keep_their_keys_peers_models_and_ledgers(st
     assert spent(site.path) == pytest.approx(summary.privacy.epsilon)
     assert summary.privacy.epsilon <= 8
     assert exact_accuracy(stored, stored / "unfinished-deployment" / "model") > 0.9
-    assert len(list((site.path / "models").glob("*/model.json"))) == 2
+    listed = cli("site", "models", "--folder", site.path).stdout.splitlines()
+    newest, first = (line.split()[1] for line in listed if not line.startswith(" "))
+    for arguments, live in ((["promote", newest], newest), (["rollback"], first)):
+        assert cli("site", *arguments, "--folder", site.path).exit_code == 0
+        assert fedsharc.load_model(site.path / "model").name == live

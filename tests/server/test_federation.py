@@ -37,6 +37,12 @@ def test_exchanges_and_bytes_are_counted(traffic):
 
 
 def test_a_site_answers_exactly_the_listed_questions():
-    others = messages.Headcount, messages.Deliver, messages.NoisedCounts, *messages.Handshake.__subclasses__()
+    others = (
+        messages.Headcount,
+        messages.Deliver,
+        messages.Spending,
+        messages.NoisedCounts,
+        *messages.Handshake.__subclasses__(),
+    )
     assert {*answers._ANSWERS, *releases._SUMS, *others} == set(messages.QUESTIONS)
     assert len({question.message_type for question in messages.QUESTIONS}) == len(messages.QUESTIONS)

@@ -16,7 +16,7 @@ from tests.federations import BOOSTING, PLAIN, QUICK
 from tests.real_sites import Sites
 
 FEW = {"sites": 4, "fixed_features": ["Rate", "AVG", "HTTP", "Time_To_Live"], "top_k": 0, "rounds": 4}
-EXCEPTIONS = (messages.Handshake, messages.Disclosure, messages.Deliver)
+EXCEPTIONS = (messages.Inquiry, messages.Disclosure)
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_every_kind_of_question_is_refused_unmasked_but_for_the_named_exceptions
         # Whatever its fields are, it has a reply.
         question = (
             kind.model_construct()
-            if issubclass(kind, EXCEPTIONS[::2])
+            if issubclass(kind, messages.Inquiry)
             else type("Asked", (kind,), {"reply": property(lambda _: {"x": 1})}).model_construct()
         )
         assert bool(policy.objection(question, terms, is_masked=False)) != issubclass(kind, EXCEPTIONS), kind
@@ -179,7 +179,12 @@ def test_a_site_helps_to_unmask_a_question_for_one_cohort_only_even_after_a_rest
         assert masker("a").masked(question, cohort, lambda: answer).fault == "stale"
         shares |= {name: offer.shares for name, offer in offers.items() if name not in answered}
         request = messages.Unmask(
-            peers=peers, question=question.identity(), mask_keys=mask_keys, answered=tuple(answered), shares=shares
+            peers=peers,
+            question=question.identity(),
+            step="step",
+            mask_keys=mask_keys,
+            answered=tuple(answered),
+            shares=shares,
         )
         return masker("d").shake(request).header
 

@@ -9,11 +9,12 @@ from prv_accountant import PoissonSubsampledGaussianMechanism, PRVAccountant
 from scipy.stats import kstest
 
 import fedsharc
+from fedsharc.client.detection.baseline import stored_baseline
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.releases import exact, release
 from fedsharc.client.stores import FolderStore
 from fedsharc.server.private.survey import nearest_histogram
-from fedsharc.shared import messages, sums
+from fedsharc.shared import messages, noise, sums
 from fedsharc.shared.accounting import Budget, Charge, divergences, epsilon_of, noise_for
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.metrics import macro_f1, noised_scores
@@ -206,3 +207,23 @@ def test_a_layout_from_the_rows_is_refused_and_a_written_one_with_categories_wor
     )
     run = fedsharc.simulate(sensor_export(6000), layout=str(tmp_path / "own.toml"), out=tmp_path / "run", **settings)
     assert run.scores.per_class["scan"].f1 > 0.8
+
+
+def test_a_kept_feature_that_makes_room_for_a_retraining_is_budgeted_for(tmp_path):
+    features = {"fixed_features": ["Rate", "AVG", "HTTP", "TCP"], "keep": ["UDP"], "top_k": 4}
+    run = fedsharc.simulate(out=tmp_path, sites=3, epsilon=8, rounds=4, **features)
+    assert (len(run.summary.models), run.summary.privacy.epsilon <= 8) == (2, True)
+
+
+def test_each_noise_is_the_sum_of_four_draws(monkeypatch):
+    # The normal distribution has 84.13% of its mass under 1.
+    monkeypatch.setattr(noise, "uniform", lambda *shape: np.full(shape, 0.841345))
+    assert noise.gaussian(3) == pytest.approx([4 / math.sqrt(4)] * 3, abs=1e-4)
+
+
+def test_a_private_models_threshold_follows_its_own_confidence(traffic, tmp_path):
+    model = fedsharc.simulate(traffic, out=tmp_path, sites=1, epsilon=50, rounds=30, top_k=0).model
+    scores = model.predict_proba(traffic)[:, list(model.classes_).index("Benign")]
+    alerts, is_benign = scores < stored_baseline(model).thresholds[0], traffic.Label.str.upper() == "BENIGN"
+    assert stored_baseline(model).thresholds[0] == model.bundle.profile.made_up_threshold
+    assert alerts[is_benign].mean() < 0.05 < 0.3 < alerts[~is_benign].mean()

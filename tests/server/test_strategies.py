@@ -18,6 +18,7 @@ from fedsharc.shared.models.work import Descent
 from fedsharc.shared.resolving import resolve_settings
 from tests.federations import PLAIN
 
+FIRST_UPDATE = "import fedsharc\nstrategy = fedsharc.Strategy(combine=lambda updates, rows, settings: updates[0])"
 UPDATES = np.random.default_rng(0).normal(size=(3, 10, 4))  # [round, site, weight]
 
 
@@ -88,3 +89,22 @@ def test_a_faulty_strategy_file_is_named(tmp_path, text, message):
     (tmp_path / "mine.py").write_text(text)
     with pytest.raises(InputError, match=rf"mine\.py: .*{message}"):
         load_strategy(str(tmp_path / "mine.py"))
+
+
+@pytest.mark.parametrize("part", [{"pooled_share": 0.5}, {"refit_steps": 1}, {"control_variates": True}])
+@pytest.mark.parametrize("strategy", ["median", "own.py"])
+def test_no_plain_sum_may_bypass_a_strategy_that_combines(traffic, tmp_path, monkeypatch, strategy, part):
+    monkeypatch.chdir(tmp_path)
+    Path("own.py").write_text(FIRST_UPDATE)
+    with pytest.raises(InputError, match=f"{next(iter(part))}: .* bypass the strategy {strategy}"):
+        fedsharc.simulate(traffic, out="run", strategy=strategy, **part)
+    assert not Path("run").exists()
+
+
+def test_the_report_says_when_a_strategy_read_each_update_in_spite_of_masking(traffic, tmp_path):
+    (tmp_path / "own.py").write_text(FIRST_UPDATE)
+    settings = PLAIN | {"fixed_features": ["Rate"], "top_k": 0, "rounds": 1, "sites": 3, "masking": True}
+    run = fedsharc.simulate(traffic, out=tmp_path / "run", **settings | {"strategy": str(tmp_path / "own.py")})
+    page = run.report.read_text()
+    assert run.summary.privacy.single_updates
+    assert "read each site's own update" in page and "only their totals" not in page

@@ -5,6 +5,7 @@ import pytest
 
 from fedsharc.shared.bundle import read_bundle, write_bundle
 from fedsharc.shared.errors import InputError
+from fedsharc.shared.terms import new_run_id
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def edit_description(folder, edit):
 
 def test_a_bundle_survives_the_round_trip_and_windows_line_endings(folder, tmp_path):
     bundle = read_bundle(folder)
-    write_bundle(bundle, tmp_path / "again")
+    write_bundle(bundle, tmp_path / "again", new_run_id())
     description = tmp_path / "again" / "model.json"
     description.write_bytes(description.read_bytes().replace(b"\n", b"\r\n"))
     assert read_bundle(tmp_path / "again").fingerprint() == bundle.fingerprint()
@@ -28,7 +29,9 @@ def test_a_bundle_survives_the_round_trip_and_windows_line_endings(folder, tmp_p
 
 def test_arrays_from_another_run_fail_to_load(folder, tmp_path):
     bundle = read_bundle(folder)
-    write_bundle(bundle.replace(model=bundle.model.with_vector(bundle.model.vector() + 1)), tmp_path / "other")
+    write_bundle(
+        bundle.replace(model=bundle.model.with_vector(bundle.model.vector() + 1)), tmp_path / "other", new_run_id()
+    )
     shutil.copy(tmp_path / "other" / "model.safetensors", folder)
     with pytest.raises(InputError, match=r"model\.safetensors fails its checksum"):
         read_bundle(folder)

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import logsumexp
 from sklearn.mixture import GaussianMixture
 
-from benchmarks.memorisation import membership_auc, memorising, nearest_training_share, training_and_held_out
+from benchmarks.membership import mean_aucs
 from fedsharc.server.mixture_fitting import fit_mixtures
 from fedsharc.shared import mixtures
 from fedsharc.shared.mixtures import Mixture, expect, maximise
@@ -47,7 +47,15 @@ def test_a_small_component_is_diagonal_and_a_tiny_one_is_dropped():
     mixture = fitted_to(30, 30, 29, 19)
     assert mixture.weights.tolist() == [30 / 89, 30 / 89, 29 / 89]
     assert mixture.covariances[:, 0, 1].tolist() == [1, 1, 0]
-    assert [fitted_to(rows).covariances[0, 0, 1] for rows in (79, 80)] == [0, 1]
+
+
+def test_a_component_that_a_policy_closes_leaves_no_trace_in_the_sum_over_components():
+    ranks = np.random.default_rng(0).normal([0.3] * 3, 0.05, (60, 3))
+    ranks[0] = 0.95
+    plain, closed = expect(START, ranks), expect(START, ranks, fewest_rows=20)
+    assert (plain["rows"][1] > 0.9, closed["rows"].tolist()) == (True, [60, 0])
+    for name in plain:
+        np.testing.assert_allclose(closed[name].sum(axis=0), plain[name].sum(axis=0))
 
 
 def test_the_mixtures_do_not_depend_on_who_holds_the_rows(traffic):
@@ -62,14 +70,14 @@ def test_stand_ins_have_their_classs_histograms_and_its_correlations(traffic):
     values, labels = found.draw([rows] + [0] * 7, np.random.default_rng(0))
     codes = found.distribution.bins.codes(values)
     assert set(labels) == {0}
-    assert np.bincount(codes[:, 0], minlength=256).tolist() == found.distribution.counts[0, 0].tolist()
+    np.testing.assert_allclose(np.bincount(codes[:, 0], minlength=256), found.distribution.counts[0, 0], atol=1)
     assert np.corrcoef(codes.T)[0, 1] < -0.8
 
 
-def test_the_fitted_mixtures_pass_both_privacy_tests_and_a_memorising_one_fails_both():
-    honest = training_and_held_out(synthetic_traffic())
-    assert nearest_training_share(*honest) <= 0.55 < nearest_training_share(*memorising(*honest))
-    assert membership_auc(*honest) <= 0.62 < membership_auc(*memorising(*honest))
+def test_a_rare_class_is_described_without_giving_its_members_away():
+    found = mean_aucs({"data": "frame"}, {"Web": 40}, seeds=3, frame=synthetic_traffic()).loc["Web"]
+    assert found[["empty bins", "histograms", "mixture"]].max() <= 0.6
+    assert found["control: empty bins of the exact counts"] > 0.9
 
 
 @pytest.mark.parametrize(

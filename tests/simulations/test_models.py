@@ -1,6 +1,7 @@
 """The contract of every model, federated and pooled."""
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 
@@ -15,6 +16,7 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.recipes import MODELS
 from fedsharc.shared.resolving import resolve_settings
+from fedsharc.shared.terms import new_run_id
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.pooled.training import library_trainer
@@ -54,7 +56,7 @@ def test_it_learns_is_stored_runs_in_onnx_and_is_explained(case, tmp_path):
     assert summary.scores.macro_f1 > 0.9
     assert {"a", "b"} <= set(summary.models[1].features)
 
-    write_bundle(bundle, tmp_path / "model")
+    write_bundle(bundle, tmp_path / "model", new_run_id())
     detector, rows = load_model(tmp_path / "model"), table(1000, 1)
     rows.loc[::7, "a"] = np.nan
     rows.to_csv(tmp_path / "rows.csv", index=False)
@@ -62,6 +64,9 @@ def test_it_learns_is_stored_runs_in_onnx_and_is_explained(case, tmp_path):
     expected = bundle.model.probabilities(scored.values, Hardware())
     np.testing.assert_allclose(scored.probabilities, expected, atol=1e-4)
     assert detect(detector, tmp_path / "rows.csv", None).scores.macro_f1 > 0.8
+
+    session = onnxruntime.InferenceSession(tmp_path / "model" / "model.onnx")
+    assert session.run(None, {"features": scored.values[:0]})[0].shape == (0, 4)
 
     offsets = np.array([1.0, 0, -1, 0.5])
     shifted = expected * np.exp(offsets)

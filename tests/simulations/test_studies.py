@@ -16,6 +16,7 @@ from fedsharc.shared.progress import Progress
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.studies.plan import plan_study
 from fedsharc.simulations.studies.study import run_study
+from tests.deployments import cli
 from tests.tables import sensor_export
 
 TIMINGS = ["seconds", "training_seconds", "one_row_ms"]
@@ -188,3 +189,46 @@ def test_the_report_counts_the_sites_that_could_not_train(folder):
     untrained = int((pd.read_csv(folder / "out" / "results.csv").trained == 0).sum())
     counted = re.findall(r"In (\S+) cases", (folder / "out" / "report.html").read_text())
     assert counted == [str(untrained)] * bool(untrained)
+
+
+OWN_STUDY = """seeds = [0]
+controls = []
+settings = { data = "rows.parquet", sites = 1, rounds = 1, top_k = 0, fixed_features = ["Rate"], strategy = "own.py" }
+"""
+OWN_STRATEGY = """import pathlib, fedsharc, study_helper
+factor = float(pathlib.Path(__file__).with_name("factor.txt").read_text())
+
+def step(update, state, settings):
+    import study_late
+    return update * factor * study_helper.scale * study_late.scale, state
+
+strategy = fedsharc.Strategy(step=step)
+"""
+
+
+def test_a_strategy_is_run_again_when_what_it_imports_or_reads_changes(traffic, tmp_path, monkeypatch):
+    def run():
+        found = run_study(tmp_path / "study.toml", {}, tmp_path / "out", Progress())
+        return found.skipped, (tmp_path / "out" / found.results.folder[0] / "model" / "model.onnx").read_bytes()
+
+    monkeypatch.syspath_prepend(tmp_path)
+    traffic.to_parquet(tmp_path / "rows.parquet")
+    files = {"study.toml": OWN_STUDY, "own.py": OWN_STRATEGY, "study_helper.py": "from study_inner import scale"}
+    edited = {"study_inner.py": "scale = 1", "study_late.py": "scale = 1", "factor.txt": "1"}
+    for name, text in (files | edited).items():
+        (tmp_path / name).write_text(text)
+    runs = [run()]
+    assert run() == (1, runs[0][1])
+    for name, text in edited.items():
+        (tmp_path / name).write_text(text + ".5")
+        runs.append(run())
+    assert (len(set(runs)), {skipped for skipped, _ in runs}) == (4, {0})
+
+
+def test_a_stopped_study_advises_the_same_command(folder, tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Progress, "exchanged", stop)
+    result = cli("study", folder / "study.toml", "--out", tmp_path)
+    assert (result.exit_code, "same command again" in result.stderr, "--resume" in result.stderr) == (130, True, False)

@@ -13,14 +13,16 @@ from fedsharc.client.detection import eve
 from fedsharc.client.detection.baseline import Baseline, benign_class, likeliest_attacks
 from fedsharc.client.detection.clock import Clock
 from fedsharc.client.detection.detector import Detector
+from fedsharc.client.detection.drift import are_foreign
 from fedsharc.client.detection.grouping import Groups, Sighting
+from fedsharc.client.detection.pace import lowest_benign_scores
 from fedsharc.client.detection.scored import Scored
 from fedsharc.shared.data.features import as_texts
 from fedsharc.shared.data.layout import DESTINATION, SOURCE
 
 _SOURCES = (SOURCE, "Source IP", "IPV4_SRC_ADDR")
 _DESTINATIONS = (DESTINATION, "Destination IP", "Dst IP", "IPV4_DST_ADDR")
-_RECENT = 50  # rows. If most of them are far, this is not the network that the model knows.
+_RECENT = 50  # rows. If most of them are foreign, this is not the network that the model knows.
 _DRIFT_SECONDS = 3600
 
 
@@ -29,7 +31,7 @@ class Alerts:
 
     def __init__(self, detector: Detector, baseline: Baseline, group_seconds: float, out: IO[bytes]) -> None:
         self._detector, self.baseline, self._out, self._benign = detector, baseline, out, benign_class(detector)
-        self._attacks = Groups(group_seconds, partial(self._write, partial(eve.alert, detector)))
+        self._attacks = Groups(group_seconds, partial(self._write, partial(eve.alert, detector, baseline.ranges)))
         notice = partial(eve.drift_notice, detector, baseline.ranges)
         self._drift = Groups(max(group_seconds, _DRIFT_SECONDS), partial(self._write, notice))
         self._recent, self.clock = np.zeros(0, bool), Clock()
@@ -46,15 +48,24 @@ class Alerts:
         if not len(is_far):
             return
         labels, times = likeliest_attacks(scored.probabilities, self._benign), self.clock.times(scored)
-        is_suspect = (scored.probabilities[:, self._benign] < self.baseline.thresholds[labels]) & ~scored.is_empty
-        has_drifted = is_far | (self._amid_drift(is_far) & is_suspect)
+        thresholds, scores = self.baseline.thresholds[labels], scored.probabilities[:, self._benign].copy()
+        quiet = np.flatnonzero(scores >= thresholds)
+        scores[quiet] = lowest_benign_scores(
+            self._detector, scored.values[quiet], scored.probabilities[quiet], self._benign
+        )
+        is_suspect = (scores < thresholds) & ~scored.is_empty
+        bundle = self._detector.bundle
+        is_foreign = is_far & are_foreign(self.baseline.ranges, scored.values, bundle.model.features, bundle.layout)
+        # A row that is far in any other way may be an attack that is stronger than those in training.
+        is_doubted = is_foreign | (self._amid_drift(is_foreign) & ~is_far)
+        has_drifted = np.where(is_suspect, is_doubted, is_far)
         destinations = scored.column(*_DESTINATIONS)
         self._group(self._attacks, scored, is_suspect & ~has_drifted, labels, times, destinations)
         # Of drifted rows, only whether they look like an attack is worth telling apart.
         self._group(self._drift, scored, has_drifted, is_suspect.astype(int), times, None)
 
-    def _amid_drift(self, is_far: np.ndarray) -> np.ndarray:
-        history = np.concatenate([self._recent, is_far])
+    def _amid_drift(self, is_foreign: np.ndarray) -> np.ndarray:
+        history = np.concatenate([self._recent, is_foreign])
         so_far, ends = np.concatenate([[0], history.cumsum()]), np.arange(len(self._recent), len(history)) + 1
         starts, self._recent = np.maximum(ends - _RECENT, 0), history[-_RECENT:]
         return so_far[ends] - so_far[starts] > _RECENT / 2

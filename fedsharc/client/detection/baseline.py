@@ -8,11 +8,16 @@ import numpy as np
 from fedsharc.client.detection.detector import Detector
 from fedsharc.client.detection.drift import Ranges
 from fedsharc.client.detection.findings import true_classes
+from fedsharc.client.detection.pace import lowest_benign_scores
 from fedsharc.client.detection.scored import Traffic
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.metrics import SCORE_EDGES
+from fedsharc.shared.profile import Profile
 
+FALSE_ALARMS = 0.01
 _EVEN = 0.5
+_TINY = float(np.finfo(np.float32).tiny)
+_UNMEASURED = 0.001
 
 
 @dataclass(frozen=True)
@@ -27,29 +32,57 @@ def likeliest_attacks(probabilities: np.ndarray, benign: int) -> np.ndarray:
     return np.where(np.arange(probabilities.shape[1]) == benign, -1, probabilities).argmax(axis=1)
 
 
+def has_benign_class(detector: Detector) -> bool:
+    return detector.bundle.layout.benign in detector.bundle.model.classes
+
+
 def benign_class(detector: Detector) -> int:
-    if (benign := detector.bundle.layout.benign) not in detector.bundle.model.classes:
+    if not has_benign_class(detector):
         raise InputError(
             "--alerts: the model has no benign class, so it cannot tell an attack. "
             "Train it with benign rows, and with `benign` named in a --layout file."
         )
-    return detector.bundle.model.classes.index(benign)
+    return detector.bundle.model.classes.index(detector.bundle.layout.benign)
 
 
-def stored_baseline(detector: Detector, false_alarms: float) -> Baseline:
-    """From the validation rows of the run that trained the model."""
+def why_silent(detector: Detector) -> str:
+    """Why the model could never raise an alert by its own threshold, or nothing."""
+    if not has_benign_class(detector):
+        return "it has no benign class"
+    if not stored_baseline(detector).thresholds.any():
+        return "it is so sure that some benign validation rows are attacks that no threshold holds them back"
+    return ""
+
+
+def stored_baseline(detector: Detector, false_alarms: float | None = None) -> Baseline:
+    """From the validation rows of the run that trained the model. With no rate asked for, there always is one."""
     benign_class(detector)
-    if (binned := detector.bundle.profile.benign_scores) is None:
-        raise InputError(
-            "--alerts: the model holds no scores of benign rows, as its run was private or had too few. "
-            "Give some benign traffic of your own with --benign."
+    threshold, basis = _stored_threshold(detector.bundle.profile, false_alarms)
+    return Baseline(np.full(len(detector.classes_), threshold), Ranges.of_training(detector.bundle.profile), basis)
+
+
+def _stored_threshold(profile: Profile, false_alarms: float | None) -> tuple[float, str]:
+    binned = profile.benign_scores
+    lacking = "the model holds no scores of benign rows, as its run was private or had too few"
+    if binned is None and false_alarms is not None:
+        raise InputError(f"--false-alarms: {lacking}. Give some benign traffic of your own with --benign.")
+    if binned is None:
+        threshold = _UNMEASURED if profile.made_up_threshold is None else max(profile.made_up_threshold, _TINY)
+        return threshold, (
+            f"An alert takes a probability of benign under {threshold:.2g}. Its rate of false alarms is unknown: "
+            f"{lacking}. To set one, give --benign"
         )
-    allowed = _allowed_alarms(int(binned[1].sum()), false_alarms, "the model's validation rows")
+    rows = int(binned[1].sum())
+    rate = max(FALSE_ALARMS, 1 / (rows + 1)) if false_alarms is None else false_alarms
+    allowed = _allowed_alarms(rows, rate, "the model's validation rows")
     bins = min(int((binned[1].cumsum() <= allowed).sum()), len(SCORE_EDGES))
     caught = binned[0, :bins].sum() / binned[0].sum()
-    basis = f"{binned[1].sum():,} benign validation rows. It catches {caught:.0%} of the attacks there"
-    thresholds = np.full(len(detector.classes_), SCORE_EDGES[bins - 1] if bins else 0)
-    return Baseline(thresholds, Ranges.of_training(detector.bundle.profile), basis)
+    basis = f"{_for_rate(rate)} {rows:,} benign validation rows. It catches {caught:.0%} of the attacks there"
+    return SCORE_EDGES[bins - 1] if bins else 0.0, basis
+
+
+def _for_rate(false_alarms: float) -> str:
+    return f"Threshold for {100 * false_alarms:.3g}% false alarms, from"
 
 
 def own_baseline(detector: Detector, traffic: Traffic, false_alarms: float) -> Baseline:
@@ -63,14 +96,15 @@ def own_baseline(detector: Detector, traffic: Traffic, false_alarms: float) -> B
     for scored in traffic:
         kept = ~scored.is_empty
         if scored.labels is not None:
-            kept &= true_classes(detector, scored.labels) == detector.task_classes.index(detector.classes_[benign])
+            classes = list(detector.task_classes)
+            kept &= true_classes(detector, scored.labels, classes) == classes.index(detector.classes_[benign])
         ranges, own = ranges.widened(scored.values[kept]), scored.probabilities[kept]
-        scores.append(own[:, benign])
+        scores.append(lowest_benign_scores(detector, scored.values[kept], own, benign))
         mistaken += np.bincount(likeliest_attacks(own[own[:, benign] < _EVEN], benign), minlength=len(mistaken))
     if not len(ordered := np.sort(np.concatenate(scores))):
         raise InputError(f"{traffic.title}: has no row labelled {detector.classes_[benign]}. Use that label, or none.")
     threshold = ordered[_allowed_alarms(len(ordered), false_alarms, traffic.title)]
-    basis = f"{len(ordered):,} benign rows of {traffic.title}"
+    basis = f"{_for_rate(false_alarms)} {len(ordered):,} benign rows of {traffic.title}"
     if mistaken.sum() > len(ordered) / 2:
         names = ", ".join(detector.classes_[mistaken > 0])
         basis += (

@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from fedsharc.client.detection.detector import Detector
 from fedsharc.client.detection.drift import Ranges
+from fedsharc.client.detection.pace import flood_classes
 from fedsharc.client.detection.scored import Scored
 from fedsharc.shared.captures.capture import Capture, Stretch, row_schema
-from fedsharc.shared.data.window_rules import FLOODS, LONG, SHORT, comes_from_packets
+from fedsharc.shared.data.window_rules import LONG, SHORT, comes_from_packets
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.parallel import map_in_order
 
@@ -64,18 +65,18 @@ class CaptureTraffic:
 
     def _score(self, stretch: Stretch, window: int) -> tuple[pa.RecordBatch, np.ndarray, np.ndarray]:
         rows = stretch.rows(window)
-        values = self._detector.values(rows, {name: name for name in self._detector.bundle.model.features})
+        features, profile = self._detector.bundle.model.features, self._detector.bundle.profile
+        values = self._detector.values(rows, {name: name for name in features})
+        if "Rate" in features:
+            # Packets that outran the capture's clock have an infinite rate, which must not count as a missing one.
+            is_instant = np.isposinf(rows["Rate"].to_numpy()) & (rows["Number"].to_numpy() > 1)
+            values[is_instant, features.index("Rate")] = profile.reach[1, features.index("Rate")]
         return rows, values, self._detector.score(values)
-
-
-def flood_classes(detector: Detector) -> np.ndarray:
-    """bool [classes]. A binary model has none."""
-    category = detector.bundle.layout.class_of_label("category")
-    return np.array([category.get(name) in FLOODS for name in detector.bundle.model.classes])
 
 
 def are_floods(detector: Detector, values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """For each long window, whether its verdict stands."""
     profile, predicted = detector.bundle.profile, probabilities.argmax(axis=1)
-    excess = Ranges(profile.usual[0, predicted], profile.usual[1, predicted], profile.resolution).excess(values)
-    return flood_classes(detector)[predicted] & ((excess > _ROUNDING).sum(axis=1) <= _MOST_UNUSUAL)
+    usual = Ranges(profile.usual[0, predicted], profile.usual[1, predicted], profile.resolution)
+    is_unusual = (usual.excess(values) > _ROUNDING) & ~usual.are_faster(values, detector.bundle.model.features)
+    return flood_classes(detector)[predicted] & (is_unusual.sum(axis=1) <= _MOST_UNUSUAL)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from fedsharc.shared.bundle import GRAPH, Bundle, read_bundle
+from fedsharc.shared.bundle import GRAPH, Bundle, Provenance, read_bundle, read_provenance
 from fedsharc.shared.data.features import feature_values
 from fedsharc.shared.data.layout import WINDOW
 from fedsharc.shared.data.recognition import check_layout, check_unrepeated, named
@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 class Detector:
     """Scores the rows of a DataFrame. Columns are found by name; their order and extra ones do not matter."""
 
-    def __init__(self, bundle: Bundle, graph: bytes) -> None:
+    def __init__(self, bundle: Bundle, graph: bytes, provenance: Provenance) -> None:
         self.bundle, self.score = bundle, Scorer(graph)
+        self.name, self.run, self.date = provenance.name, provenance.run, provenance.date
         self.classes_ = np.array(bundle.model.classes)
         self.feature_names_in_ = np.array(bundle.model.features)
         self.task_classes = bundle.layout.classes(bundle.task)  # with those that had no training rows
@@ -116,4 +117,6 @@ class Detector:
 
 def load_model(path: str | Path) -> Detector:
     """Open a run's `model` folder. Raises InputError if it is not one, or is damaged."""
-    return Detector(read_bundle(Path(path)), (Path(path) / GRAPH).read_bytes())
+    # A site's link may move to another model while this one is being read.
+    folder = Path(path).resolve() if Path(path).is_symlink() else Path(path)
+    return Detector(read_bundle(folder), (folder / GRAPH).read_bytes(), read_provenance(folder))

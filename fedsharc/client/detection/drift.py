@@ -1,13 +1,19 @@
 """Whether rows lie far from the training rows. The model cannot tell: past its last bin, all values look alike."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
+from fedsharc.shared.data.layout import Layout
+from fedsharc.shared.data.window_rules import comes_from_packets
 from fedsharc.shared.profile import Profile
 
 FAR = 3  # times beyond the range
+# In rows of packet windows, the features that more of an attack moves, and which way.
+_FASTER = {"Rate": 1, "IAT": -1}
+_HIGHEST_TIME_TO_LIVE = 255
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,27 @@ class Ranges:
         excess[outside] = np.abs(np.arcsinh(found / unit) - np.arcsinh(found.clip(low[outside], high[outside]) / unit))
         return excess
 
+    def are_faster(self, values: np.ndarray, features: Sequence[str]) -> np.ndarray:
+        """[rows, features]: the values that lie outside only because the packets came more quickly."""
+        ways = np.array([_FASTER.get(name, 0) for name in features])
+        return ((ways > 0) & (values > self.high)) | ((ways < 0) & (values < self.low))
+
     def are_far(self, values: np.ndarray) -> np.ndarray:
         far, suspects = np.zeros(len(values), bool), ((values < self.low) | (values > self.high)).any(axis=1)
         far[suspects] = self.excess(values[suspects]).max(axis=1) > math.log(FAR)
         return far
+
+
+def are_foreign(ranges: Ranges, values: np.ndarray, features: Sequence[str], layout: Layout) -> np.ndarray:
+    """The rows that are far in a way that more of an attack cannot bring about. Only these may lose their alert.
+
+    That is known for packet windows alone: they are slower than any in training, or are not in its units.
+    """
+    foreign = np.zeros(len(values), bool)
+    if comes_from_packets(layout):
+        if paced := [place for place, name in enumerate(features) if name in _FASTER]:
+            own, pace = Ranges(*(bound[paced] for bound in astuple(ranges))), values[:, paced]
+            foreign |= own.are_far(np.where(own.are_faster(pace, [features[place] for place in paced]), np.nan, pace))
+        if "Time_To_Live" in features:
+            foreign |= values[:, features.index("Time_To_Live")] > _HIGHEST_TIME_TO_LIVE
+    return foreign

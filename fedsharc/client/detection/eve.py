@@ -11,10 +11,11 @@ from fedsharc.client.detection.drift import Ranges
 from fedsharc.client.detection.grouping import Sighting
 
 _NAMED_FEATURES = 3
+_ALERT_SEVERITY, _NOTICE_SEVERITY = 2, 3  # 1 is the gravest
 _LOCAL_SIGNATURES = 1_000_000  # the million from here is set aside for local rules
 
 
-def alert(detector: Detector, sighting: Sighting) -> dict[str, Any]:
+def alert(detector: Detector, ranges: Ranges, sighting: Sighting) -> dict[str, Any]:
     name = detector.bundle.model.classes[sighting.label]
     weights = detector.shap_values(sighting.values[None])[0, :, sighting.label]
     features = [
@@ -28,9 +29,10 @@ def alert(detector: Detector, sighting: Sighting) -> dict[str, Any]:
         "rev": 1,
         "signature": f"fedsharc {name}",
         "category": name,
-        "severity": 2,
+        "severity": _ALERT_SEVERITY,
     }
     own = {"class": name, "confidence": _rounded(sighting.probabilities[sighting.label]), "features": features}
+    own |= {"severity": _ALERT_SEVERITY, "far_from_training": bool(ranges.are_far(sighting.values[None])[0])}
     return _event(detector, sighting, "alert", signature, own)
 
 
@@ -43,14 +45,16 @@ def drift_notice(detector: Detector, ranges: Ranges, sighting: Sighting) -> dict
         if excess[index]
     ]
     own = {"guess": detector.bundle.model.classes[sighting.probabilities.argmax()], "features": features}
-    return _event(detector, sighting, "anomaly", {"type": "drift", "event": "fedsharc.far_from_training"}, own)
+    # EVE knows the types decode, stream and applayer, and an event's name starts with its type.
+    anomaly = {"type": "stream", "event": "stream.fedsharc_far_from_training"}
+    return _event(detector, sighting, "anomaly", anomaly, own | {"severity": _NOTICE_SEVERITY})
 
 
 def _event(
     detector: Detector, sighting: Sighting, kind: str, standard: dict[str, Any], own: dict[str, Any]
 ) -> dict[str, Any]:
     addresses = {"src_ip": sighting.source, "dest_ip": sighting.destination}
-    own |= {"rows": sighting.rows, "until": _timestamp(sighting.last_time)}
+    own |= {"model": detector.name, "rows": sighting.rows, "until": _timestamp(sighting.last_time)}
     return {
         "timestamp": _timestamp(sighting.time),
         "event_type": kind,

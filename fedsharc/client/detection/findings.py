@@ -10,15 +10,19 @@ import pyarrow.compute as pc
 from fedsharc.client.detection.detector import Detector
 from fedsharc.client.detection.scored import Scored
 from fedsharc.shared.data.features import as_texts
+from fedsharc.shared.data.labelling import is_empty, is_word_for_benign, may_be_benign
+from fedsharc.shared.data.layout import ATTACK
+from fedsharc.shared.data.names import plain_label
+from fedsharc.shared.limits import MOST_LABELS
 from fedsharc.shared.metrics import confusion_scores, count_confusion
 from fedsharc.shared.results import Scores
 
 
 class Findings:
     def __init__(self, detector: Detector) -> None:
-        self._detector, classes = detector, detector.task_classes
-        self._among_task = np.array(list(map(classes.index, detector.bundle.model.classes)))
-        self._confusion = np.zeros((len(classes), len(classes)), np.int64)
+        self._detector, self._classes = detector, list(detector.task_classes)
+        self._among_task = np.array(list(map(self._classes.index, detector.bundle.model.classes)))
+        self._confusion = np.zeros((len(self._classes),) * 2, np.int64)
         self.predicted = Counter[str]()  # class -> rows
         self.left_out = Counter[str]()  # reason -> lines that were not rows
         self.rare = Counter[str]()  # feature -> cells with a value that training hardly saw
@@ -36,7 +40,8 @@ class Findings:
         texts = [column for column in scored.rows.columns if column.type == pa.string()]
         self.garbled += sum(pc.match_substring(column, "\ufffd").true_count for column in texts)
         if scored.labels is not None:
-            labels = true_classes(self._detector, scored.labels)
+            labels = true_classes(self._detector, scored.labels, self._classes)
+            self._confusion = np.pad(self._confusion, (0, len(self._classes) - len(self._confusion)))
             self.unknown_labels += int((labels < 0).sum())
             kept &= labels >= 0
             self._confusion += count_confusion(labels[kept], self._among_task[best[kept]], len(self._confusion))
@@ -50,17 +55,19 @@ class Findings:
         """Of the rows that have a label."""
         if not self._confusion.any():
             return None
-        return confusion_scores(self._confusion, self._detector.task_classes, self._detector.bundle.layout.benign)
+        return confusion_scores(self._confusion, self._classes, self._detector.bundle.layout.benign)
 
     def notes(self) -> Iterator[str]:
         counted = {
             "rows lie far from the training rows. Their predictions are guesses, however confident.": self.far,
             "rows were scored with some of the model's features missing.": self.incomplete,
             "rows have none of the model's features, and so no prediction.": self.empty,
-            "rows have no label of the model's, and are not in the scores.": self.unknown_labels,
+            "rows have a label that is empty or names no one class, and are not in the scores.": self.unknown_labels,
             "cells hold U+FFFD for bytes that are not UTF-8. Save as CSV UTF-8.": self.garbled,
         }
         yield from (f"{count:,} {text}" for text, count in counted.items() if count)
+        if unknown := self._classes[len(self._detector.task_classes) :]:
+            yield f"The model does not know these labels, and their rows count as missed: {', '.join(unknown)}."
         for name, cells in self.rare.most_common():
             doubt = " Check that it is written as in the training rows." * (cells > self.rows / 2)
             yield f"{cells:,} rows have a value of {name} that training saw seldom or never.{doubt}"
@@ -68,11 +75,21 @@ class Findings:
             yield "This model was trained on synthetic traffic, and knows nothing of a real network."
 
 
-def true_classes(detector: Detector, labels: pa.Array) -> np.ndarray:
-    """Each label's index among the task's classes, or -1."""
-    layout, texts = detector.bundle.layout, as_texts(labels)
-    index = {
-        label: detector.task_classes.index(name) for label, name in layout.class_of_label(detector.bundle.task).items()
-    }
-    found = [index.get(label or "", -1) for label in layout.find_labels(texts.dictionary.to_pylist())]
-    return np.array(found, int)[texts.indices.to_numpy()]
+def true_classes(detector: Detector, labels: pa.Array, classes: list[str]) -> np.ndarray:
+    """Each label's index in `classes`, or -1 if it has no class. Labels that the model cannot give are appended."""
+    layout, task, texts = detector.bundle.layout, detector.bundle.task, as_texts(labels)
+    class_of, cells = layout.class_of_label(task), [cell or "" for cell in texts.dictionary.to_pylist()]
+
+    def index(cell: str, label: str | None) -> int:
+        if not label and is_word_for_benign(cell):
+            label = layout.benign
+        if label or is_empty(cell):
+            return classes.index(class_of[label]) if label in class_of else -1
+        if task == "binary" and not may_be_benign(cell, layout):
+            return classes.index(ATTACK)
+        name = next((name for name in classes if plain_label(name) == plain_label(cell)), cell.strip()[:60])
+        name = name if name in classes or len(classes) < 2 * MOST_LABELS else "other unknown labels"
+        classes.extend({name} - {*classes})
+        return classes.index(name)
+
+    return np.array(list(map(index, cells, layout.find_labels(cells))), int)[texts.indices.to_numpy()]

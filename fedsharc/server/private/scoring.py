@@ -72,8 +72,11 @@ def noised_confusions(
         classes=len(classes), model=model, offsets=offsets, occasion=occasion, parts=(part,), **terms
     )
     totals, deviation = purse.total(question)
-    # Noise must not make up a class that has no rows, nor a prediction that the model cannot give.
-    is_possible = np.outer(survey.rows.any(axis=0), [name in model.classes for name in classes])
+    # Noise must not make up a class that has no rows, nor a prediction that the model cannot give. Nor may it
+    # hide a class that the model misses.
+    is_possible = np.outer(
+        survey.rows.any(axis=0) | np.isin(classes, survey.hidden), [name in model.classes for name in classes]
+    )
     # Negative counts stay: cutting them off, or the small ones, would bias every score.
     counts = (totals["confusions"] * is_possible).round()
     if (counts.sum(axis=(1, 2)) <= 0).any():

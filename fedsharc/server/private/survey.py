@@ -1,5 +1,7 @@
 """Stages 1 and 2 from noised counts: the classes, the bins, each class's histograms, and the features."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from fedsharc.server.federation import Federation
@@ -22,7 +24,8 @@ _PIECES = 16  # into which the heavy cells of a column are cut in all
 _TINY = np.finfo(np.float32).tiny
 
 
-def take_survey(federation: Federation, purse: Purse) -> Survey:
+def take_survey(federation: Federation, purse: Purse, test_classes: Collection[str] | None) -> Survey:
+    """Without `test_classes`, any class that does not show in the counts may be hidden, and none is taken as absent."""
     with federation.stage("survey", 4):
         greetings = federation.greet()
         layout, columns, classes = greetings[0].layout, greetings[0].columns, greetings[0].classes
@@ -55,8 +58,14 @@ def take_survey(federation: Federation, purse: Purse) -> Survey:
         features=columns,
         useless={},
         distribution=distribution,
+        counted=distribution,
         encoding=RankEncoding.fit(distribution),
         origin=origin_of(greetings) if federation.real else None,
+        hidden=tuple(
+            name
+            for name, shown in zip(classes, rows.any(axis=0), strict=True)
+            if not shown and (test_classes is None or name in test_classes)
+        ),
     )
 
 

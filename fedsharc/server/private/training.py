@@ -22,7 +22,7 @@ from fedsharc.shared.settings import Settings
 
 _QUORUM = 0.5
 _RETRAINING = 0.25  # of the first training's rounds, and so of its budget
-_SPARE_ROUNDS = 1  # for one that is asked anew, as after resuming on another processor
+_SPARE_ROUNDS = 1  # room for a round whose total is lost
 _MONITORED = 4  # rounds of each training
 _RATE, _LARGEST_BATCH = 0.1, 8192
 # Weights for the rare classes would be clipped away. So classes above the median size are thinned, by this power of
@@ -43,7 +43,7 @@ def train_privately(
 ) -> Trained:
     """`previous` is the larger network that a retraining follows, before its logits were shifted."""
     later_rounds = math.ceil(_RETRAINING * settings.rounds)
-    thinning = np.minimum((np.median(survey.class_rows) / survey.class_rows) ** _THINNING, 1)
+    thinning = federation.settled_array(np.minimum((np.median(survey.class_rows) / survey.class_rows) ** _THINNING, 1))
     rows = thinning @ survey.class_rows
     rounds, planned = later_rounds if previous else settings.rounds, settings.rounds + later_rounds * (purse.models - 1)
     rate = min((settings.batch_size or min(_RATE * rows, _LARGEST_BATCH)) / rows, 1)
@@ -64,8 +64,9 @@ def train_privately(
             clip_norm=settings.clip_norm,
             **purse.terms("gradients", sample_rate=rate, count=planned + _SPARE_ROUNDS),
         )
-        weights, history = torch.tensor(network.vector()), []
-        directions = Directions("adam", weights, betas=(0.9, 0.99))
+        question, history = federation.settled(question), []
+        network = question.network
+        directions = Directions("adam", torch.tensor(network.vector()), betas=(0.9, 0.99))
         monitored = {rounds * place // _MONITORED for place in range(_MONITORED)}
         for index in range(rounds):
             if index in monitored:
@@ -75,17 +76,19 @@ def train_privately(
             totals, _ = purse.total(question.replace(round=index, network=network), _QUORUM)
             peak = settings.learning_rate * (_RETRAINING if is_warm else 1)
             gradient = torch.tensor(totals["gradient"] / (rate * rows), dtype=torch.float32)
-            weights -= peak * min((index + 1) / 10, 1) * (1 - index / rounds) * directions.of(gradient)
-            network = network.with_vector(weights.numpy())
+            change = peak * min((index + 1) / 10, 1) * (1 - index / rounds) * directions.of(gradient)
+            network = federation.settled(network.with_vector(network.vector() - change.numpy()))
     return Trained(network, history, rounds)
 
 
 def shift_privately(federation: Federation, purse: Purse, survey: Survey, model: Model, stage: str) -> Model:
     """With the multiple of the log class shares that has the best noised validation macro-F1."""
-    offsets = np.outer(_SHIFTS, np.log(survey.class_rows / survey.class_rows.sum()))
+    offsets = federation.settled_array(np.outer(_SHIFTS, np.log(survey.class_rows / survey.class_rows.sum())))
     with federation.stage(stage, 1):
         terms = purse.terms("shifts", 1 / purse.models)
         confusions, _ = noised_confusions(purse, survey, model, "validation", stage, terms, offsets)
+    # A hidden class scores nothing under any shift, and would only add noise to the choice.
+    confusions = confusions * ~np.isin(survey.task_classes, survey.hidden)[:, None]
     return model.shifted(offsets[np.argmax([macro_f1(confusion) for confusion in confusions])])
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fedsharc.shared.data.features import as_texts, feature_values
+from fedsharc.shared.data.labelling import may_be_benign
 from fedsharc.shared.data.layout import WINDOW, Layout, Task
 from fedsharc.shared.data.names import plain
 from fedsharc.shared.data.segments import Segment, StoredTable
@@ -29,6 +30,18 @@ class Dataset:
     notes: list[str]  # what the reader decided for the user
     synthetic: bool = False
     is_guessed: bool = False  # the layout's columns or labels came from these rows
+    listed: Layout | None = None  # the layout before these rows added labels to it
+    added_labels: tuple[str, ...] = ()  # each is a category of its own, after the layout's
+
+    @property
+    def given_layout(self) -> Layout:
+        """Without the labels that were added for these rows, which would tell what they hold."""
+        return self.listed or self.layout
+
+    @property
+    def maybe_benign(self) -> list[str]:
+        """The added labels that may be misspellings of the benign one."""
+        return [name for name in self.added_labels if name != self.layout.benign and may_be_benign(name, self.layout)]
 
     @property
     def first_given_test_row(self) -> int:

@@ -66,12 +66,34 @@ def _is_same_file(table: Table, other: Table) -> bool:
 
 
 def check_task(dataset: Dataset, settings: Settings) -> None:
+    """It does not depend on the rows, unless the layout came from them."""
     layout, title = dataset.layout, dataset.tables[0].title
     if settings.task == "binary" and not layout.benign:
         raise InputError(
             f"{title}: the binary task needs a benign label, and none of {', '.join(layout.labels)} is known to be. "
             "Name it as `benign` in a --layout file."
         )
+
+
+def check_labels(dataset: Dataset, settings: Settings, must_be_listed: bool) -> None:
+    """`must_be_listed` where the classes may not come from the rows: at a real site, and in a private run."""
+    layout, title = dataset.layout, dataset.tables[0].title + " or another of the files" * (len(dataset.tables) > 1)
+    remedy = "Correct it, or list it in a layout file, starting from `fedsharc inspect --save-layout`."
+    if settings.task == "binary" and dataset.maybe_benign:
+        raise InputError(
+            f"{title}: the label '{dataset.maybe_benign[0]}' may be a misspelling of {layout.benign}, or an attack. "
+            + remedy
+        )
+    if settings.task != "binary" and must_be_listed and dataset.added_labels:
+        raise InputError(
+            f"{title}: the label '{dataset.added_labels[0]}' is not {layout.name}'s, and the classes may not be "
+            f"worked out from the rows here. {remedy} In the binary task it counts as an attack."
+        )
+    check_fine_labels(dataset, settings)
+
+
+def check_fine_labels(dataset: Dataset, settings: Settings) -> None:
+    layout, title = dataset.layout, dataset.tables[0].title
     known = layout.class_of_label(settings.task)
     is_open = np.append([label not in known for label in layout.label_names], False)
     if is_open.any() and (rows := is_open[dataset.labels]).any():

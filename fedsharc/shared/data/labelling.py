@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.limits import MOST_LABELS
 
 _BENIGN_NAMES = ("benign", "normal", "benigntraffic", "legitimate")
+_NEGATIONS = ("ab", "il", "non", "not", "un")
+_MARKS_FOR_NO_ATTACK = ("0", "false", "no", "none", "-")
 _MOST_NAMED = 10  # unknown labels; the rest are counted together
 
 
@@ -101,7 +104,7 @@ def adopt_labels(layout: Layout, counts: Counter[str], last_texts: Collection[st
     for text, _ in counts.most_common():
         if "\ufffd\ufffd" in text:
             raise InputError(f"{title}: its labels are not in UTF-8, and cannot be told apart. Save it as CSV UTF-8.")
-        if not found[text] and not _is_empty(text) and not (text in last_texts and _is_cut(text, counts)):
+        if not found[text] and not is_empty(text) and not (text in last_texts and _is_cut(text, counts)):
             names.setdefault(plain_label(text), plain_value(text) if looks_numeric(text) else text.strip())
     if layout.labels and not any(found.values()):
         layout = layout.replace(labels={}, spellings={}, benign="")
@@ -119,17 +122,36 @@ def adopt_labels(layout: Layout, counts: Counter[str], last_texts: Collection[st
     return completed.replace(benign=_guess_benign(list(labels)))
 
 
+def is_word_for_benign(text: str) -> bool:
+    return plain_label(text) in _BENIGN_NAMES
+
+
+def may_be_benign(text: str, layout: Layout) -> bool:
+    """For a label that the layout lacks: whether it is too like a word for benign to be taken for an attack."""
+    if not layout.benign:
+        return False
+    label, words = (
+        plain_label(text),
+        {*_BENIGN_NAMES, *map(plain_label, (layout.benign, *layout.labels[layout.benign]))},
+    )
+    words = {word for word in words if word.isalpha() and len(word) > 3}
+    if any(label.startswith(tuple(negation + word for negation in _NEGATIONS)) for word in words):
+        return False
+    is_part = any(word in label or (len(label) > 2 and word.startswith(label)) for word in words)
+    return is_part or label in _MARKS_FOR_NO_ATTACK or bool(get_close_matches(label, words, 1, cutoff=0.72))
+
+
 def unknown_labels(layout: Layout, counts: Counter[str]) -> Counter[str]:
     """Reason -> rows that have no label of the layout's."""
     reasons = Counter[str]()
     for (text, rows), label in zip(counts.most_common(), layout.find_labels(dict(counts.most_common())), strict=True):
         if not label:
             named = f"unknown label '{text[:60]}'" if len(reasons) < _MOST_NAMED else "other unknown labels"
-            reasons["no label" if _is_empty(text) else named] += rows
+            reasons["no label" if is_empty(text) else named] += rows
     return reasons
 
 
-def _is_empty(text: str) -> bool:
+def is_empty(text: str) -> bool:
     """Some tables call their benign rows None, or mark them with a dash."""
     return is_missing(text) and text.strip().lower() not in ("none", "-")
 

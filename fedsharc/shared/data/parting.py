@@ -10,7 +10,7 @@ from fedsharc.shared.data.split import MOST_COPIES, TEST_SHARE, assign_parts, fi
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.settings import Settings
 
-TRAIN, TEST, NO_PART = 0, 2, -1
+TRAIN, VALIDATION, TEST, NO_PART = 0, 1, 2, -1
 
 
 def part_rows(dataset: Dataset, classes: np.ndarray, settings: Settings) -> tuple[np.ndarray, Counter[str]]:
@@ -24,13 +24,16 @@ def part_rows(dataset: Dataset, classes: np.ndarray, settings: Settings) -> tupl
     parts[copies] = NO_PART
     kept_out = is_labelled(dataset, settings.leave_out) & (parts != TEST) & (parts != NO_PART)
     parts[kept_out] = NO_PART
-    if not (parts == TRAIN).any():
-        raise InputError(f"{dataset.tables[0].title}: leaves no training rows. Give more rows, or leave fewer out.")
     reasons = {
         f"copy of a row beyond {MOST_COPIES}": len(copies),
         f"kept out of training as {', '.join(settings.leave_out)}": int(kept_out.sum()),
     }
     return parts, Counter(reasons)
+
+
+def check_training_rows(dataset: Dataset, parts: np.ndarray) -> None:
+    if not (parts == TRAIN).any():
+        raise InputError(f"{dataset.tables[0].title}: leaves no training rows. Give more rows, or leave fewer out.")
 
 
 def is_labelled(dataset: Dataset, names: Sequence[str]) -> np.ndarray:
@@ -43,4 +46,4 @@ def is_labelled(dataset: Dataset, names: Sequence[str]) -> np.ndarray:
 def count_overlap(hashes: np.ndarray, parts: np.ndarray) -> int:
     """Test rows that equal a training or validation row."""
     seen, tested = np.sort(hashes[(parts != TEST) & (parts != NO_PART)]), np.sort(hashes[parts == TEST])
-    return int((seen[np.searchsorted(seen, tested).clip(max=len(seen) - 1)] == tested).sum())
+    return int(len(seen) and (seen[np.searchsorted(seen, tested).clip(max=len(seen) - 1)] == tested).sum())

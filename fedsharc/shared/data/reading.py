@@ -38,7 +38,7 @@ class Reading:
 def read_dataset(
     data: Sequence[Table], test: Sequence[Table] = (), reading: Reading | None = None, progress: Progress | None = None
 ) -> Dataset:
-    """A row without a known label is left out and counted."""
+    """A label that the layout lacks becomes a class. A row with no label is left out and counted."""
     reading = reading or Reading()
     draft = draft_layout(data[0], reading.label, reading.layout, reading.site_column)
     return _read(draft, [*data, *test], len(data), reading, progress or Progress())
@@ -58,15 +58,16 @@ def _read(draft: Draft, tables: Sequence[Table], data_tables: int, reading: Read
     notes = _on_named_labels(places)
     if comes_from_packets(layout):
         layout = with_one_rule(layout, _window_rules(stored, layout))
-    if draft.open_labels:
+    before, data_counts = layout, sum(counts[:data_tables], Counter[str]())
+    # With no known label at all, the rows are more likely of another dataset than all of new attacks.
+    if draft.open_labels or (any(layout.find_labels(data_counts)) and not all(layout.find_labels(all_counts))):
         last_texts = {place.last_text(table) for place, table in zip(places, stored, strict=True)}
         layout = labelling.adopt_labels(layout, all_counts, last_texts, title)
-        if (
-            layout.benign
-            and (added := layout.labels.keys() - draft.layout.labels.keys()) != layout.labels.keys()
-            and added
-        ):
-            notes.append(f"These labels are not {layout.name}'s, and count as attacks: {', '.join(sorted(added))}.")
+        layout = layout if draft.open_labels else layout.replace(benign=before.benign)
+    added = tuple(name for name in layout.labels if name not in before.labels)
+    if 0 < len(added) < len(layout.labels):
+        meaning = ", and count as attacks" * bool(layout.benign)
+        notes.append(f"These labels are not {layout.name}'s{meaning}: {', '.join(added)}.")
     found = zip(all_counts, layout.find_labels(all_counts), strict=True)
     index_of_text = {text: layout.label_names.index(label) for text, label in found if label}
     labels = np.concatenate([place.indices(table, index_of_text) for place, table in zip(places, stored, strict=True)])
@@ -95,7 +96,8 @@ def _read(draft: Draft, tables: Sequence[Table], data_tables: int, reading: Read
     for table, end in zip(stored, np.cumsum([table.rows for table in stored]), strict=True):
         hashes[end - table.rows : end] = _hashes(table, layout, columns)
     is_guessed = draft.guessed_columns or draft.open_labels
-    return Dataset(layout, columns, dropped, stored, len(given), labels, hashes, left_out, notes, is_guessed=is_guessed)
+    dataset = Dataset(layout, columns, dropped, stored, len(given), labels, hashes, left_out, notes)
+    return replace(dataset, is_guessed=is_guessed, listed=None if is_guessed else before, added_labels=added)
 
 
 def _without_absent_artefacts(layout: Layout, tables: Sequence[Table]) -> Layout:

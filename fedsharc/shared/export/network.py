@@ -84,10 +84,11 @@ def _last_state(graph: Graph, sequence: str, network: Network) -> str:
         return np.concatenate([update, reset, new])[None]
 
     biases = np.hstack([reordered("bias_ih"), reordered("bias_hh")])
-    steps = graph.add("Transpose", sequence, perm=[1, 0, 2])
+    # onnxruntime's GRU ends the process on zero rows, so it gets one more, which is cut off again.
+    steps = graph.add("Pad", graph.add("Transpose", sequence, perm=[1, 0, 2]), [0, 0, 0, 0, 1, 0])
     options = {"hidden_size": network.architecture.gru, "linear_before_reset": 1}
     state = graph.add("GRU", steps, reordered("weight_ih"), reordered("weight_hh"), biases, outputs=2, **options)
-    return graph.add("Squeeze", state, [0])
+    return graph.add("Slice", graph.add("Squeeze", state, [0]), [0], [-1], [0])
 
 
 def _dense(graph: Graph, inputs: str, network: Network, layer: str) -> str:

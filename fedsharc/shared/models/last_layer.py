@@ -29,17 +29,26 @@ def hessian(layer: np.ndarray, hidden: np.ndarray, weights: np.ndarray) -> np.nd
     return full[np.triu_indices(layer.size)]
 
 
-def minimise(ask: Callable[[np.ndarray], Arrays], start: np.ndarray, ridge: float, steps: int) -> np.ndarray:
-    """Newton's method, with a ridge towards `start`. If a layer is worse than the best so far, the step is halved."""
+def minimise(
+    ask: Callable[[np.ndarray], Arrays],
+    start: np.ndarray,
+    ridge: float,
+    steps: int,
+    settle: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> np.ndarray:
+    """Newton's method, with a ridge towards `start`. If a layer is worse than the best so far, the step is halved.
+
+    Each step passes through `settle`, where a resumed run gets the very one that it took before.
+    """
     best, lowest, step = start, np.inf, np.zeros_like(start)
     for _ in range(steps):
         totals = ask(layer := best + step)
         loss = totals["loss"][0] + ridge / 2 * np.square(layer - start).sum()
         if loss <= lowest:
             best, lowest = layer, loss
-            step = newton_step(totals["gradient"] + ridge * (layer - start), totals["hessian"], ridge)
+            step = settle(newton_step(totals["gradient"] + ridge * (layer - start), totals["hessian"], ridge))
         else:
-            step /= 2
+            step = step / 2
     return best
 
 

@@ -1,11 +1,14 @@
 """Selectors that rank by a trained model's SHAP values."""
 
-import lightgbm
 import numpy as np
 
+from fedsharc.shared.openmp import needing_openmp
 from fedsharc.shared.selection.baselines import fitted_forest
 from fedsharc.shared.selection.boruta import boruta
 from fedsharc.shared.selection.rules import Choice, Sample
+
+with needing_openmp("LightGBM"):
+    import lightgbm
 
 _MOST_EXPLAINED = 200
 _ROUNDS = 20

@@ -2,13 +2,16 @@
 
 from typing import Any
 
-import lightgbm
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.model_selection import ParameterSampler, StratifiedKFold
 
+from fedsharc.shared.openmp import needing_openmp
 from fedsharc.shared.selection.rules import Choice, Sample
 from fedsharc.shared.selection.shap_ranking import LIGHTGBM, mean_absolute_shap
+
+with needing_openmp("LightGBM"):
+    import lightgbm
 
 _MOST_ROWS = 800  # on each side
 _MOST_EXPLAINED = 100  # in a fold

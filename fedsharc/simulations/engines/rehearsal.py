@@ -34,7 +34,8 @@ def rehearse(assignment: Assignment, job: Job) -> None:
     with TemporaryDirectory() as scratch, ExitStack() as running:
         job.progress.begin("set up", 0)
         policy = {**settings.model_dump(include={"device", "precision", "threads"}), "refuse": ()}
-        policy["accept_unmasked"] = not settings.masking
+        # A secret sample would keep a simulation from following its seed.
+        policy |= {"accept_unmasked": not settings.masking, "secret_sample": False}
         coordinator, folders = set_up(assignment, Path(scratch), policy)
         children = [running.enter_context(supervised(SUPERLINK, coordinator.path, quiet=True))]
         children += [running.enter_context(supervised(SUPERNODE, site.path, quiet=True)) for site in folders]

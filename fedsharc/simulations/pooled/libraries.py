@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import lightgbm
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import SGDClassifier
@@ -16,9 +15,13 @@ from fedsharc.shared.models.binned_rows import BinnedRows, Binning
 from fedsharc.shared.models.forest import Forest
 from fedsharc.shared.models.linear import Linear
 from fedsharc.shared.models.link import Link
+from fedsharc.shared.openmp import needing_openmp
 from fedsharc.shared.settings import Settings
 from fedsharc.shared.trees.nodes import UNIT, Trees
 from fedsharc.simulations.pooled.conversion import from_lightgbm, from_scikit_learn, from_xgboost
+
+with needing_openmp("LightGBM"):
+    import lightgbm
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,8 @@ def sgd_classifier(task: Task) -> Linear:
 
 def fit_xgboost(task: Task, link: Link, scores: np.ndarray, rounds: int) -> list[Trees]:
     """A tree for each class in each round, on top of `scores`."""
-    import xgboost
+    with needing_openmp("XGBoost"):
+        import xgboost
 
     settings = task.settings
     options = {"max_depth": settings.depth, "eta": settings.learning_rate, "colsample_bytree": settings.feature_share}

@@ -1,7 +1,7 @@
 """Compares a study's candidates, and tunes the best by random search."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -47,9 +47,18 @@ def candidates_of(study: Study, file: Path) -> dict[str, Trial]:
     return candidates
 
 
-def choose(candidates: Mapping[str, Trial], choosing: Choosing, cache: Path, progress: Progress) -> Choice:
+def choose(
+    candidates: Mapping[str, Trial],
+    choosing: Choosing,
+    cache: Path,
+    fingerprint: Callable[[str], str],
+    progress: Progress,
+) -> Choice:
+    """`fingerprint` covers all that a strategy's file rests on."""
+
     def validate(trial: Trial, changes: Mapping[str, Any], share: float = 1.0) -> CrossValidated:
-        found = _remembered(_changed(trial, changes), choosing.folds, share, cache)
+        changed = _changed(trial, changes)
+        found = _remembered(changed, fingerprint(changed.settings.strategy), choosing.folds, share, cache)
         progress.advance(1)
         return found
 
@@ -100,10 +109,10 @@ def _changed(trial: Trial, changes: Mapping[str, Any]) -> Trial:
     return replace(trial, settings=absolute(resolve_settings(trial.chosen | dict(changes))))
 
 
-def _remembered(trial: Trial, folds: int, share: float, cache: Path) -> CrossValidated:
+def _remembered(trial: Trial, strategy: str, folds: int, share: float, cache: Path) -> CrossValidated:
     """On disk, so that a study that was stopped goes on."""
     population = populate(assign(trial.settings), trial.settings)
-    key = hashlib.sha256(f"{trial.key} {population.fingerprint()} {folds} {share}".encode()).hexdigest()[:24]
+    key = hashlib.sha256(f"{trial.key} {strategy} {population.fingerprint()} {folds} {share}".encode()).hexdigest()[:24]
     if not (file := cache / f"folds-{key}.json").exists():
         found = cross_validate(population, trial.settings.replace(sites=len(population.sites)), folds, share, cache)
         cache.mkdir(exist_ok=True)

@@ -18,7 +18,7 @@ def membership_auc(
 ) -> float | None:
     """How well the probability of the true class tells training rows from test rows. Chance is 0.5.
 
-    It is the mean over the classes, since a rare class's rows are at most risk and would not show among all.
+    It is that of the worst class, since a rare class's rows are at most risk and would not show in a mean.
     """
     features, rng, found = [columns.index(name) for name in model.features], np.random.default_rng(0), []
     for output, name in enumerate(model.classes):
@@ -29,4 +29,4 @@ def membership_auc(
         if min(len(inside), len(outside)) >= FEWEST_ROWS:
             confidence = model.probabilities(np.vstack([inside, outside])[:, features], Hardware())[:, output]
             found.append(roc_auc_score(np.arange(len(confidence)) < len(inside), confidence))
-    return float(np.mean(found)) if found else None
+    return float(max(found)) if found else None

@@ -2,8 +2,9 @@
 
 import hashlib
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import pandas as pd
 from fedsharc.reports.latex import latex_table
 from fedsharc.reports.study_report import render_study_report
 from fedsharc.server.run_folder import MODEL, SETTINGS, check_unused
-from fedsharc.server.strategies import load_strategy
+from fedsharc.server.strategies import strategy_of
 from fedsharc.shared.data.sources import find_sources
 from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.outcomes import Choice, Outcome
@@ -26,6 +27,7 @@ from fedsharc.simulations.site_files import write_partition
 from fedsharc.simulations.studies.choosing import candidates_of, choose
 from fedsharc.simulations.studies.controls import Trial
 from fedsharc.simulations.studies.plan import plan_study
+from fedsharc.simulations.studies.strategy_files import fingerprint_strategy
 from fedsharc.simulations.studies.tables import results_table, unseen_table
 from fedsharc.simulations.studies.trials import OUTCOME, run_trial
 
@@ -43,20 +45,21 @@ class StudyResults:
 def run_study(file: Path, changes: Mapping[str, Any], out: Path, progress: Progress, ray: str = "") -> StudyResults:
     """`ray` is a cluster's address, or "local"; empty runs the trials here, one after another."""
     study = plan_study(file, changes)
-    for strategy in {trial.settings.strategy for trial in study.trials}:
-        load_strategy(strategy)
+    fingerprint = cache(fingerprint_strategy)
     for trial in study.trials:
+        fingerprint(trial.settings.strategy)
+        strategy_of(trial.settings)
         check_libraries(trial.settings)
     choice = None
     if study.choosing:
         candidates = candidates_of(study, file)
         find_sources(path for trial in candidates.values() for path in trial.settings.data + trial.settings.test)
         _claim(out)
-        choice = choose(candidates, study.choosing, out / "cache", progress)
+        choice = choose(candidates, study.choosing, out / "cache", fingerprint, progress)
         point = candidates[choice.best].point | choice.tuned
         study = plan_study(file, changes, only=(choice.best + ", tuned" * bool(choice.tuned), point))
     trials = {trial.key: trial for trial in study.trials}
-    folders = _name_folders(list(trials.values()))
+    folders = _name_folders(list(trials.values()), fingerprint)
     _claim(out)
     to_do = {out / folders[key]: trial for key, trial in trials.items() if not (out / folders[key]).exists()}
 
@@ -109,7 +112,7 @@ def _claim(out: Path) -> None:
         raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from error
 
 
-def _name_folders(trials: Sequence[Trial]) -> dict[str, str]:
+def _name_folders(trials: Sequence[Trial], fingerprint: Callable[[str], str]) -> dict[str, str]:
     """A folder's name covers the files' contents and the version, so a stale result is never taken as done."""
     digests = {}
     for paths in {trial.settings.data + trial.settings.test for trial in trials}:
@@ -117,11 +120,13 @@ def _name_folders(trials: Sequence[Trial]) -> dict[str, str]:
         for path in dict.fromkeys(source.file for source in find_sources(paths)):
             with path.open("rb") as contents:
                 digest.update(hashlib.file_digest(contents, "sha256").digest())
-        digests[paths] = digest.hexdigest()[:6]
-    return {
-        trial.key: f"runs/{trial.kind}-{trial.key}-{digests[trial.settings.data + trial.settings.test]}"
-        for trial in trials
-    }
+        digests[paths] = digest.hexdigest()
+
+    def name(trial: Trial) -> str:
+        inputs = digests[trial.settings.data + trial.settings.test] + fingerprint(trial.settings.strategy)
+        return f"runs/{trial.kind}-{trial.key}-{hashlib.sha256(inputs.encode()).hexdigest()[:6]}"
+
+    return {trial.key: name(trial) for trial in trials}
 
 
 def _partial(folder: Path) -> Path:

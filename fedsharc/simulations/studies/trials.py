@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import lightgbm
 import numpy as np
 
 from fedsharc.server.app import Job
@@ -19,6 +18,7 @@ from fedsharc.shared.data.rows import Rows
 from fedsharc.shared.errors import TooFewRowsError
 from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.metrics import count_confusion
+from fedsharc.shared.openmp import needing_openmp
 from fedsharc.shared.outcomes import Outcome, Tested
 from fedsharc.shared.results import Summary
 from fedsharc.shared.settings import Settings
@@ -27,6 +27,9 @@ from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.population import Population
 from fedsharc.simulations.studies.controls import Trial
 from fedsharc.simulations.studies.membership import membership_auc
+
+with needing_openmp("LightGBM"):
+    import lightgbm
 
 OUTCOME = "outcome.json"
 
@@ -47,7 +50,7 @@ def run_trial(trial: Trial, population: Population, out: Path, cache: Path | Non
 def _simulate(trial: Trial, population: Population, out: Path, cache: Path | None) -> list[Tested]:
     settings = trial.settings.replace(sites=len(population.sites))
     totals = TotalsCache(cache / population.fingerprint()) if cache else None
-    run_engine(population, Job(settings, population.origin, out, cache=totals))
+    run_engine(population, Job(settings, population.origin, out, cache=totals, is_resumable=False))
     summary, model = read_summary(out), read_bundle(out / MODEL).model
     train, test = (Rows.join([split[part] for split in population.sites.values()]) for part in ("train", "test"))
     confusion, cost = _confusion(summary, population.classes), summary.delivered.cost

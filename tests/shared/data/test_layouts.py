@@ -5,6 +5,8 @@ import pytest
 from fedsharc.shared.data.layout import built_in_layouts, load_layout
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.progress import Progress
+from fedsharc.shared.resolving import resolve_settings
+from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.inputs import inspect_inputs
 from tests.tables import contents, inspected, read, sensor_export
 
@@ -50,7 +52,7 @@ def test_the_editions_are_not_mixed(tmp_path):
 def test_the_fine_task_refuses_category_labels(tmp_path):
     made_up("ciciot2023-39").assign(Label="Web").to_csv(tmp_path / "a.csv")
     with pytest.raises(InputError, match="Use --task category"):
-        read(tmp_path, task="fine")
+        assign(resolve_settings({"data": str(tmp_path), "task": "fine"}))
 
 
 def test_a_file_without_a_header_reads_as_its_copies_with_one(tmp_path):
@@ -103,8 +105,8 @@ def test_a_users_layout_groups_labels_and_drops_columns(tmp_path):
     found = inspected(tmp_path, layout=str(tmp_path / "plant.toml"))
     counts = sensor_export().verdict.value_counts()
     assert (found.layout, found.features, found.dropped) == ("plant", ["service", "size"], {"noise": "a serial number"})
-    assert found.classes == {"Fine": counts["normal"], "Bad": counts["flood"]}
-    assert found.left_out == {"unknown label 'scan'": counts["scan"]}
+    assert found.classes == {"Fine": counts["normal"], "Bad": counts["flood"], "scan": counts["scan"]}
+    assert "These labels are not plant's, and count as attacks: scan." in found.notes
 
 
 def test_a_saved_layout_reads_the_same_and_is_never_overwritten(tmp_path):

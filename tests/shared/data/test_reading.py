@@ -98,10 +98,10 @@ def test_each_fault_of_a_dirty_csv_is_counted_and_no_unknown_label_becomes_benig
     lines += [b"," + rest + b",XSS", cells + b",Teardrop", cells + b",", line[:20]]
     (tmp_path / "dirty.csv").write_bytes(b"\n".join(lines))
     found = inspected(tmp_path)
-    assert found.classes == {"DoS": 1, "Web": 2}
+    assert found.classes == {"DoS": 1, "Web": 2, "Teardrop": 1}
     assert found.missing == found.infinite == {"Header_Length": 1}
     reasons = ["line above the header", "repeated header", "blank line", "cut last line", "no label"]
-    assert found.left_out == dict.fromkeys([*reasons, "unknown label 'Teardrop'"], 1)
+    assert found.left_out == dict.fromkeys(reasons, 1)
 
 
 def test_a_fault_deep_in_a_file_is_placed_on_its_line(frame, tmp_path, blocks):
