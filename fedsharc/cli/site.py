@@ -9,6 +9,7 @@ from rich.text import Text
 
 from fedsharc.cli import options
 from fedsharc.cli.console import exit_status, output
+from fedsharc.shared.errors import InputError
 
 if TYPE_CHECKING:
     from fedsharc.client.site_models import SiteModels
@@ -64,7 +65,7 @@ def check(folder: Folder = _FOLDER) -> None:
 @app.command()
 def models(folder: Folder = _FOLDER) -> None:
     """List the models that this site was given: which is live, and why the others wait."""
-    from fedsharc.shared.bundle import read_provenance
+    from fedsharc.shared.bundle import read_bundle, read_provenance
 
     with exit_status():
         listing = list((stored := _models(folder)).listing())
@@ -72,8 +73,12 @@ def models(folder: Folder = _FOLDER) -> None:
             date = (read_provenance(stored.path(model.name)).date or "")[:16].replace("T", " ")
             state = f"{model.state:9}", {"live": "green", "waiting": "yellow"}.get(model.state, "")
             output.print(Text.assemble(state, model.name, f"  run of {date} UTC" * bool(date)), soft_wrap=True)
-            if model.reason:
-                output.print(f"{'':9}{model.reason}", soft_wrap=True)
+            try:
+                bundle = read_bundle(stored.path(model.name))
+                about = f"{bundle.model.kind}, {bundle.task} task, {len(bundle.model.classes)} classes."
+            except InputError as error:
+                about = str(error)
+            output.print(f"{'':9}{about} {model.reason}".rstrip(), soft_wrap=True)
         if not listing:
             output.print("No model has been delivered yet.")
 

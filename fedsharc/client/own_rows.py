@@ -13,7 +13,6 @@ from fedsharc.shared.data.hashing import fingerprint_rows
 from fedsharc.shared.data.parting import (
     NO_PART,
     TRAIN,
-    VALIDATION,
     check_training_rows,
     count_overlap,
     is_labelled,
@@ -73,8 +72,8 @@ class OwnRows:
     def fingerprint(self) -> str:
         return fingerprint_rows(self.dataset.hashes, self.classes, self.parts)
 
-    def validation(self) -> Rows:
-        places = np.flatnonzero(self.parts == VALIDATION)
+    def take(self, chosen: np.ndarray) -> Rows:
+        places = np.flatnonzero(chosen)
         return fetch_groups(self.dataset, self.classes, places, np.zeros(len(places), int), 1)[0]
 
     def headcount(self, sample: SecretSample | None) -> Arrays:

@@ -9,6 +9,7 @@ from fedsharc.client.detection.baseline import why_silent
 from fedsharc.client.detection.detector import Detector, load_model
 from fedsharc.client.own_rows import Files, OwnRows
 from fedsharc.client.site_models import SiteModels, Verdict
+from fedsharc.shared.data.parting import TRAIN, VALIDATION
 from fedsharc.shared.errors import InputError
 from fedsharc.shared.metrics import count_confusion, held_class_f1
 from fedsharc.shared.settings import Settings
@@ -29,15 +30,17 @@ def judge(models: SiteModels, name: str, files: Files, split_seed: int) -> Verdi
         if not models.live or not (live := _if_whole(models.path(models.live))):
             return verdict("live", "There was no working model before it.")
         is_binary = set(new.classes_) != set(live.classes_)
-        # Under the new run's split, the live model could be scored on rows that it was trained on.
         live_seed = earlier.split_seed if (earlier := models.verdict(models.live)) else split_seed
-        own = _validation_f1(new, files, split_seed, is_binary)
-        theirs = _validation_f1(live, files, live_seed, is_binary)
+        rows, live_rows = _rows_for(new, files, split_seed, is_binary), _rows_for(live, files, live_seed, is_binary)
+        chosen, where = rows.parts == VALIDATION, "this site's validation rows"
+        if (live_rows.parts[chosen] == TRAIN).any():
+            chosen, where = (rows.parts > TRAIN) & (live_rows.parts > TRAIN), "the rows here that neither trained on"
+        own, theirs = _f1(new, rows, chosen, is_binary), _f1(live, live_rows, chosen, is_binary)
     except Exception as error:
         _log.exception("Could not compare the model %s with the live one.", name)
         return verdict("not compared", f"It could not be compared with the live one: {str(error).rstrip('.')}.")
     measure = "benign against attack" if is_binary else "over the classes here"
-    scores = f"Macro-F1 on this site's validation rows, {measure}: {own:.3f}, against {theirs:.3f} for {models.live}."
+    scores = f"Macro-F1 on {where}, {measure}: {own:.3f}, against {theirs:.3f} for {models.live}."
     return verdict("live" if own >= theirs - TOLERATED_LOSS else "scores lower", scores)
 
 
@@ -48,7 +51,7 @@ def _if_whole(folder: Path) -> Detector | None:
         return None
 
 
-def _validation_f1(detector: Detector, files: Files, split_seed: int, is_binary: bool) -> float:
+def _rows_for(detector: Detector, files: Files, split_seed: int, is_binary: bool) -> OwnRows:
     """With the classes that its run left out, since missing those is what would make it worse."""
     bundle, model = detector.bundle, detector.bundle.model
     keep_artefacts = bool(set(model.features) & bundle.layout.artefacts.keys())
@@ -58,9 +61,14 @@ def _validation_f1(detector: Detector, files: Files, split_seed: int, is_binary:
     own = OwnRows.read(files, settings, is_lenient=True)
     if lacking := [name for name in model.features if name not in own.dataset.columns]:
         raise InputError(f"the rows lack the columns {', '.join(lacking)}")
-    if not len(rows := own.validation()):
+    return own
+
+
+def _f1(detector: Detector, own: OwnRows, chosen: np.ndarray, is_binary: bool) -> float:
+    bundle, model = detector.bundle, detector.bundle.model
+    if not len(rows := own.take(chosen)):
         raise InputError("this site has no validation rows")
     predicted = detector.score(rows.values[:, list(map(own.dataset.columns.index, model.features))]).argmax(axis=1)
-    class_of = bundle.layout.class_of_label(settings.task)
+    class_of = bundle.layout.class_of_label("binary" if is_binary else bundle.task)
     places = np.array([own.class_names.index(class_of.get(name, name)) for name in model.classes])
     return held_class_f1(count_confusion(rows.labels, places[predicted], len(own.class_names)))

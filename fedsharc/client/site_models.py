@@ -16,6 +16,7 @@ from fedsharc.shared.errors import InputError
 from fedsharc.shared.records import Record
 
 MODEL, MODELS, _HISTORY = "model", "models", "models.json"
+_ROLLED_BACK = "It was rolled back. Only its name promotes it again."
 
 
 class Verdict(Record):
@@ -66,7 +67,7 @@ class SiteModels:
                 yield Listed(name, "waiting", history.waiting[name])
             else:
                 verdict = history.verdicts.get(name)
-                reason = "" if not verdict else verdict.reason if verdict.outcome == "live" else "It was promoted."
+                reason = "It was promoted. " * (verdict.outcome != "live") + verdict.reason if verdict else ""
                 yield Listed(name, "live" if name == self.live else "earlier", reason)
 
     def store(self, bundle: Bundle, run: str) -> str:
@@ -92,7 +93,7 @@ class SiteModels:
         """The model whose name starts so, or else the newest that waits. Returns its name."""
         with self._changing() as history:
             if not wanted:
-                found = [name for name in self.names() if name in history.waiting][-1:]
+                found = [name for name in self.names() if history.waiting.get(name) not in (None, _ROLLED_BACK)][-1:]
             else:
                 found = [name for name in self.names() if name.startswith(Path(wanted).name)]
             if len(found) != 1:
@@ -112,7 +113,7 @@ class SiteModels:
                 )
             read_bundle(self.path(earlier[-1]))
             self._link(earlier[-1])
-            waiting = history.waiting | ({live: "It was rolled back."} if live else {})
+            waiting = history.waiting | ({live: _ROLLED_BACK} if live else {})
             waiting.pop(earlier[-1], None)
             self._save(history.replace(replaced=tuple(earlier[:-1]), waiting=waiting))
         return earlier[-1]

@@ -178,3 +178,13 @@ def test_the_alerts_before_damage_in_a_capture_are_still_raised(model, tmp_path)
     ):
         detect(model, open_traffic(model, tmp_path / "damaged.pcap"), None, alerts)
     assert alerts.rows.total() == 100
+
+
+def test_a_model_whose_lowest_score_has_too_many_benign_rows_still_alerts(run):
+    model, binned = run.model, np.zeros((2, 512), int)
+    binned[:, 100], binned[:, 500] = (900, 9), (100, 90)
+    model.bundle = model.bundle.replace(profile=model.bundle.profile.replace(benign_scores=binned))
+    assert "for 10% false alarms" in stored_baseline(model).basis and "catches 90%" in stored_baseline(model).basis
+    with pytest.raises(InputError, match=r"Ask for at least 0\.1,"):
+        stored_baseline(model, 0.05)
+    assert "catches 90%" in stored_baseline(model, 0.1).basis

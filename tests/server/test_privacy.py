@@ -224,6 +224,9 @@ def test_each_noise_is_the_sum_of_four_draws(monkeypatch):
 def test_a_private_models_threshold_follows_its_own_confidence(traffic, tmp_path):
     model = fedsharc.simulate(traffic, out=tmp_path, sites=1, epsilon=50, rounds=30, top_k=0).model
     scores = model.predict_proba(traffic)[:, list(model.classes_).index("Benign")]
-    alerts, is_benign = scores < stored_baseline(model).thresholds[0], traffic.Label.str.upper() == "BENIGN"
+    alerts, is_benign = (
+        scores < stored_baseline(model).thresholds[0],
+        traffic.Label.str.lower().str.startswith("benign"),
+    )
     assert stored_baseline(model).thresholds[0] == model.bundle.profile.made_up_threshold
     assert alerts[is_benign].mean() < 0.05 < 0.3 < alerts[~is_benign].mean()

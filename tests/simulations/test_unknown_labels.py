@@ -70,3 +70,10 @@ def test_a_class_that_the_noise_hides_counts_as_zero(traffic, tmp_path):
     real = Sites(file, tmp_path).train(**private)
     assert len(real.scores.per_class) == 8
     assert any(notice.startswith("The noise hides these classes, if any site") for notice in real.notices)
+
+
+@pytest.mark.parametrize(
+    ("label", "is_doubtful"), [("Anomaly", False), ("no_attack", True), ("Non-Malicious", True), ("clean", True)]
+)
+def test_words_for_no_attack_are_doubted_and_words_for_one_are_not(label, is_doubtful):
+    assert may_be_benign(label, load_layout("ciciot2023-39")) == is_doubtful

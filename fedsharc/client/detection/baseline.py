@@ -16,6 +16,7 @@ from fedsharc.shared.profile import Profile
 
 FALSE_ALARMS = 0.01
 _EVEN = 0.5
+_TOO_MANY = 0.2  # false alarms, for the very first attack to be caught
 _TINY = float(np.finfo(np.float32).tiny)
 _UNMEASURED = 0.001
 
@@ -49,8 +50,10 @@ def why_silent(detector: Detector) -> str:
     """Why the model could never raise an alert by its own threshold, or nothing."""
     if not has_benign_class(detector):
         return "it has no benign class"
-    if not stored_baseline(detector).thresholds.any():
-        return "it is so sure that some benign validation rows are attacks that no threshold holds them back"
+    if (binned := detector.bundle.profile.benign_scores) is not None:
+        surest = np.flatnonzero(binned[0])[0]
+        if surest > np.searchsorted(SCORE_EDGES, _EVEN) or binned[1, : surest + 1].sum() > _TOO_MANY * binned[1].sum():
+            return "on the validation rows, no threshold catches an attack and holds the benign ones back"
     return ""
 
 
@@ -76,9 +79,18 @@ def _stored_threshold(profile: Profile, false_alarms: float | None) -> tuple[flo
     rate = max(FALSE_ALARMS, 1 / (rows + 1)) if false_alarms is None else false_alarms
     allowed = _allowed_alarms(rows, rate, "the model's validation rows")
     bins = min(int((binned[1].cumsum() <= allowed).sum()), len(SCORE_EDGES))
+    if not binned[0, :bins].any():
+        # A small tree has few scores, and may give even its lowest to more benign rows than that.
+        bins = min(int(np.flatnonzero(binned[0])[0]) + 1, len(SCORE_EDGES))
+        rate = (binned[1, :bins].sum() + 1) / (rows + 1)
+        if false_alarms is not None:
+            raise InputError(
+                f"--false-alarms: at {false_alarms:g} the model would catch no attack among its validation rows. "
+                f"Ask for at least {math.ceil(1000 * rate) / 1000:g}, or train a larger model."
+            )
     caught = binned[0, :bins].sum() / binned[0].sum()
     basis = f"{_for_rate(rate)} {rows:,} benign validation rows. It catches {caught:.0%} of the attacks there"
-    return SCORE_EDGES[bins - 1] if bins else 0.0, basis
+    return SCORE_EDGES[bins - 1], basis
 
 
 def _for_rate(false_alarms: float) -> str:

@@ -1,5 +1,6 @@
 """Each row's label: from its cell or its file's name, and in the layout's spelling."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,9 @@ from fedsharc.shared.limits import MOST_LABELS
 
 _BENIGN_NAMES = ("benign", "normal", "benigntraffic", "legitimate")
 _NEGATIONS = ("ab", "il", "non", "not", "un")
-_MARKS_FOR_NO_ATTACK = ("0", "false", "no", "none", "-")
+_NO_ATTACK = re.compile(
+    r"0|-|false|no|none|ok|good|safe|clean|harmless|background|unlabell?ed|(no|non|not)(attack|malicious|anomal|threat).*"
+)
 _MOST_NAMED = 10  # unknown labels; the rest are counted together
 
 
@@ -135,10 +138,12 @@ def may_be_benign(text: str, layout: Layout) -> bool:
         {*_BENIGN_NAMES, *map(plain_label, (layout.benign, *layout.labels[layout.benign]))},
     )
     words = {word for word in words if word.isalpha() and len(word) > 3}
-    if any(label.startswith(tuple(negation + word for negation in _NEGATIONS)) for word in words):
+    if label.startswith("anomal") or any(
+        label.startswith(tuple(negation + word for negation in _NEGATIONS)) for word in words
+    ):
         return False
     is_part = any(word in label or (len(label) > 2 and word.startswith(label)) for word in words)
-    return is_part or label in _MARKS_FOR_NO_ATTACK or bool(get_close_matches(label, words, 1, cutoff=0.72))
+    return is_part or bool(_NO_ATTACK.fullmatch(label) or get_close_matches(label, words, 1, cutoff=0.72))
 
 
 def unknown_labels(layout: Layout, counts: Counter[str]) -> Counter[str]:

@@ -68,6 +68,10 @@ def _read(draft: Draft, tables: Sequence[Table], data_tables: int, reading: Read
     if 0 < len(added) < len(layout.labels):
         meaning = ", and count as attacks" * bool(layout.benign)
         notes.append(f"These labels are not {layout.name}'s{meaning}: {', '.join(added)}.")
+        if doubtful := [name for name in added if name != layout.benign and labelling.may_be_benign(name, layout)]:
+            notes.append(
+                f"'{doubtful[0]}' may mean {layout.benign}. If so, correct it: until then the scores are wrong."
+            )
     found = zip(all_counts, layout.find_labels(all_counts), strict=True)
     index_of_text = {text: layout.label_names.index(label) for text, label in found if label}
     labels = np.concatenate([place.indices(table, index_of_text) for place, table in zip(places, stored, strict=True)])
