@@ -8,8 +8,8 @@ import numpy as np
 import typer
 
 import fedsharc
-from fedsharc.shared.metrics import macro_f1
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.evaluation.metrics import macro_f1
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.shared.results import Summary
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import populate

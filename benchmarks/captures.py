@@ -11,14 +11,14 @@ import pandas as pd
 
 import fedsharc
 from benchmarks.measuring import FEDSHARC, print_table, quickest, run_command
-from fedsharc.client.detection.alerts import Alerts
-from fedsharc.client.detection.baseline import stored_baseline
-from fedsharc.client.detection.capture_traffic import are_floods
-from fedsharc.client.detection.detector import Detector
-from fedsharc.client.detection.pace import flood_classes
-from fedsharc.client.detection.predictions import detect
-from fedsharc.client.detection.traffic import open_traffic
-from fedsharc.shared.data.window_rules import FLOODS, LONG, SHORT
+from fedsharc.data.layouts.window_rules import FLOODS, LONG, SHORT
+from fedsharc.detection.alerts import Alerts
+from fedsharc.detection.baseline import stored_baseline
+from fedsharc.detection.capture_traffic import are_floods
+from fedsharc.detection.detector import Detector
+from fedsharc.detection.pace import flood_classes
+from fedsharc.detection.predictions import detect
+from fedsharc.detection.traffic import open_traffic
 
 
 def captures(model: Path, folder: Path, test: Path, per_attack: Path, repeated: str = "nest_log_sink.pcap") -> None:

@@ -12,7 +12,7 @@ from pyarrow import csv, parquet
 import fedsharc
 from benchmarks.measuring import FEDSHARC, print_table, quickest, run_command
 from benchmarks.plain_network import PlainNetwork, paper_shape
-from fedsharc.shared.hardware import Hardware
+from fedsharc.core.hardware import Hardware
 
 _GROUP_ROWS = 1_000_000  # as pandas writes them
 

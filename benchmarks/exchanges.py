@@ -9,18 +9,18 @@ from typing import Annotated
 
 import typer
 
+from fedsharc.core.progress import Progress
 from fedsharc.deployment.flower.grid import LastingGrid, empty_bundle
 from fedsharc.deployment.supervision import SUPERLINK, SUPERNODE, supervised
-from fedsharc.server.app import GridLink
-from fedsharc.server.cohort import RealSites
-from fedsharc.server.federation import Federation
-from fedsharc.server.local_work import local_work
-from fedsharc.server.network_training import new_network
-from fedsharc.server.survey import take_survey
+from fedsharc.server.app import GridTransport
+from fedsharc.server.configuration import resolve_settings
+from fedsharc.server.federation.cohort import RealSites
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.survey import take_survey
+from fedsharc.server.training.local_work import local_work
+from fedsharc.server.training.network import new_network
 from fedsharc.shared.messages import TrainNetwork
-from fedsharc.shared.progress import Progress
-from fedsharc.shared.resolving import resolve_settings
-from fedsharc.shared.terms import new_run_id, terms_of
+from fedsharc.shared.run_config import new_run_id, run_config_of
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.engines.rehearsal import set_up
@@ -45,8 +45,10 @@ def exchanges(sites: Annotated[list[int] | None, typer.Option(help="Default: 3 a
                 running.enter_context(supervised(SUPERNODE, site.path, quiet=True))
             running.callback((grid := LastingGrid(coordinator.path, empty_bundle())).close)
             for masking in (False, True):
-                real = RealSites(coordinator.nodes, settings, terms_of(settings.replace(masking=masking), new_run_id()))
-                federation = Federation(GridLink(grid, count, Event()), Progress(), real=real, masking=masking)
+                real = RealSites(
+                    coordinator.nodes, settings, run_config_of(settings.replace(masking=masking), new_run_id())
+                )
+                federation = Federation(GridTransport(grid, count, Event()), Progress(), real=real, masking=masking)
                 for size, (seconds, megabytes) in _time_rounds(federation, changes).items():
                     times = f"{local[size][0]:.2f} | {seconds:.2f} | {(seconds - local[size][0]) / (1 + masking):.2f}"
                     print(
@@ -70,6 +72,6 @@ def _time_rounds(federation: Federation, changes: dict[str, object]) -> dict[str
         )
         for index in range(1 + _REPEATS):
             federation.total(question.replace(round=index))
-            seconds.append((last := federation.minutes.last).seconds)
+            seconds.append((last := federation.history.last).seconds)
         found[size] = median(seconds[1:]), (last.question_bytes + last.reply_bytes) / 1e6
     return found

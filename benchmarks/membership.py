@@ -12,22 +12,22 @@ from scipy.special import logsumexp
 from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
 
 from benchmarks.measuring import print_table
-from fedsharc.server.explaining import draw_background
-from fedsharc.server.mixture_fitting import fit_mixtures
+from fedsharc.core.hardware import Hardware
+from fedsharc.data.rows import Rows
+from fedsharc.features.encoding import RankEncoding
+from fedsharc.features.histograms import Distribution
+from fedsharc.features.mixtures import Mixtures
+from fedsharc.models.profile import Profile
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline
-from fedsharc.server.survey import take_survey
-from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.encoding import RankEncoding
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.histograms import Distribution
-from fedsharc.shared.mixtures import Mixtures
-from fedsharc.shared.profile import Profile
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.server.stages.explanation import draw_background
+from fedsharc.server.stages.mixtures import fit_mixtures
+from fedsharc.server.stages.survey import take_survey
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.population import Population, populate
 
-_MOST_ROWS = 3000  # of a class, on each side
+_MAX_ROWS = 3000  # of a class, on each side
 _SKEWED = {"sites": 10, "partition": "dirichlet", "dirichlet_alpha": 0.1, "smallest_site": 1}
 
 
@@ -97,8 +97,8 @@ def description_aucs(mixtures: Mixtures, exact: Distribution, label: int, suspec
     low, high = Profile.of(distribution, exact, background := draw_background(distribution, 0, 64), None).usual[
         :, label
     ]
-    stand_ins = mixtures.draw(1000 * (np.arange(len(mixtures.by_class)) == label), np.random.default_rng(0))[0]
-    made_up = ranks(np.vstack([background, stand_ins]))
+    synthetic_samples = mixtures.draw(1000 * (np.arange(len(mixtures.by_class)) == label), np.random.default_rng(0))[0]
+    made_up = ranks(np.vstack([background, synthetic_samples]))
     known = np.stack([np.bincount(codes, minlength=256) for codes in distribution.bins.codes(suspects.reference).T])
     known = known * distribution.class_rows[label] / len(suspects.reference)
 
@@ -125,7 +125,7 @@ def _counts_at(distribution: Distribution, counts: np.ndarray, rows: np.ndarray)
 
 def _distinct(rows: Rows) -> np.ndarray:
     """In the order of their hashes, which is a random one."""
-    return rows.values[np.unique(rows.hashes, return_index=True)[1][:_MOST_ROWS]]
+    return rows.values[np.unique(rows.hashes, return_index=True)[1][:_MAX_ROWS]]
 
 
 def _thin(population: Population, thinned: Mapping[str, int], seed: int) -> tuple[Population, Rows]:

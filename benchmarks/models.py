@@ -8,14 +8,14 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import f1_score
 
 from benchmarks.measuring import print_table
-from fedsharc.server.forests import forest_shape
+from fedsharc.core.hardware import Hardware
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.models.export.onnx_file import to_onnx
+from fedsharc.models.export.scorer import Scorer
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline
-from fedsharc.shared.export.model import to_onnx
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.limits import FEWEST_ROWS
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.server.training.forest import forest_shape
 from fedsharc.shared.results import Summary
-from fedsharc.shared.scorer import Scorer
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.pooled.training import library_trainer
@@ -64,7 +64,7 @@ def plain_scikit_learn(changes: dict[str, Any]) -> float:
     forest = RandomForestClassifier(
         shape.trees,
         max_leaf_nodes=shape.leaves,
-        min_samples_leaf=FEWEST_ROWS,
+        min_samples_leaf=MIN_ROWS,
         max_features=shape.columns,
         bootstrap=shape.trees > 1,
         random_state=settings.seed,

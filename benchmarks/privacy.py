@@ -9,13 +9,13 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from fedsharc.evaluation.metrics import macro_f1
+from fedsharc.reports.study_outcomes import Outcome
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.run_folder import read_summary
-from fedsharc.shared.metrics import macro_f1
-from fedsharc.shared.outcomes import Outcome
-from fedsharc.shared.resolving import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import populate
-from fedsharc.simulations.studies.plan import Trial
+from fedsharc.simulations.studies.controls import Trial
 from fedsharc.simulations.studies.trials import OUTCOME, run_trial
 
 

@@ -11,13 +11,13 @@ from opacus.optimizers import DPOptimizer
 from opacus.validators import ModuleValidator
 
 from benchmarks.plain_network import PlainNetwork
-from fedsharc.server.private.training import TABLES
-from fedsharc.shared import noise
-from fedsharc.shared.hardware import Hardware, limit_threads
-from fedsharc.shared.models.descent import Examples, focal_loss, sorted_parameters
-from fedsharc.shared.models.layers import CnnAttentionGru, initial_weights
-from fedsharc.shared.models.network import Architecture
-from fedsharc.shared.models.row_gradients import clipped_gradient_sum
+from fedsharc.core.hardware import Hardware, limit_threads
+from fedsharc.models.neural.cnn_attention_gru import CnnAttentionGru, initial_weights
+from fedsharc.models.neural.descent import Examples, focal_loss, sorted_parameters
+from fedsharc.models.neural.ghost_clipping import clipped_gradient_sum
+from fedsharc.models.neural.network import Architecture
+from fedsharc.privacy import noise
+from fedsharc.server.dp.training import TABLES
 
 _FEATURES, _CLASSES, _REPEATS = 30, 8, 9
 

@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 import typer
 
 import fedsharc
-from fedsharc.shared.data.opening import open_tables
-from fedsharc.shared.data.reading import read_dataset
+from fedsharc.data.input_files import open_tables
+from fedsharc.data.loader import read_dataset
 
 _FILE_ROWS = 278_107  # 169 files at 47 million rows, as in the download
 _JITTERED = ("Header_Length", "Rate", "Tot size")

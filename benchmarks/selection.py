@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fedsharc.server.mixture_fitting import fit_mixtures
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline
-from fedsharc.server.survey import take_survey
-from fedsharc.server.voting import select_features
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.server.stages.mixtures import fit_mixtures
+from fedsharc.server.stages.selection import select_features
+from fedsharc.server.stages.survey import take_survey
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.population import populate

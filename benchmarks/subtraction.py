@@ -10,10 +10,10 @@ import typer
 
 from benchmarks.measuring import print_table
 from fedsharc.client.secret_sample import SHARE, SecretSample
+from fedsharc.data.rows import Rows
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline
-from fedsharc.server.survey import take_survey
-from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.server.stages.survey import take_survey
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.population import populate

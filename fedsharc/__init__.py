@@ -4,13 +4,13 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.version import __version__
+from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.version import __version__
 
 if TYPE_CHECKING:
-    from fedsharc.client.detection.detector import load_model
-    from fedsharc.server.strategies import Strategy
+    from fedsharc.detection.detector import load_model
     from fedsharc.simulations.simulation import Run, simulate
+    from fedsharc.strategies import Strategy
 
 __all__ = ["InputError", "Run", "RunError", "Strategy", "__version__", "load_model", "simulate"]
 
@@ -19,9 +19,9 @@ os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
-    "load_model": "fedsharc.client.detection.detector",
+    "load_model": "fedsharc.detection.detector",
     "Run": "fedsharc.simulations.simulation",
-    "Strategy": "fedsharc.server.strategies",
+    "Strategy": "fedsharc.strategies",
     "simulate": "fedsharc.simulations.simulation",
 }
 

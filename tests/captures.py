@@ -8,7 +8,7 @@ import dpkt
 import numpy as np
 import pyarrow as pa
 
-from fedsharc.shared.captures.capture import Capture
+from fedsharc.packets.capture import Capture
 
 START = 1_700_000_000
 

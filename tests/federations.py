@@ -7,16 +7,16 @@ import numpy as np
 
 from fedsharc.client.app import build_client_app, simulated
 from fedsharc.client.site import Site
-from fedsharc.server.app import GridLink
-from fedsharc.server.federation import Federation
-from fedsharc.server.survey import take_survey
-from fedsharc.shared.data.hashing import hash_rows
-from fedsharc.shared.data.layout import Layout
-from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.data.split import Split, assign_parts
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.progress import Progress
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.core.hardware import Hardware
+from fedsharc.core.progress import Progress
+from fedsharc.data.layouts.layout import Layout
+from fedsharc.data.row_hashes import hash_rows
+from fedsharc.data.rows import Rows
+from fedsharc.data.split import Split, assign_parts
+from fedsharc.server.app import GridTransport
+from fedsharc.server.configuration import resolve_settings
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.survey import take_survey
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import LocalGrid
 from fedsharc.simulations.population import populate
@@ -33,14 +33,14 @@ def federate(sites, tamper=None):
     """`tamper(site index, arrays)` may change a reply on its way back."""
     respond = simulated(lambda context: sites[context.node_config["partition-id"]])
 
-    def deliver(kind, parcel, context):
-        reply = respond(kind, parcel, context)
+    def deliver(kind, envelope, context):
+        reply = respond(kind, envelope, context)
         if tamper:
             tamper(context.node_config["partition-id"], reply.arrays)
         return reply
 
     return Federation(
-        GridLink(LocalGrid(build_client_app(deliver), len(sites), _pool), len(sites), Event()), Progress()
+        GridTransport(LocalGrid(build_client_app(deliver), len(sites), _pool), len(sites), Event()), Progress()
     )
 
 

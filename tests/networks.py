@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from fedsharc.shared.encoding import StandardEncoding
-from fedsharc.shared.models.layers import initial_weights
-from fedsharc.shared.models.network import Architecture, Network
+from fedsharc.features.encoding import StandardEncoding
+from fedsharc.models.neural.cnn_attention_gru import initial_weights
+from fedsharc.models.neural.network import Architecture, Network
 from tests.federations import CLASSES, column_names
 
 _needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")

@@ -7,14 +7,14 @@ from flwr.app import Context, RecordDict
 
 import fedsharc
 from fedsharc.client.app import build_client_app
-from fedsharc.client.own_rows import Files
+from fedsharc.client.own_rows import SiteFiles
 from fedsharc.client.real_site import RealSite
+from fedsharc.core.progress import Progress
+from fedsharc.privacy.keys import new_key
 from fedsharc.server.app import Job, build_server_app
-from fedsharc.server.resuming import plan_run
 from fedsharc.server.run_folder import read_summary
-from fedsharc.shared.keys import new_key
-from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.progress import Progress
+from fedsharc.server.run_plan import plan_run
+from fedsharc.shared.envelope import Envelope
 from fedsharc.simulations.engines.local_engine import LocalGrid
 from fedsharc.simulations.site_files import split_into_files
 
@@ -53,7 +53,7 @@ class Sites(Progress):
 
     def restart(self, name):
         data, test = (str(self.home / "rows" / part / f"{name}.parquet") for part in ("train", "test"))
-        self.sites[name] = RealSite(name, Files(data=data, test=test), self.home / name, self.keys[name])
+        self.sites[name] = RealSite(name, SiteFiles(data=data, test=test), self.home / name, self.keys[name])
 
     def exchanged(self, seconds, is_training, is_replayed):
         self.exchanges += 1
@@ -63,10 +63,10 @@ class Sites(Progress):
         self.notes.append(text)
 
     def train(self, resume=False, out="run", **changes):
-        def respond(kind, parcel, context):
+        def respond(kind, envelope, context):
             name = NAMES[context.node_config["partition-id"]]
-            self.replies.append((name, kind, parcel, self.sites[name].respond(kind, parcel)))
-            return Parcel(fault="lost") if self.lose(name, kind) else self.replies[-1][-1]
+            self.replies.append((name, kind, envelope, self.sites[name].respond(kind, envelope)))
+            return Envelope(fault="lost") if self.lose(name, kind) else self.replies[-1][-1]
 
         def roster():
             return {name: 2 + NAMES.index(name) for name in self.enrolled}

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from fedsharc.client.detection import predictions
-from fedsharc.client.detection.traffic import open_traffic
-from fedsharc.shared.progress import Progress
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.core.progress import Progress
+from fedsharc.detection import predictions
+from fedsharc.detection.traffic import open_traffic
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.simulations.inputs import inspect_inputs, read_inputs
 
 

@@ -7,7 +7,7 @@ import pytest
 from fedsharc.shared.settings import Settings
 
 
-@pytest.mark.parametrize("module", ["fedsharc", "fedsharc.cli.main", "fedsharc.client.detection.explaining"])
+@pytest.mark.parametrize("module", ["fedsharc", "fedsharc.cli.main", "fedsharc.detection.explanations"])
 def test_importing_loads_no_torch_flower_or_ray(module):
     script = f"import sys, {module}; print(sorted({{'torch', 'flwr', 'ray'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

@@ -10,8 +10,8 @@ from sklearn.metrics import f1_score
 import fedsharc
 from benchmarks.captures import flood_shares, merged_windows
 from benchmarks.membership import mean_aucs
-from fedsharc.shared.data.layout import load_layout
-from fedsharc.shared.data.window_rules import FLOODS
+from fedsharc.data.layouts.layout import load_layout
+from fedsharc.data.layouts.window_rules import FLOODS
 from tests.deployments import cli
 from tests.federations import BOOSTING, QUICK
 from tests.tables import detect, inspected

@@ -8,10 +8,10 @@ from sklearn.metrics import f1_score
 
 from benchmarks.measuring import in_turns, quickest
 from benchmarks.speed.rows import Compared, Files, dealt, pooled
-from fedsharc.server.boosting import train_boosting
-from fedsharc.server.survey import take_survey
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.core.hardware import Hardware
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.server.stages.survey import take_survey
+from fedsharc.server.training.boosting import train_boosting
 from fedsharc.simulations.engines.local_engine import local_federation
 
 _SIZE = {"model": "boosting", "sites": 1, "patience": 0, "shift_logits": False}
@@ -33,7 +33,7 @@ def _lightgbm(files: Files) -> tuple[float, float]:
         max_bin=settings.tree_bins,
         learning_rate=settings.learning_rate,
         colsample_bytree=settings.feature_share,
-        min_child_samples=FEWEST_ROWS,
+        min_child_samples=MIN_ROWS,
         reg_lambda=1,
         verbosity=-1,
     )

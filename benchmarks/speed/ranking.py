@@ -9,11 +9,11 @@ import shap
 
 from benchmarks.measuring import isolated
 from benchmarks.speed.rows import Compared, Files, dealt, pooled
-from fedsharc.server.explaining import draw_background
-from fedsharc.server.stages import ExactStages
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.models.network import Network
-from fedsharc.shared.models.runtime import load_module, predict
+from fedsharc.core.hardware import Hardware
+from fedsharc.models.neural.network import Network
+from fedsharc.models.neural.runtime import load_module, predict
+from fedsharc.server.stage_sets import ExactStages
+from fedsharc.server.stages.explanation import draw_background
 from fedsharc.simulations.engines.local_engine import local_federation
 
 logging.getLogger("shap").setLevel(logging.ERROR)  # it warns that the paper's background is slow

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measuring import Measured
-from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.data.rows import Rows
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import Population, populate

@@ -14,8 +14,8 @@ from sklearn.metrics import f1_score
 
 from benchmarks.measuring import Measured, isolated, quickest
 from benchmarks.speed.rows import Compared, Files, dealt
-from fedsharc.server.survey import take_survey
-from fedsharc.server.voting import select_features
+from fedsharc.server.stages.selection import select_features
+from fedsharc.server.stages.survey import take_survey
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.population import Population

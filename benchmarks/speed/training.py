@@ -9,14 +9,14 @@ import torch
 from benchmarks.measuring import in_turns, quickest
 from benchmarks.plain_network import PlainNetwork, paper_shape, train_plainly
 from benchmarks.speed.rows import Compared, Files, dealt, pooled, standardised
-from fedsharc.shared.encoding import StandardEncoding
-from fedsharc.shared.hardware import Hardware, choose_hardware
-from fedsharc.shared.models.descent import Examples, Lesson, descend, shuffled_batches
-from fedsharc.shared.models.layers import initial_weights
-from fedsharc.shared.models.network import Network
-from fedsharc.shared.models.runtime import load_module
-from fedsharc.shared.models.stacked_descent import descend_stacked
-from fedsharc.shared.models.work import Descent
+from fedsharc.core.hardware import Hardware, choose_hardware
+from fedsharc.features.encoding import StandardEncoding
+from fedsharc.models.neural.cnn_attention_gru import initial_weights
+from fedsharc.models.neural.descent import Examples, LocalBatches, descend, shuffled_batches
+from fedsharc.models.neural.local_work import Descent
+from fedsharc.models.neural.network import Network
+from fedsharc.models.neural.runtime import load_module
+from fedsharc.models.neural.stacked_descent import descend_stacked
 
 _FEATURES, _BATCH, _ROWS, _PASSES = 30, 256, 12_800, 4
 _FLOP_PER_ROW = 16.5e6  # in matrix products, forward and backward
@@ -82,10 +82,12 @@ def _own(files: Files, device: str, sites: int) -> tuple[float, float]:
     losses = []
 
     def one_round() -> None:
-        lessons = [Lesson(own, shuffled_batches(_ROWS, _BATCH, _ROWS // _BATCH, rng)) for own in examples]
+        lessons = [LocalBatches(own, shuffled_batches(_ROWS, _BATCH, _ROWS // _BATCH, rng)) for own in examples]
         if sites > 1:
             losses.extend(descend_stacked(network, lessons, descent, hardware)[1])
         else:
-            losses.extend(descend(load_module(network, hardware), lesson, descent, hardware) for lesson in lessons)
+            losses.extend(
+                descend(load_module(network, hardware), local_batches, descent, hardware) for local_batches in lessons
+            )
 
     return quickest(one_round, _PASSES), np.mean(losses)

@@ -16,8 +16,8 @@ from benchmarks.speed.flower_peer import ROUNDS, stock_flower
 from benchmarks.speed.ranking import BACKGROUND_ROWS
 from benchmarks.speed.rows import SKEWED, Compared, Files, dealt, pooled, standardised
 from benchmarks.speed.selecting import stock_selection
+from fedsharc.core.progress import Progress
 from fedsharc.server.run_folder import read_summary
-from fedsharc.shared.progress import Progress
 
 
 class _Stopwatch(Progress):

@@ -11,8 +11,8 @@ import typer
 from rich import progress as bars
 from rich.console import Console
 
-from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.progress import Progress
+from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.progress import Progress
 
 # No markup: paths and labels are the user's text, and may hold brackets.
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)

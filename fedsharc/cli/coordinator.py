@@ -9,9 +9,9 @@ import typer
 from rich.table import Table
 
 from fedsharc.cli import options
-from fedsharc.cli.closing import print_closing_table
 from fedsharc.cli.console import exit_status, output, progress_bars
-from fedsharc.shared.errors import InputError
+from fedsharc.cli.score_table import print_closing_table
+from fedsharc.core.errors import InputError
 
 if TYPE_CHECKING:
     from fedsharc.deployment.coordinator_folder import CoordinatorFolder
@@ -125,7 +125,7 @@ def status(folder: Folder = _FOLDER) -> None:
     """Show the sites and the run's progress."""
     from fedsharc.deployment.flower.grid import last_heard
     from fedsharc.deployment.status import describe_run
-    from fedsharc.shared import keys
+    from fedsharc.privacy import keys
 
     with exit_status():
         coordinator = _open(folder)

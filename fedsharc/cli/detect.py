@@ -12,11 +12,11 @@ from rich.table import Table
 import fedsharc
 from fedsharc.cli.console import errors, exit_status
 from fedsharc.cli.streams import DASH, input_of, print_capture
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
 
 if TYPE_CHECKING:
-    from fedsharc.client.detection.alerts import Alerts
-    from fedsharc.client.detection.findings import Findings
+    from fedsharc.detection.alerts import Alerts
+    from fedsharc.detection.findings import Findings
     from fedsharc.shared.results import Scores
 
 
@@ -49,10 +49,10 @@ def detect(
     ] = 300,
 ) -> None:
     """Score traffic. With neither --out nor --alerts, print a table's predictions or a capture's alerts."""
-    from fedsharc.client.detection import baseline, predictions
-    from fedsharc.client.detection.alerts import Alerts
-    from fedsharc.client.detection.capture_traffic import CaptureTraffic
-    from fedsharc.client.detection.traffic import open_traffic
+    from fedsharc.detection import baseline, predictions
+    from fedsharc.detection.alerts import Alerts
+    from fedsharc.detection.capture_traffic import CaptureTraffic
+    from fedsharc.detection.traffic import open_traffic
 
     with exit_status(), ExitStack() as stack:
         detector, raised = fedsharc.load_model(model), None
@@ -81,7 +81,7 @@ def detect(
 
 
 def _check_outputs(out: Path | None, alerts: Path | None, inputs: list[Path]) -> None:
-    from fedsharc.shared.data.writing import check_not_an_input
+    from fedsharc.data.writers import check_not_an_input
 
     if out and alerts and out.resolve() == alerts.resolve():
         raise InputError(f"--out and --alerts: both would write to {out}. Give each a file of its own.")

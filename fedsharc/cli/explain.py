@@ -20,14 +20,14 @@ def explain(
     out: Annotated[Path, typer.Option(help="The page, an .html file.")] = Path("explanation.html"),
 ) -> None:
     """Write a page on why rows got their class."""
-    from fedsharc.client.detection import explaining
-    from fedsharc.client.detection.traffic import open_traffic
+    from fedsharc.detection import explanations
+    from fedsharc.detection.traffic import open_traffic
     from fedsharc.reports.explanation_report import check_page_name, write_explanation
 
     with exit_status():
         check_page_name(out)
         detector = fedsharc.load_model(model)
-        explained = explaining.explain(detector, open_traffic(detector, input_of(source)), row or ())
+        explained = explanations.explain(detector, open_traffic(detector, input_of(source)), row or ())
         write_explanation(explained, out)
     for note in explained.notes:
         errors.print(f"Note: {note}")

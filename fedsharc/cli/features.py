@@ -8,7 +8,7 @@ import typer
 
 from fedsharc.cli.console import errors, exit_status
 from fedsharc.cli.streams import input_of, print_capture
-from fedsharc.shared.limits import LARGEST_WINDOW
+from fedsharc.core.limits import MAX_WINDOW
 
 
 def features(
@@ -22,11 +22,11 @@ def features(
     labels: Annotated[
         Path | None, typer.Option(help="A table of time ranges: start, end, label.", metavar="FILE")
     ] = None,
-    window: Annotated[int, typer.Option(help="Packets in each row.", min=2, max=LARGEST_WINDOW)] = 10,
+    window: Annotated[int, typer.Option(help="Packets in each row.", min=2, max=MAX_WINDOW)] = 10,
 ) -> None:
     """Turn a capture into rows of CICIoT2023's 39 columns."""
-    from fedsharc.shared.captures.capture import Capture
-    from fedsharc.shared.captures.extraction import extract
+    from fedsharc.packets.capture import Capture
+    from fedsharc.packets.extraction import extract
 
     with exit_status():
         capture = Capture(input_of(source))

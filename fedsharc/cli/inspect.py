@@ -12,7 +12,7 @@ from fedsharc.cli import options
 from fedsharc.cli.console import errors, exit_status, output, progress_bars
 
 if TYPE_CHECKING:
-    from fedsharc.shared.data.inspection import Inspection
+    from fedsharc.data.inspection import Inspection
 
 
 def inspect(

@@ -14,7 +14,7 @@ from fedsharc.cli.inspect import inspect
 from fedsharc.cli.simulate import simulate
 from fedsharc.cli.split import split
 from fedsharc.cli.study import study
-from fedsharc.shared.version import __version__
+from fedsharc.core.version import __version__
 
 
 class _Commands(TyperGroup):

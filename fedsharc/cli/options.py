@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
 
 
 def _option(panel: str, text: str, *flags: str, default: str = "", metavar: str | None = None) -> Any:

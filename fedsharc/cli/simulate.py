@@ -4,8 +4,8 @@ import typer
 
 import fedsharc
 from fedsharc.cli import options
-from fedsharc.cli.closing import print_closing_table
 from fedsharc.cli.console import exit_status, progress_bars
+from fedsharc.cli.score_table import print_closing_table
 
 
 def simulate(

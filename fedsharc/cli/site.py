@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fedsharc.cli import options
 from fedsharc.cli.console import exit_status, output
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
 
 if TYPE_CHECKING:
     from fedsharc.client.site_models import SiteModels
@@ -65,7 +65,7 @@ def check(folder: Folder = _FOLDER) -> None:
 @app.command()
 def models(folder: Folder = _FOLDER) -> None:
     """List the models that this site was given: which is live, and why the others wait."""
-    from fedsharc.shared.bundle import read_bundle, read_provenance
+    from fedsharc.models.folder import read_bundle, read_provenance
 
     with exit_status():
         listing = list((stored := _models(folder)).listing())

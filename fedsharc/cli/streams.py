@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from fedsharc.cli.console import errors, on_stop
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
 
 if TYPE_CHECKING:
-    from fedsharc.shared.captures.capture import Capture
+    from fedsharc.packets.capture import Capture
 
 DASH = Path("-")
 

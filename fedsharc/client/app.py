@@ -9,22 +9,22 @@ import safetensors.numpy
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedsharc.client.answers import greet, reply_to
 from fedsharc.client.ledger import Ledger
-from fedsharc.client.masker import simulated_masker
+from fedsharc.client.replies import greet, reply_to
+from fedsharc.client.secure_aggregation import simulated_aggregator
 from fedsharc.client.site import Site
-from fedsharc.shared.messages import QUESTIONS, Greeting, Handshake, MaskWith, Question, Spending
-from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.records import Arrays
+from fedsharc.core.records import Arrays
+from fedsharc.shared.envelope import Envelope
+from fedsharc.shared.messages import QUESTIONS, Handshake, MaskWith, Question, SiteInfo, Spending
 
 # No kind of question stands for the greeting.
-Respond = Callable[[type[Question] | None, Parcel, Context], Parcel]
+Respond = Callable[[type[Question] | None, Envelope, Context], Envelope]
 
 
 def build_client_app(respond: Respond) -> ClientApp:
     app = ClientApp()
     for kind in (None, *QUESTIONS):
-        category, action = (kind or Greeting).message_type.split(".")
+        category, action = (kind or SiteInfo).message_type.split(".")
         getattr(app, category)(action)(partial(_on_message, respond, kind))
     return app
 
@@ -32,27 +32,29 @@ def build_client_app(respond: Respond) -> ClientApp:
 def simulated(open_site: Callable[[Context], Site]) -> Respond:
     """`open_site` is called for every message, and should return the same warm site each time."""
 
-    def respond(kind: type[Question] | None, parcel: Parcel, context: Context) -> Parcel:
+    def respond(kind: type[Question] | None, envelope: Envelope, context: Context) -> Envelope:
         site = open_site(context)
         site.memory = _NodeState(context.state)
         if kind is None:
-            return Parcel.of(greet(site))
-        question, ledger = kind.unpack(parcel.header, parcel.arrays), Ledger(site.secrets, run="simulated")
+            return Envelope.of(greet(site))
+        question, ledger = kind.unpack(envelope.header, envelope.arrays), Ledger(site.secrets, run="simulated")
         if isinstance(question, Spending):
-            return Parcel.of(ledger.statement(question))
+            return Envelope.of(ledger.statement(question))
         if isinstance(question, Handshake):
-            return simulated_masker(site.name, site.memory).shake(question)
+            return simulated_aggregator(site.name, site.memory).shake(question)
         answer = partial(reply_to, site, question, ledger)
-        if parcel.masking:
-            return simulated_masker(site.name, site.memory).masked(question, MaskWith(**parcel.masking), answer)
+        if envelope.masking:
+            return simulated_aggregator(site.name, site.memory).masked(question, MaskWith(**envelope.masking), answer)
         return answer()
 
     return respond
 
 
 def _on_message(respond: Respond, kind: type[Question] | None, message: Message, context: Context) -> Message:
-    parcel = Parcel.from_pieces({start: record.get(start) for start, record in message.content.config_records.items()})
-    pieces = respond(kind, parcel, context).to_pieces()
+    envelope = Envelope.from_pieces(
+        {start: record.get(start) for start, record in message.content.config_records.items()}
+    )
+    pieces = respond(kind, envelope, context).to_pieces()
     return Message(
         RecordDict({start: ConfigRecord({start: piece}) for start, piece in pieces.items()}), reply_to=message
     )

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from fedsharc.client.site import Site
+from fedsharc.models.neural.descent import Correction, sorted_parameters
 from fedsharc.shared.messages import TrainNetwork
-from fedsharc.shared.models.descent import Correction, sorted_parameters
 
 
 def proximal_pull(module: nn.Module, mu: float) -> Correction:

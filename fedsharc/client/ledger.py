@@ -8,7 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from fedsharc.client.stores import Store, load, save
-from fedsharc.shared.accounting import (
+from fedsharc.core.errors import RunError
+from fedsharc.core.records import Arrays, Record
+from fedsharc.privacy.accounting import (
     ORDERS,
     Budget,
     Charge,
@@ -18,9 +20,7 @@ from fedsharc.shared.accounting import (
     excess_of,
     whole_budget,
 )
-from fedsharc.shared.errors import RunError
 from fedsharc.shared.messages import Release, Spending, Spent
-from fedsharc.shared.records import Arrays, Record
 
 _SLOT = "ledger"
 _ROUNDING = 1e-9

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsharc.client.secret_sample import SecretSample, in_tiny_classes
-from fedsharc.shared.data.dataset import Dataset
-from fedsharc.shared.data.fetching import fetch_groups
-from fedsharc.shared.data.given import check_labels, read_given
-from fedsharc.shared.data.hashing import fingerprint_rows
-from fedsharc.shared.data.parting import (
+from fedsharc.core.errors import InputError
+from fedsharc.core.records import Arrays, Names, Record
+from fedsharc.data.dataset import Dataset
+from fedsharc.data.parts import (
     NO_PART,
     TRAIN,
     check_training_rows,
@@ -18,16 +17,17 @@ from fedsharc.shared.data.parting import (
     is_labelled,
     part_rows,
 )
-from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.data.split import PARTS, Cap, Split
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.records import Arrays, Names, Record
+from fedsharc.data.row_groups import fetch_groups
+from fedsharc.data.row_hashes import fingerprint_rows
+from fedsharc.data.rows import Rows
+from fedsharc.data.split import PARTS, Cap, Split
+from fedsharc.data.train_test import check_labels, read_given
 from fedsharc.shared.settings import Settings
 
 _log = logging.getLogger(__name__)
 
 
-class Files(Record):
+class SiteFiles(Record):
     """Only the site itself names these."""
 
     data: Names
@@ -46,7 +46,7 @@ class OwnRows:
     lines_left_out: dict[str, int]  # by reason
 
     @classmethod
-    def read(cls, files: Files, settings: Settings, fewest_rows: int = 0, is_lenient: bool = False) -> "OwnRows":
+    def read(cls, files: SiteFiles, settings: Settings, fewest_rows: int = 0, is_lenient: bool = False) -> "OwnRows":
         """If lenient, rows that do not suit the settings are left out and logged, since failing would tell of them."""
         dataset = read_given(settings.replace(**dict(files)))
         if dataset.is_guessed:

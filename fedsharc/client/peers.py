@@ -5,12 +5,12 @@ from pathlib import Path
 
 import tomli_w
 
-from fedsharc.client.masker import Peers
-from fedsharc.shared import keys
-from fedsharc.shared.atomic import write_atomically
-from fedsharc.shared.errors import RunError
-from fedsharc.shared.records import Record
-from fedsharc.shared.toml_files import read_record
+from fedsharc.client.secure_aggregation import Peers
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.errors import RunError
+from fedsharc.core.records import Record
+from fedsharc.core.toml_files import read_record
+from fedsharc.privacy import keys
 
 PEERS = "peers.toml"
 _log = logging.getLogger(__name__)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fedsharc.shared.accounting import Budget
-from fedsharc.shared.hardware import Device, Precision
-from fedsharc.shared.limits import SMALLEST_COHORT
+from fedsharc.core.hardware import Device, Precision
+from fedsharc.core.limits import MIN_COHORT
+from fedsharc.core.records import Record
+from fedsharc.core.toml_files import read_record
+from fedsharc.privacy.accounting import Budget
 from fedsharc.shared.messages import Consent, Disclosure, Question, Release
-from fedsharc.shared.records import Record
-from fedsharc.shared.terms import Terms
-from fedsharc.shared.toml_files import read_record
+from fedsharc.shared.run_config import RunConfig
 
 POLICY = "policy.toml"
 DEFAULT_POLICY = """\
@@ -51,7 +51,7 @@ most_seconds = 0      # for one answer; 0 for no limit
 class Policy(Record):
     refuse: tuple[Consent, ...] = ("own_scores", "single_updates")
     fewest_rows: int = Field(0, ge=0)
-    smallest_cohort: int = Field(SMALLEST_COHORT, ge=SMALLEST_COHORT)
+    smallest_cohort: int = Field(MIN_COHORT, ge=MIN_COHORT)
     accept_unmasked: bool = False
     secret_sample: bool = True
     most_epsilon: float = Field(math.inf, gt=0)
@@ -70,11 +70,11 @@ class Policy(Record):
     def refused(self) -> tuple[Consent, ...]:
         return (*self.refuse, "trees") if self.fewest_rows else self.refuse
 
-    def samples_rows(self, terms: Terms) -> bool:
+    def samples_rows(self, terms: RunConfig) -> bool:
         """Unmasked sums need no subtracting. Noised ones have a guarantee, which a rule on class sizes would void."""
         return self.secret_sample and terms.is_masked and not terms.is_private
 
-    def objection(self, question: Question | None, terms: Terms, is_masked: bool) -> str:
+    def objection(self, question: Question | None, terms: RunConfig, is_masked: bool) -> str:
         """Why the site does not answer, or nothing. A run that it cannot join at all is refused at the greeting."""
         reads_rows = bool(question and question.reply)
         if self.lifetime_budget and not (isinstance(question, Release) if reads_rows else terms.is_private):

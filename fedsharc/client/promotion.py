@@ -5,20 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from fedsharc.client.detection.baseline import why_silent
-from fedsharc.client.detection.detector import Detector, load_model
-from fedsharc.client.own_rows import Files, OwnRows
+from fedsharc.client.own_rows import OwnRows, SiteFiles
 from fedsharc.client.site_models import SiteModels, Verdict
-from fedsharc.shared.data.parting import TRAIN, VALIDATION
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.metrics import count_confusion, held_class_f1
+from fedsharc.core.errors import InputError
+from fedsharc.data.parts import TRAIN, VALIDATION
+from fedsharc.detection.baseline import why_silent
+from fedsharc.detection.detector import Detector, load_model
+from fedsharc.evaluation.metrics import count_confusion, held_class_f1
 from fedsharc.shared.settings import Settings
 
 TOLERATED_LOSS = 0.02  # of macro-F1
 _log = logging.getLogger(__name__)
 
 
-def judge(models: SiteModels, name: str, files: Files, split_seed: int) -> Verdict:
+def judge(models: SiteModels, name: str, files: SiteFiles, split_seed: int) -> Verdict:
     """It never fails, since a failure could tell the coordinator of the rows."""
 
     def verdict(outcome: str, reason: str) -> Verdict:
@@ -51,7 +51,7 @@ def _if_whole(folder: Path) -> Detector | None:
         return None
 
 
-def _rows_for(detector: Detector, files: Files, split_seed: int, is_binary: bool) -> OwnRows:
+def _rows_for(detector: Detector, files: SiteFiles, split_seed: int, is_binary: bool) -> OwnRows:
     """With the classes that its run left out, since missing those is what would make it worse."""
     bundle, model = detector.bundle, detector.bundle.model
     keep_artefacts = bool(set(model.features) & bundle.layout.artefacts.keys())

@@ -15,68 +15,70 @@ from typing import Any
 
 import numpy as np
 
-from fedsharc.client.answers import reply_to
 from fedsharc.client.ledger import Ledger
-from fedsharc.client.masker import Masker
-from fedsharc.client.own_rows import Files, OwnRows
+from fedsharc.client.own_rows import OwnRows, SiteFiles
 from fedsharc.client.peers import check_peers
 from fedsharc.client.policy import Policy, read_policy
 from fedsharc.client.promotion import judge
+from fedsharc.client.replies import reply_to
 from fedsharc.client.secret_sample import SecretSample
+from fedsharc.client.secure_aggregation import SecureAggregationClient
 from fedsharc.client.site import Site
 from fedsharc.client.site_models import SiteModels, Verdict
 from fedsharc.client.stores import FolderStore
 from fedsharc.client.watchdog import within_limits
-from fedsharc.shared import sums
-from fedsharc.shared.atomic import write_atomically
-from fedsharc.shared.bundle import Bundle
-from fedsharc.shared.data.split import Cap
-from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.hardware import choose_hardware, limit_threads
-from fedsharc.shared.keys import PrivateKey
-from fedsharc.shared.messages import Deliver, Greeting, Handshake, Headcount, MaskWith, Question, Receipt, Spending
-from fedsharc.shared.parcels import Parcel
+from fedsharc.core import sums
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.hardware import choose_hardware, limit_threads
+from fedsharc.core.version import __version__
+from fedsharc.data.split import Cap
+from fedsharc.models.folder import Bundle
+from fedsharc.privacy.keys import PrivateKey
+from fedsharc.shared.envelope import Envelope
+from fedsharc.shared.messages import Deliver, Handshake, Headcount, MaskWith, Question, Receipt, SiteInfo, Spending
+from fedsharc.shared.run_config import TOLD_SETTINGS, RunConfig
 from fedsharc.shared.settings import Settings
-from fedsharc.shared.terms import TOLD_SETTINGS, Terms
-from fedsharc.shared.version import __version__
 
 SENT, RUNS = "sent.jsonl", "runs"
-_LOGGED_IN_FULL = {kind.message_type for kind in (Greeting, Deliver, Spending)}
+_LOGGED_IN_FULL = {kind.message_type for kind in (SiteInfo, Deliver, Spending)}
 _log = logging.getLogger(__name__)
 
 
 class RealSite:
-    def __init__(self, name: str, files: Files, folder: Path, key: PrivateKey) -> None:
+    def __init__(self, name: str, files: SiteFiles, folder: Path, key: PrivateKey) -> None:
         self._name, self._files, self._folder, self._key = name, files, folder, key
         self._rows: tuple[object, OwnRows] | None = None
         self._site: tuple[object, Site] | None = None
 
-    def respond(self, kind: type[Question] | None, parcel: Parcel, _: object = None) -> Parcel:
+    def respond(self, kind: type[Question] | None, envelope: Envelope, _: object = None) -> Envelope:
         """No kind of question stands for the greeting. If the reply cannot be logged, it is not sent."""
-        message_type, run = (kind or Greeting).message_type, ""
+        message_type, run = (kind or SiteInfo).message_type, ""
         try:
-            if (version := (parcel.terms or {}).get("version")) != __version__:
+            if (version := (envelope.terms or {}).get("version")) != __version__:
                 reply = _refusal(f"it runs fedsharc {__version__}, and the coordinator {version}. Install one version")
             else:
-                run = (terms := Terms(**parcel.terms or {})).run
-                reply = self._reply(kind.unpack(parcel.header, parcel.arrays) if kind else None, terms, parcel.masking)
+                run = (terms := RunConfig(**envelope.terms or {})).run
+                reply = self._reply(
+                    kind.unpack(envelope.header, envelope.arrays) if kind else None, terms, envelope.masking
+                )
         except RunError as error:
-            reply = Parcel(fault="failed", reason=str(error))
+            reply = Envelope(fault="failed", reason=str(error))
         except InputError as error:
             _log.error("%s", error)
-            reply = Parcel(
+            reply = Envelope(
                 fault="failed", reason="it cannot use its files or its policy for this run. Its log says why"
             )
         except OSError as error:
             _log.exception("Could not answer %s.", message_type)
-            reply = Parcel(fault="failed", reason=f"it cannot use its disk ({os.strerror(error.errno or 0)})")
+            reply = Envelope(fault="failed", reason=f"it cannot use its disk ({os.strerror(error.errno or 0)})")
         except Exception as error:
             _log.exception("Could not answer %s.", message_type)
-            reply = Parcel(fault="failed", reason=f"it failed with a {type(error).__name__}. Its own log says more")
+            reply = Envelope(fault="failed", reason=f"it failed with a {type(error).__name__}. Its own log says more")
         self._record(run, message_type, reply)
         return reply
 
-    def _reply(self, question: Question | None, terms: Terms, masking: dict[str, Any] | None) -> Parcel:
+    def _reply(self, question: Question | None, terms: RunConfig, masking: dict[str, Any] | None) -> Envelope:
         policy, state = read_policy(self._folder), self._folder / RUNS / terms.run
         if objection := policy.objection(question, terms, is_masked=bool(masking)):
             return _refusal(objection)
@@ -86,19 +88,19 @@ class RealSite:
             # The terms and the rows' fingerprint stay, so that the run's name cannot be used again with another split.
             for file in state.glob("*.safetensors"):
                 file.unlink()
-            return Parcel.of(Receipt(outcome="untold" if terms.is_private else outcome))
+            return Envelope.of(Receipt(outcome="untold" if terms.is_private else outcome))
         if isinstance(question, Spending):
-            return Parcel.of(Ledger(FolderStore(self._folder), terms.run).statement(question))
+            return Envelope.of(Ledger(FolderStore(self._folder), terms.run).statement(question))
         state.mkdir(parents=True, exist_ok=True)
-        _hold_to_first_terms(terms, state)
+        _hold_to_first_config(terms, state)
         pinned = partial(check_peers, self._folder, self._name)
-        masker = Masker(self._name, self._key, FolderStore(state), policy.smallest_cohort, pinned)
+        aggregator = SecureAggregationClient(self._name, self._key, FolderStore(state), policy.smallest_cohort, pinned)
         if isinstance(question, Handshake):
-            return masker.shake(question)
+            return aggregator.shake(question)
         answer = partial(self._answer, question, terms, policy, state)
-        return masker.masked(question, MaskWith(**masking), answer) if question and masking else answer()
+        return aggregator.masked(question, MaskWith(**masking), answer) if question and masking else answer()
 
-    def _answer(self, question: Question | None, terms: Terms, policy: Policy, state: Path) -> Parcel:
+    def _answer(self, question: Question | None, terms: RunConfig, policy: Policy, state: Path) -> Envelope:
         has_limits = policy.most_seconds or policy.most_memory_gb
         asked = question.identity()[:16] if question and has_limits else ""
         with within_limits(
@@ -106,14 +108,14 @@ class RealSite:
         ):
             rows = self._own_rows(terms, policy, state)
             if question is None:
-                return Parcel.of(self._greeting(rows, terms, policy))
+                return Envelope.of(self._greeting(rows, terms, policy))
             if isinstance(question, Headcount):
-                return Parcel(arrays=sums.encode(question.reply, rows.headcount(_sample(terms, policy, state))))
+                return Envelope(arrays=sums.encode(question.reply, rows.headcount(_sample(terms, policy, state))))
             with limit_threads(policy.threads):
                 ledger = Ledger(FolderStore(self._folder), terms.run, policy.lifetime_budget)
                 return reply_to(self._open(rows, terms, policy, state), question, ledger)
 
-    def _own_rows(self, terms: Terms, policy: Policy, state: Path) -> OwnRows:
+    def _own_rows(self, terms: RunConfig, policy: Policy, state: Path) -> OwnRows:
         """Read anew for each run, so that new files count. Within a run they must stay the same."""
         told = terms.model_dump(include=TOLD_SETTINGS)
         if not self._rows or self._rows[0] != (terms.run, told, policy.fewest_rows):
@@ -129,8 +131,8 @@ class RealSite:
             self._rows = (terms.run, told, policy.fewest_rows), rows
         return self._rows[1]
 
-    def _greeting(self, rows: OwnRows, terms: Terms, policy: Policy) -> Greeting:
-        return Greeting(
+    def _greeting(self, rows: OwnRows, terms: RunConfig, policy: Policy) -> SiteInfo:
+        return SiteInfo(
             site=self._name,
             version=__version__,
             layout=rows.dataset.given_layout,
@@ -143,7 +145,7 @@ class RealSite:
             samples_rows=policy.samples_rows(terms),
         )
 
-    def _open(self, rows: OwnRows, terms: Terms, policy: Policy, state: Path) -> Site:
+    def _open(self, rows: OwnRows, terms: RunConfig, policy: Policy, state: Path) -> Site:
         if not self._site or self._site[0] != (terms, policy):
             self._site, known = None, self._greeting(rows, terms, policy)
             cap = Cap(np.array(terms.keep_rates or [1.0] * len(known.classes)), terms.split_seed)
@@ -153,7 +155,7 @@ class RealSite:
             self._site = (terms, policy), site
         return self._site[1]
 
-    def _receive(self, bundle: Bundle, terms: Terms) -> Verdict:
+    def _receive(self, bundle: Bundle, terms: RunConfig) -> Verdict:
         """A model that comes again is not judged again, so that a promotion or a rollback in between stands."""
         name = (models := SiteModels(self._folder)).store(bundle, terms.run)
         if not (verdict := models.verdict(name)):
@@ -164,7 +166,7 @@ class RealSite:
                 _log.warning("The model %s waits. %s `fedsharc site promote` makes it live.", name, verdict.reason)
         return verdict
 
-    def _record(self, run: str, message_type: str, reply: Parcel) -> None:
+    def _record(self, run: str, message_type: str, reply: Envelope) -> None:
         if reply.fault in ("failed", "refused"):
             _log.warning("Did not answer %s: %s.", message_type, reply.reason)
         packed = reply.to_bytes()
@@ -183,11 +185,11 @@ class RealSite:
             file.write(json.dumps(line) + "\n")
 
 
-def _sample(terms: Terms, policy: Policy, state: Path) -> SecretSample | None:
+def _sample(terms: RunConfig, policy: Policy, state: Path) -> SecretSample | None:
     return SecretSample.of(FolderStore(state), terms.cohort) if policy.samples_rows(terms) else None
 
 
-def _hold_to_first_terms(terms: Terms, state: Path) -> None:
+def _hold_to_first_config(terms: RunConfig, state: Path) -> None:
     """Before any row is read. Whether other terms would give other rows depends on which rows there are."""
     lasting = terms.model_dump_json(include={*TOLD_SETTINGS, "is_masked", "is_private"})
     if json.loads(_first(state / "terms", lasting)) != json.loads(lasting):
@@ -201,5 +203,5 @@ def _first(file: Path, text: str) -> str:
     return file.read_text(encoding="utf-8")
 
 
-def _refusal(reason: str) -> Parcel:
-    return Parcel(fault="refused", reason=reason)
+def _refusal(reason: str) -> Envelope:
+    return Envelope(fault="refused", reason=reason)

@@ -14,13 +14,13 @@ from typing import Self
 import numpy as np
 
 from fedsharc.client.stores import Store, load, save
-from fedsharc.shared.data.hashing import uniform_from_hash
-from fedsharc.shared.data.split import MOST_COPIES
-from fedsharc.shared.records import Record
+from fedsharc.core.records import Record
+from fedsharc.data.row_hashes import uniform_from_hash
+from fedsharc.data.split import MAX_COPIES
 
 SHARE = 0.9
 # Of distinct rows in a class. Where the class is rare everywhere, no sample of the others' rows would cover fewer.
-SMALLEST_GROUP = 3
+MIN_GROUP = 3
 _SLOT = "sample"
 
 
@@ -47,8 +47,8 @@ class SecretSample:
 
 
 def in_tiny_classes(hashes: np.ndarray, labels: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """A mask of the rows whose class has under SMALLEST_GROUP distinct rows `among` these."""
+    """A mask of the rows whose class has under MIN_GROUP distinct rows `among` these."""
     rows = np.bincount(labels[among], minlength=labels.max(initial=0) + 1)
-    for label in np.flatnonzero(rows <= SMALLEST_GROUP * MOST_COPIES):
+    for label in np.flatnonzero(rows <= MIN_GROUP * MAX_COPIES):
         rows[label] = len(np.unique(hashes[among & (labels == label)]))
-    return rows[labels] < SMALLEST_GROUP
+    return rows[labels] < MIN_GROUP

@@ -9,11 +9,11 @@ import numpy as np
 
 from fedsharc.client.secret_sample import SecretSample
 from fedsharc.client.stores import Store
-from fedsharc.shared.data.hashing import uniform_from_hash
-from fedsharc.shared.data.layout import Layout
-from fedsharc.shared.data.split import Part, Split
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.records import Arrays
+from fedsharc.core.hardware import Hardware
+from fedsharc.core.records import Arrays
+from fedsharc.data.layouts.layout import Layout
+from fedsharc.data.row_hashes import uniform_from_hash
+from fedsharc.data.split import Part, Split
 
 Kept = TypeVar("Kept")
 

@@ -10,10 +10,10 @@ from typing import Literal
 from filelock import FileLock
 from pydantic import Field, ValidationError
 
-from fedsharc.shared.atomic import write_atomically
-from fedsharc.shared.bundle import Bundle, read_bundle, read_provenance, write_bundle
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.records import Record
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.errors import InputError
+from fedsharc.core.records import Record
+from fedsharc.models.folder import Bundle, read_bundle, read_provenance, write_bundle
 
 MODEL, MODELS, _HISTORY = "model", "models", "models.json"
 _ROLLED_BACK = "It was rolled back. Only its name promotes it again."

@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 import safetensors.numpy
 
-from fedsharc.shared.atomic import write_atomically
-from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.records import Arrays, Record
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.records import Arrays, Record
+from fedsharc.shared.envelope import Envelope
 
 Kind = TypeVar("Kind", bound=Record)
 
@@ -44,9 +44,9 @@ class FolderStore:
 def load(store: Store, slot: str, kind: type[Kind]) -> Kind | None:
     if (arrays := store.get(slot)) is None:
         return None
-    parcel = Parcel.from_arrays(arrays)
-    return kind.unpack(parcel.header, parcel.arrays)
+    envelope = Envelope.from_arrays(arrays)
+    return kind.unpack(envelope.header, envelope.arrays)
 
 
 def save(store: Store, slot: str, record: Record) -> None:
-    store[slot] = Parcel.of(record).to_arrays()
+    store[slot] = Envelope.of(record).to_arrays()

@@ -11,7 +11,7 @@ from threading import Event, Thread
 import psutil
 
 from fedsharc.client.policy import Policy
-from fedsharc.shared.errors import RunError
+from fedsharc.core.errors import RunError
 
 _LOOK_SECONDS = 0.1
 _OVER_LIMIT = 3  # an exit status

@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedsharc.shared.keys import PrivateKey, PublicKey
+from fedsharc.privacy.keys import PrivateKey, PublicKey
 
 AUTHORITY_DAYS, SERVER_DAYS = 3650, 397
 _AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedsharc coordinator")])

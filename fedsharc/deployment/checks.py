@@ -13,16 +13,16 @@ from fedsharc.client.own_rows import OwnRows
 from fedsharc.client.peers import PEERS, read_pins
 from fedsharc.client.policy import Policy, read_policy
 from fedsharc.client.stores import FolderStore
-from fedsharc.deployment.flower.fleet import MOST_SECONDS_AHEAD, MOST_SECONDS_BEHIND, knock
+from fedsharc.core.errors import InputError
+from fedsharc.core.hardware import choose_hardware
+from fedsharc.core.openmp import needing_openmp
+from fedsharc.core.version import __version__
+from fedsharc.data.parts import NO_PART, check_training_rows
+from fedsharc.data.train_test import check_labels
+from fedsharc.deployment.flower.fleet import MAX_SECONDS_AHEAD, MAX_SECONDS_BEHIND, knock
 from fedsharc.deployment.gates import VERSION_HEADER
 from fedsharc.deployment.site_folder import CONFIG, SiteFolder
-from fedsharc.shared.data.given import check_labels
-from fedsharc.shared.data.parting import NO_PART, check_training_rows
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.hardware import choose_hardware
-from fedsharc.shared.openmp import needing_openmp
 from fedsharc.shared.settings import Settings
-from fedsharc.shared.version import __version__
 
 _RENEW = "Have the coordinator run `fedsharc coordinator init --renew`, and copy its new invitation.toml here."
 _NOTICE = timedelta(days=90)
@@ -99,7 +99,7 @@ def remote_checks(site: SiteFolder) -> Iterator[Check]:
 
 def judge_clock(ahead: float, is_refused: bool) -> Check:
     """Flower refuses a signature from the future or the distant past just as it does an unknown key."""
-    if is_refused and not 1 - MOST_SECONDS_BEHIND < ahead < MOST_SECONDS_AHEAD - 1:
+    if is_refused and not 1 - MAX_SECONDS_BEHIND < ahead < MAX_SECONDS_AHEAD - 1:
         off = f"{abs(ahead):.0f} s {'ahead of' if ahead > 0 else 'behind'}"
         return Check("clock", False, f"This clock is {off} the coordinator's. Run on both: timedatectl set-ntp true")
     return Check("clock", True, f"Within {abs(ahead) + 1:.0f} s of the coordinator's.")

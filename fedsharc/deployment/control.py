@@ -4,9 +4,9 @@ from pathlib import Path
 
 import httpx
 
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.records import Record
 from fedsharc.deployment.gates import SECRET_HEADER
-from fedsharc.shared.atomic import write_atomically
-from fedsharc.shared.records import Record
 
 _FILE = ".control.json"
 

@@ -7,30 +7,30 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from fedsharc.core.errors import InputError
+from fedsharc.core.toml_files import read_record
 from fedsharc.deployment import certificates, folders
-from fedsharc.deployment.papers import (
+from fedsharc.deployment.enrolment import (
     INVITATION,
     Address,
+    EnrolmentFile,
+    EnrolmentRequest,
     Invitation,
-    Paper,
     PublicKeyText,
-    Request,
     SiteName,
     full_address,
     split_address,
 )
-from fedsharc.shared import keys
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.toml_files import read_record
+from fedsharc.privacy import keys
 
 CONFIG, _KEY, _ROSTER = "coordinator.toml", "authority.key", "sites.toml"
 
 
-class CoordinatorConfig(Paper):
+class CoordinatorConfig(EnrolmentFile):
     listen: Address
 
 
-class Roster(Paper):
+class Roster(EnrolmentFile):
     sites: dict[SiteName, PublicKeyText]
 
 
@@ -84,7 +84,7 @@ class CoordinatorFolder:
 
     def enrol(self, request_file: Path, fingerprint: str) -> str:
         """Returns the site's name."""
-        request = read_record(Request, request_file)
+        request = read_record(EnrolmentRequest, request_file)
         if not keys.same_fingerprint(fingerprint, keys.parse_public_key(request.public_key)):
             raise InputError(
                 f"{request_file}: its key does not have that fingerprint. Check it with the site, where "

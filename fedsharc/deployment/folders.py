@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
 
 
 @contextmanager

@@ -4,8 +4,8 @@ import hmac
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from fedsharc.shared.parcels import PIECE_BYTES
-from fedsharc.shared.version import __version__
+from fedsharc.core.version import __version__
+from fedsharc.shared.envelope import PIECE_BYTES
 
 Event = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]
@@ -21,7 +21,7 @@ _FLEET_CALLS = frozenset(
         *("pull-messages", "pull-object", "confirm-message-received", "push-messages", "push-object"),
     )
 )
-_MOST_BYTES = PIECE_BYTES + 2**16
+_MAX_BYTES = PIECE_BYTES + 2**16
 _FORBIDDEN, _TOO_LARGE, _UNAUTHORISED = 403, 413, 401
 
 
@@ -66,12 +66,12 @@ def control_gate(app: App, secret: str) -> App:
 
 async def _read_body(receive: Receive) -> bytes | None:
     body = bytearray()
-    while len(body) <= _MOST_BYTES:
+    while len(body) <= _MAX_BYTES:
         event = await receive()
         body += event.get("body", b"")
         if not event.get("more_body"):
             break
-    return bytes(body) if len(body) <= _MOST_BYTES else None
+    return bytes(body) if len(body) <= _MAX_BYTES else None
 
 
 async def _refuse(send: Send, status: int) -> None:

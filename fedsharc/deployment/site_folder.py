@@ -3,19 +3,27 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedsharc.client.own_rows import Files
+from fedsharc.client.own_rows import SiteFiles
 from fedsharc.client.policy import DEFAULT_POLICY, POLICY
+from fedsharc.core.errors import InputError
+from fedsharc.core.records import Names
+from fedsharc.core.toml_files import read_record
 from fedsharc.deployment import certificates, folders
-from fedsharc.deployment.papers import INVITATION, REQUEST, Invitation, Paper, Request, SiteName, check_name
-from fedsharc.shared import keys
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.records import Names
-from fedsharc.shared.toml_files import read_record
+from fedsharc.deployment.enrolment import (
+    INVITATION,
+    REQUEST,
+    EnrolmentFile,
+    EnrolmentRequest,
+    Invitation,
+    SiteName,
+    check_name,
+)
+from fedsharc.privacy import keys
 
 CONFIG, _KEY = "site.toml", "site.key"
 
 
-class SiteConfig(Paper):
+class SiteConfig(EnrolmentFile):
     name: SiteName
     coordinator_fingerprint: str
     data: Names
@@ -56,7 +64,7 @@ class SiteFolder:
         with folders.writing(path):
             folders.make_private(path)
             key = keys.write_new_key(path / _KEY)
-            Request(name=name, public_key=keys.public_pem(key.public_key())).write(path / REQUEST)
+            EnrolmentRequest(name=name, public_key=keys.public_pem(key.public_key())).write(path / REQUEST)
             invitation.write(path / INVITATION)
             (path / POLICY).write_text(DEFAULT_POLICY, encoding="utf-8")
             config.write(path / CONFIG)
@@ -76,14 +84,14 @@ class SiteFolder:
         return _trusted(self.path / INVITATION, self.config.coordinator_fingerprint)
 
     @property
-    def files(self) -> Files:
+    def files(self) -> SiteFiles:
         """Paths in the file are relative to it."""
         config = self.config
         if not config.data:
             raise InputError(f"{self.path / CONFIG}: data: names no file. List this site's files or folders.")
         data, test = (tuple(str(self.path / name) for name in names) for names in (config.data, config.test))
         layout = str(self.path / config.layout) if config.layout.endswith(".toml") else config.layout
-        return Files(data=data, test=test, layout=layout)
+        return SiteFiles(data=data, test=test, layout=layout)
 
 
 def _trusted(file: Path, fingerprint: str) -> Invitation:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.progress import Progress
+from fedsharc.core.records import Record
 from fedsharc.deployment.folders import is_running
 from fedsharc.deployment.supervision import Child
-from fedsharc.server.planning import Forecast
+from fedsharc.server.forecast import Forecast
 from fedsharc.server.run_folder import REPORT, is_unfinished, resume_advice
-from fedsharc.shared.atomic import write_atomically
-from fedsharc.shared.progress import Progress
-from fedsharc.shared.records import Record
 from fedsharc.shared.settings import Settings
 
 SERVE, TRAIN = "coordinator serve", "coordinator train"

@@ -11,14 +11,14 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from threading import Event, Lock, Thread
 
+from fedsharc.core.errors import InputError, RunError
 from fedsharc.deployment.folders import alone
-from fedsharc.shared.errors import InputError, RunError
 
-SUPERLINK, SUPERNODE = "fedsharc.deployment.serving", "fedsharc.deployment.joining"
+SUPERLINK, SUPERNODE = "fedsharc.deployment.coordinator_process", "fedsharc.deployment.site_process"
 # Exit statuses of a child that another start would not help. It leaves its message in a file.
 _FINAL = {InputError: 64, RunError: 65}
 _OFFLINE = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
-_LONGEST_PAUSE, _STOP_SECONDS = 30, 8
+_MAX_PAUSE, _STOP_SECONDS = 30, 8
 _log = logging.getLogger(__name__)
 
 
@@ -66,7 +66,7 @@ class Child:
                 if status == final:
                     self._failure = kind(self._last_words.read_text(encoding="utf-8"))
                     return
-            pause = 1 if time.monotonic() - started > _LONGEST_PAUSE else min(2 * pause or 1, _LONGEST_PAUSE)
+            pause = 1 if time.monotonic() - started > _MAX_PAUSE else min(2 * pause or 1, _MAX_PAUSE)
             _log.warning("The process ended with status %d. It starts again in %.0f s.", status, pause)
 
     def _run_once(self) -> int | None:

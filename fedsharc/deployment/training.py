@@ -5,21 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fedsharc.core.errors import InputError
+from fedsharc.core.limits import MIN_COHORT
+from fedsharc.core.progress import Progress
+from fedsharc.core.records import listed
+from fedsharc.core.toml_files import read_toml
 from fedsharc.deployment import folders
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.flower.grid import run_on_superlink
 from fedsharc.deployment.status import SERVE, TRAIN, ReportedProgress
 from fedsharc.deployment.supervision import Child
 from fedsharc.server.app import Job, build_server_app
-from fedsharc.server.resuming import absolute, plan_run
-from fedsharc.server.strategies import strategy_of
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.limits import SMALLEST_COHORT
-from fedsharc.shared.progress import Progress
-from fedsharc.shared.records import listed
-from fedsharc.shared.resolving import chosen_in
+from fedsharc.server.configuration import chosen_in
+from fedsharc.server.run_plan import absolute, plan_run
 from fedsharc.shared.settings import SIMULATION_SETTINGS, Settings
-from fedsharc.shared.toml_files import read_toml
+from fedsharc.strategies import strategy_of
 
 
 def train(
@@ -49,14 +49,14 @@ def train(
         raise InputError(f"{coordinator.path}: there is no site to train with. Run `fedsharc coordinator enrol`.")
     if not folders.is_running(coordinator.path, SERVE):
         raise InputError(f"{coordinator.path}: is not being served. Start `fedsharc {SERVE}`, and leave it running.")
-    if len(sites) < SMALLEST_COHORT and settings.masking:
+    if len(sites) < MIN_COHORT and settings.masking:
         raise InputError(
-            f"{folder}: is masked, which needs {SMALLEST_COHORT} sites, and only {', '.join(sites)} would be left. "
+            f"{folder}: is masked, which needs {MIN_COHORT} sites, and only {', '.join(sites)} would be left. "
             "Wait for the others, or start a new run with those that are there."
         )
-    if len(sites) < SMALLEST_COHORT:
+    if len(sites) < MIN_COHORT:
         progress.note(
-            f"Masking cannot protect fewer than {SMALLEST_COHORT} sites. Each must set accept_unmasked in its policy."
+            f"Masking cannot protect fewer than {MIN_COHORT} sites. Each must set accept_unmasked in its policy."
         )
     settings = absolute(settings)
     run_job(coordinator, Job(settings, None, folder, progress, resume, coordinator.fingerprint, coordinator.nodes))

@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedsharc.reports.figures import MUTED, embedded, line_style, panels
-from fedsharc.shared.outcomes import FALSE_POSITIVE_RATES, Choice, CrossValidated
+from fedsharc.reports.study_outcomes import FALSE_POSITIVE_RATES, CrossValidated, ModelChoice
 
 
 @embedded
-def curves(choice: Choice) -> Figure:
+def curves(choice: ModelChoice) -> Figure:
     figure, (roc, *validation, learning) = panels(2 + bool(choice.curve_setting), 3.4)
     for index, (name, found) in enumerate(choice.candidates.items()):
         roc.plot(

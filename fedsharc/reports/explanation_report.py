@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from fedsharc.core.errors import InputError
 from fedsharc.reports import row_plots, sample_plots
+from fedsharc.reports.explained import Explained
 from fedsharc.reports.pages import render_page
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.explained import Explained
 
 
 def check_page_name(out: Path) -> None:

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from fedsharc.reports.explained import Explained, ExplainedRow, format_number
 from fedsharc.reports.figures import AGAINST, FOR, INK, MUTED, embedded, line_style, panels
-from fedsharc.shared.explained import Explained, ExplainedRow, format_number
 
 _SHOWN = 10
 _CLASSES_SHOWN = 5

@@ -7,9 +7,9 @@ from matplotlib.colors import CenteredNorm, Normalize, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from fedsharc.evaluation.metrics import held_class_f1
 from fedsharc.reports.figures import ACCENT, INK, MUTED, embedded, heatmap, line_style, panels
-from fedsharc.shared.metrics import held_class_f1
-from fedsharc.shared.results import Curves, Features, ModelResults, Scores, SiteResults, Vote
+from fedsharc.shared.results import Curves, Features, ModelResults, Scores, SiteResults, VoteResult
 
 
 @embedded
@@ -28,7 +28,7 @@ def sites(results: Sequence[SiteResults], pooled: Scores) -> Figure:
 
 
 @embedded
-def votes(vote: Vote, features: Features, by_sites: bool = True) -> Figure:
+def votes(vote: VoteResult, features: Features, by_sites: bool = True) -> Figure:
     names = [*features.voted, *(name for name in features.surveyed if name not in features.voted)]
     order = [features.surveyed.index(name) for name in names]
     figure, (shared, confirmed) = panels(2, 1.6 + 0.2 * len(names), sharey=True, width_ratios=[3, 1])

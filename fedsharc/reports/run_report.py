@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from fedsharc.core.limits import MIN_ROWS
 from fedsharc.reports import run_plots
 from fedsharc.reports.pages import render_page
-from fedsharc.shared.limits import FEWEST_ROWS
 from fedsharc.shared.recipes import MODELS
 from fedsharc.shared.results import Summary
 from fedsharc.shared.settings import Settings
@@ -26,6 +26,4 @@ def render_run_report(summary: Summary, settings: Settings) -> str:
     shown = settings.replace(data=tuple(summary.data.origin.files), test=tuple(summary.data.origin.test_files))
     shown = shown.replace(strategy=Path(settings.strategy).name)
     described = {"model_title": MODELS[settings.model].title, "selector_text": _SELECTORS.get(settings.selector)}
-    return render_page(
-        "run.html", **described, summary=summary, settings=shown, plots=run_plots, fewest_rows=FEWEST_ROWS
-    )
+    return render_page("run.html", **described, summary=summary, settings=shown, plots=run_plots, fewest_rows=MIN_ROWS)

@@ -5,8 +5,8 @@ from matplotlib.colors import CenteredNorm, LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from scipy.stats import rankdata
 
+from fedsharc.reports.explained import Explained, format_number
 from fedsharc.reports.figures import INK, MUTED, embedded, heatmap, panels
-from fedsharc.shared.explained import Explained, format_number
 
 _SHOWN = 8
 _LOW_TO_HIGH = LinearSegmentedColormap.from_list("low to high", ["#1e88e5", "#8e44ad", "#ff1744"])

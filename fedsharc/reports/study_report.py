@@ -7,7 +7,7 @@ import pandas as pd
 from fedsharc.reports import choice_plots, study_plots
 from fedsharc.reports.pages import render_page
 from fedsharc.reports.study_means import means_over_seeds, method_by_skew
-from fedsharc.shared.outcomes import Choice
+from fedsharc.reports.study_outcomes import ModelChoice
 
 _MODELS = (
     "macro_f1",
@@ -24,7 +24,7 @@ _GAINS = ("recall_federated", "flagged_alone", "flagged_federated", "false_alarm
 
 
 def render_study_report(
-    title: str, results: pd.DataFrame, unseen: pd.DataFrame, failures: Sequence[str], choice: Choice | None
+    title: str, results: pd.DataFrame, unseen: pd.DataFrame, failures: Sequence[str], choice: ModelChoice | None
 ) -> str:
     federated = results[results["kind"] == "federated"]
     site_gains = unseen.groupby(["method", "skew", "seed", "site"], sort=False)

@@ -8,20 +8,20 @@ from threading import Event
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
-from fedsharc.server.cohort import RealSites, Roster
-from fedsharc.server.federation import Federation
+from fedsharc.core.errors import RunError
+from fedsharc.core.hardware import limit_threads
+from fedsharc.core.progress import Progress
+from fedsharc.server.federation.cohort import EnrolledNodes, RealSites
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.server.pipeline import run_pipeline
-from fedsharc.server.reuse import TotalsCache
 from fedsharc.server.run_folder import open_run_folder, resume_advice, write_run
-from fedsharc.server.training import Trainer
-from fedsharc.shared.errors import RunError
-from fedsharc.shared.hardware import limit_threads
+from fedsharc.server.training.trainer import Trainer
+from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.messages import Deliver
-from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.progress import Progress
 from fedsharc.shared.results import Origin
+from fedsharc.shared.run_config import run_config_of
 from fedsharc.shared.settings import Settings
-from fedsharc.shared.terms import terms_of
 
 _POLL_SECONDS = 0.02
 _TTL = 30 * 24 * 3600.0  # Flower's own 12 hours would cut across a longer deadline
@@ -43,7 +43,7 @@ class Job:
     progress: Progress = field(default_factory=Progress)
     resume: bool = False
     rows: str = ""  # a fingerprint of a simulation's rows, which must be the same on resuming
-    roster: Roster | None = None  # of a deployment
+    roster: EnrolledNodes | None = None  # of a deployment
     add_files: Callable[[Path], None] = lambda out: None  # for what only a simulation knows
     trainer: Trainer | None = None  # for a pooled run, which has the rows at hand
     cache: TotalsCache | None = None
@@ -63,9 +63,9 @@ def build_server_app(open_job: Callable[[Context], Job]) -> ServerApp:
             open_run_folder(job.out, settings, job.rows, job.resume, advice) as checkpoint,
             limit_threads(settings.threads),
         ):
-            real = RealSites(job.roster, settings, terms_of(settings, checkpoint.run)) if job.roster else None
-            link = GridLink(grid, settings.sites, job.cancelled)
-            federation = Federation(link, progress, job.cache, checkpoint, real, settings.masking)
+            real = RealSites(job.roster, settings, run_config_of(settings, checkpoint.run)) if job.roster else None
+            transport = GridTransport(grid, settings.sites, job.cancelled)
+            federation = Federation(transport, progress, job.cache, checkpoint, real, settings.masking)
             summary, bundle = run_pipeline(federation, settings, job.origin, job.trainer)
             progress.begin("report", 0)
             job.add_files(job.out)
@@ -89,7 +89,7 @@ def _deliver(federation: Federation, question: Deliver, progress: Progress) -> N
 
 
 @dataclass
-class GridLink:
+class GridTransport:
     grid: Grid
     sites: int
     cancelled: Event
@@ -106,13 +106,13 @@ class GridLink:
     def online(self) -> list[int]:
         return list(self.grid.get_node_ids())
 
-    def send(self, message_type: str, parcel: Parcel, nodes: Sequence[int], reply_bytes: int) -> None:
-        content = RecordDict({start: ConfigRecord({start: piece}) for start, piece in parcel.to_pieces().items()})
+    def send(self, message_type: str, envelope: Envelope, nodes: Sequence[int], reply_bytes: int) -> None:
+        content = RecordDict({start: ConfigRecord({start: piece}) for start, piece in envelope.to_pieces().items()})
         # The group is free text to Flower. A deployment's SuperLink refuses a reply that is much larger than it says.
         messages = [Message(content, node, message_type, group_id=str(reply_bytes), ttl=_TTL) for node in nodes]
         self._sent |= zip(nodes, self.grid.push_messages(messages), strict=True)
 
-    def receive(self, nodes: Collection[int]) -> list[tuple[int, Parcel]]:
+    def receive(self, nodes: Collection[int]) -> list[tuple[int, Envelope]]:
         # By message, because a reply that Flower writes for a failed node does not come from that node.
         waiting = {self._sent[node]: node for node in nodes}
         replies = list(self.grid.pull_messages(list(waiting))) if waiting else []
@@ -125,12 +125,14 @@ class GridLink:
             raise RunError("The run was stopped.")
 
 
-def _open(reply: Message) -> Parcel:
+def _open(reply: Message) -> Envelope:
     if reply.has_error():
         if reply.error.code in _UNAVAILABLE:
-            return Parcel(fault="lost")
-        return Parcel(fault="failed", reason=reply.error.reason or f"Flower error {reply.error.code}")
+            return Envelope(fault="lost")
+        return Envelope(fault="failed", reason=reply.error.reason or f"Flower error {reply.error.code}")
     try:
-        return Parcel.from_pieces({start: record.get(start) for start, record in reply.content.config_records.items()})
+        return Envelope.from_pieces(
+            {start: record.get(start) for start, record in reply.content.config_records.items()}
+        )
     except ValueError:
-        return Parcel(fault="failed", reason="its reply is damaged")
+        return Envelope(fault="failed", reason="its reply is damaged")

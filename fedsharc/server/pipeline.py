@@ -1,22 +1,22 @@
 """The six stages."""
 
-from fedsharc.server.evaluation import Candidate
-from fedsharc.server.explaining import profile_of, top_features
-from fedsharc.server.federation import Federation
-from fedsharc.server.stages import ExactStages, PrivateStages
+from fedsharc.core.version import __version__
+from fedsharc.models.folder import Bundle
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stage_sets import ExactStages, PrivateStages
+from fedsharc.server.stages.evaluation import Candidate
+from fedsharc.server.stages.explanation import profile_of, top_features
 from fedsharc.server.summary import summarise
-from fedsharc.server.training import Trainer
-from fedsharc.shared.bundle import Bundle
+from fedsharc.server.training.trainer import Trainer
 from fedsharc.shared.results import Origin, Summary
 from fedsharc.shared.settings import Settings
-from fedsharc.shared.version import __version__
 
 
 def run_pipeline(
     federation: Federation, settings: Settings, origin: Origin | None, trainer: Trainer | None = None
 ) -> tuple[Summary, Bundle]:
     """`trainer` takes the place of the model's own, as in a pooled run."""
-    started = federation.minutes.clock()
+    started = federation.history.clock()
     stages = (
         PrivateStages(federation, settings, origin)
         if settings.is_private
@@ -51,5 +51,5 @@ def run_pipeline(
         synthetic=origin.synthetic,
         version=__version__,
     )
-    seconds = federation.minutes.clock() - started
+    seconds = federation.history.clock() - started
     return summarise(federation, settings, origin, survey, vote, evaluation, stages.privacy(), seconds), bundle

@@ -9,15 +9,15 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.errors import InputError, RunError
+from fedsharc.data.spreadsheets import write_csv
+from fedsharc.models.folder import Bundle, write_bundle
 from fedsharc.reports.run_report import render_run_report
-from fedsharc.server.checkpoint import Checkpoint
-from fedsharc.shared.atomic import write_atomically
-from fedsharc.shared.bundle import Bundle, write_bundle
-from fedsharc.shared.errors import InputError, RunError
+from fedsharc.server.federation.checkpoint import Checkpoint
 from fedsharc.shared.results import RoundScores, Summary
+from fedsharc.shared.run_config import new_run_id
 from fedsharc.shared.settings import Settings
-from fedsharc.shared.spreadsheets import write_csv
-from fedsharc.shared.terms import new_run_id
 
 SETTINGS, MODEL, SUMMARY, REPORT = "settings.toml", "model", "summary.json", "report.html"
 ROUNDS, CHECKPOINT = "rounds.csv", "checkpoint"

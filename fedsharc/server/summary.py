@@ -3,15 +3,15 @@
 from collections.abc import Collection, Iterator
 from statistics import fmean
 
-from fedsharc.server.evaluation import Evaluation
-from fedsharc.server.federation import Federation
-from fedsharc.server.survey import Survey
-from fedsharc.shared.data.split import PARTS
-from fedsharc.shared.histograms import MISSING
-from fedsharc.shared.limits import FEWEST_ROWS
-from fedsharc.shared.results import Data, Features, Origin, Privacy, Scores, Summary, Vote
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.core.version import __version__
+from fedsharc.data.split import PARTS
+from fedsharc.features.histograms import MISSING
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.evaluation import Evaluation
+from fedsharc.server.stages.survey import Survey
+from fedsharc.shared.results import Data, Features, Origin, Privacy, Scores, Summary, VoteResult
 from fedsharc.shared.settings import Settings
-from fedsharc.shared.version import __version__
 
 
 def summarise(
@@ -19,13 +19,13 @@ def summarise(
     settings: Settings,
     origin: Origin,
     survey: Survey,
-    vote: Vote | None,
+    vote: VoteResult | None,
     evaluation: Evaluation,
     privacy: Privacy,
     seconds: float,
 ) -> Summary:
     delivered = next(model for model in evaluation.models if model.delivered)
-    minutes = federation.minutes
+    history = federation.history
     held = [index for index, rows in enumerate(survey.rows.sum(axis=0)) if rows]
     data = Data(
         layout=survey.layout.name,
@@ -50,11 +50,11 @@ def summarise(
             kept=list(settings.keep),
             struck=list(settings.strike),
         ),
-        exchanges=minutes.exchanges,
-        seconds=minutes.seconds | {"total": seconds},
+        exchanges=history.exchanges,
+        seconds=history.seconds | {"total": seconds},
         bytes_per_site={
-            "sent": max(minutes.bytes_sent.values()),
-            "received": max(minutes.bytes_received.values()),
+            "sent": max(history.bytes_sent.values()),
+            "received": max(history.bytes_received.values()),
         },
         privacy=privacy,
         notices=[
@@ -63,11 +63,11 @@ def summarise(
             *_on_rows(data, survey),
             *_on_hidden_classes(survey, delivered.scores),
             *_on_classes(data, delivered.scores, survey.hidden),
-            *minutes.notices,
+            *history.notices,
         ],
         hardware=sorted({str(greeting.hardware) for greeting in survey.greetings}),
         data=data,
-        attendance=minutes.attendance,
+        attendance=history.attendance,
         sites=evaluation.sites,
         worst_site=min(scored_sites, key=lambda site: site.macro_f1 or 0, default=None),
         vote=vote,
@@ -131,10 +131,10 @@ def _on_classes(data: Data, scores: Scores, hidden: Collection[str]) -> Iterator
         "Never predicted": [name for name, got in scores.per_class.items() if train.get(name) and not got.predicted],
     }
     yield from (f"{finding}: {', '.join(names)}." for finding, names in findings.items() if names)
-    if small := [f"{name} ({found.rows})" for name, found in scores.per_class.items() if found.rows < FEWEST_ROWS]:
-        rest = [found.f1 for found in scores.per_class.values() if found.rows >= FEWEST_ROWS]
+    if small := [f"{name} ({found.rows})" for name, found in scores.per_class.items() if found.rows < MIN_ROWS]:
+        rest = [found.f1 for found in scores.per_class.values() if found.rows >= MIN_ROWS]
         without = f" Without them it is {sum(rest) / len(rest):.4f}." if rest else ""
         yield (
-            f"Too small to score, with under {FEWEST_ROWS} test rows: {', '.join(small)}. "
+            f"Too small to score, with under {MIN_ROWS} test rows: {', '.join(small)}. "
             f"They still count in macro-F1, as in scikit-learn.{without}"
         )

@@ -16,30 +16,30 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from fedsharc.shared.accounting import Budget, Charge
-from fedsharc.shared.bundle import Bundle
-from fedsharc.shared.data.categories import CODES
-from fedsharc.shared.data.layout import Layout
-from fedsharc.shared.data.split import PARTS, Part
-from fedsharc.shared.encoding import RankEncoding
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.histograms import Bins
-from fedsharc.shared.limits import LEAST_CLIP_NORM
-from fedsharc.shared.metrics import tally_reply
-from fedsharc.shared.mixtures import Mixture, Mixtures
-from fedsharc.shared.models.binned_rows import Binning
-from fedsharc.shared.models.boosting import Start
-from fedsharc.shared.models.linear import Linear
-from fedsharc.shared.models.model import Model
-from fedsharc.shared.models.network import Network
-from fedsharc.shared.models.work import LocalWork
-from fedsharc.shared.records import Record
-from fedsharc.shared.selection.rules import Rules
-from fedsharc.shared.sums import Reply, Sum
-from fedsharc.shared.trees.nodes import UNIT, Trees, bin_starts
+from fedsharc.core.hardware import Hardware
+from fedsharc.core.limits import MIN_CLIP_NORM
+from fedsharc.core.records import Record
+from fedsharc.core.sums import Reply, Sum
+from fedsharc.data.categories import CODES
+from fedsharc.data.layouts.layout import Layout
+from fedsharc.data.split import PARTS, Part
+from fedsharc.evaluation.metrics import tally_reply
+from fedsharc.features.encoding import RankEncoding
+from fedsharc.features.histograms import Bins
+from fedsharc.features.mixtures import Mixture, Mixtures
+from fedsharc.models.folder import Bundle
+from fedsharc.models.neural.local_work import LocalWork
+from fedsharc.models.neural.network import Network
+from fedsharc.models.spec import Model
+from fedsharc.models.trees.binned_rows import Binning
+from fedsharc.models.trees.boosting import Start
+from fedsharc.models.trees.linear import Linear
+from fedsharc.models.trees.nodes import UNIT, Trees, bin_starts
+from fedsharc.privacy.accounting import Budget, Charge
+from fedsharc.selection.rules import Rules
 
-_LARGEST_STEP = 2**10  # of one weight in one round; anything larger has diverged
-_LARGEST_LOSS = 2**14
+_MAX_STEP = 2**10  # of one weight in one round; anything larger has diverged
+_MAX_LOSS = 2**14
 
 # What a site's policy may refuse. A run does without its reply to the optional ones.
 Consent = Literal["mixtures", "vote", "explanations", "own_scores", "single_updates", "trees"]
@@ -215,11 +215,11 @@ class TrainNetwork(Question):
     def reply(self) -> Reply:
         weights = self.network.parameters
         return {
-            "update": Sum.of_reals(weights, per_row=_LARGEST_STEP),
-            "control_change": Sum.of_reals(0 if self.control is None else weights, per_row=_LARGEST_STEP),
+            "update": Sum.of_reals(weights, per_row=_MAX_STEP),
+            "control_change": Sum.of_reals(0 if self.control is None else weights, per_row=_MAX_STEP),
             "weight": Sum.of_reals(1),
-            "training_loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
-            "validation_loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
+            "training_loss": Sum.of_reals(1, per_row=_MAX_LOSS),
+            "validation_loss": Sum.of_reals(1, per_row=_MAX_LOSS),
             "validation_confusion": Sum.of_counts(self.classes, self.classes),
             "smote_skipped": Sum.of_counts(len(self.network.classes)),
         }
@@ -244,9 +244,9 @@ class Gradient(Question):
     @property
     def reply(self) -> Reply:
         return {
-            "gradient": Sum.of_reals(self.network.parameters, per_row=_LARGEST_STEP),
-            "training_loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
-            "validation_loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
+            "gradient": Sum.of_reals(self.network.parameters, per_row=_MAX_STEP),
+            "training_loss": Sum.of_reals(1, per_row=_MAX_LOSS),
+            "validation_loss": Sum.of_reals(1, per_row=_MAX_LOSS),
             "validation_confusion": Sum.of_counts(self.classes, self.classes),
         }
 
@@ -279,9 +279,9 @@ class LinearStep(Question):
 
 def _newton_reply(layer: np.ndarray) -> Reply:
     return {
-        "loss": Sum.of_reals(1, per_row=_LARGEST_LOSS),
-        "gradient": Sum.of_reals(*layer.shape, per_row=_LARGEST_STEP),
-        "hessian": Sum.of_reals(layer.size * (layer.size + 1) // 2, per_row=_LARGEST_STEP),
+        "loss": Sum.of_reals(1, per_row=_MAX_LOSS),
+        "gradient": Sum.of_reals(*layer.shape, per_row=_MAX_STEP),
+        "hessian": Sum.of_reals(layer.size * (layer.size + 1) // 2, per_row=_MAX_STEP),
     }
 
 
@@ -339,7 +339,7 @@ class GrowLevel(_Growing):
         # Sites round each row to integers themselves, so these need no further scale.
         return {
             "histograms": Sum((len(self.asked), int(self.starts[-1]), 3), per_row=UNIT),
-            "losses": Sum((2,), per_row=UNIT * _LARGEST_STEP),
+            "losses": Sum((2,), per_row=UNIT * _MAX_STEP),
             "validation_confusion": Sum.of_counts(self.classes, self.classes),
         }
 
@@ -457,7 +457,7 @@ class NoisedGradient(Release):
     thinning: tuple[float, ...]  # of the sample, for each of the model's classes
     logit_offsets: np.ndarray
     focal_gamma: float
-    clip_norm: float = Field(ge=LEAST_CLIP_NORM)
+    clip_norm: float = Field(ge=MIN_CLIP_NORM)
 
     @property
     def opens_round(self) -> bool:
@@ -525,7 +525,7 @@ class SingleUpdate(TrainNetwork, Disclosure):
     consent = "single_updates"
 
 
-class Greeting(Record):
+class SiteInfo(Record):
     """A site's first message. Its classes are those of the task, not those that it holds."""
 
     message_type: ClassVar[str] = "query.greeting"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fedsharc.shared.limits import SMALLEST_COHORT
+from fedsharc.core.limits import MIN_COHORT
 
 # The parts of the default recipe, each at the value that turns it off.
 PARTS_OFF: dict[str, Any] = {
@@ -123,5 +123,5 @@ def implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
     if in_effect.get("epsilon", math.inf) != math.inf:
         implied |= PRIVATE
     if in_effect.get("engine") == "deployment":
-        implied["masking"] = in_effect.get("sites") not in range(SMALLEST_COHORT)
+        implied["masking"] = in_effect.get("sites") not in range(MIN_COHORT)
     return implied

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedsharc.shared.accounting import Charge
-from fedsharc.shared.records import Record
+from fedsharc.core.records import Record
+from fedsharc.privacy.accounting import Charge
 
 
 class Averages(Record):
@@ -95,7 +95,7 @@ class ModelResults(Record):
     cost: Cost
 
 
-class Vote(Record):
+class VoteResult(Record):
     """Each list follows `Features.surveyed`."""
 
     shares: dict[str, list[float]]  # class -> each feature's share of its importance
@@ -179,7 +179,7 @@ class Summary(Record):
     attendance: dict[str, Attendance]  # by stage
     sites: list[SiteResults]  # those whose policy allows it
     worst_site: SiteResults | None
-    vote: Vote | None  # None when the features were fixed
+    vote: VoteResult | None  # None when the features were fixed
     models: list[ModelResults]  # the first, then each retrained one
 
     @property

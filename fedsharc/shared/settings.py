@@ -7,29 +7,29 @@ from typing import Annotated, Literal, Self
 import tomli_w
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from fedsharc.shared.data.layout import Task
-from fedsharc.shared.hardware import Device, Precision
-from fedsharc.shared.limits import LEAST_CLIP_NORM, MOST_MASKED_SITES, SMALLEST_COHORT
-from fedsharc.shared.models.network import Size
-from fedsharc.shared.models.work import Optimiser
+from fedsharc.core.hardware import Device, Precision
+from fedsharc.core.limits import MAX_MASKED_SITES, MIN_CLIP_NORM, MIN_COHORT
+from fedsharc.core.records import Names, Record, listed
+from fedsharc.data.layouts.layout import Task
+from fedsharc.models.neural.local_work import Optimiser
+from fedsharc.models.neural.network import Size
+from fedsharc.selection.rules import SelectorName
 from fedsharc.shared.recipes import (
     MODEL_SETTINGS,
     MODELS,
     PRIVATE,
     STRATEGIES,
 )
-from fedsharc.shared.records import Names, Record, listed
-from fedsharc.shared.selection.rules import SelectorName
 
 Recipe = Literal["default", "paper"]
 Partition = Literal["iid", "dirichlet", "classes", "quantity", "files", "column"]
 Engine = Literal["local", "ray", "flwr", "deployment"]
 
 DATAFRAME = "<DataFrame>"  # stands in the settings for rows that were passed in memory
-MOST_SITES = 10_000
-MOST_LEAVES = 1024
-_LEAST_CAP = 100
-_MOST_EPSILON = 100
+MAX_SITES = 10_000
+MAX_LEAVES = 1024
+_MIN_CAP = 100
+_MAX_EPSILON = 100
 # Settings that name a file when they end in this way.
 FILE_SETTINGS = {"strategy": ".py", "layout": ".toml"}
 
@@ -74,7 +74,7 @@ class Settings(Record):
 
     # Sites
     pooled: bool = False
-    sites: int = Field(10, ge=1, le=MOST_SITES)
+    sites: int = Field(10, ge=1, le=MAX_SITES)
     partition: Partition = "iid"
     dirichlet_alpha: float = Field(0.5, gt=0)
     classes_per_site: int = Field(2, ge=1)
@@ -138,7 +138,7 @@ class Settings(Record):
 
     # Trees
     trees: int = Field(32, ge=1, le=500)
-    leaves: int = Field(256, ge=2, le=MOST_LEAVES)
+    leaves: int = Field(256, ge=2, le=MAX_LEAVES)
     split_share: float = Field(0.3, gt=0, le=1)
     hierarchy: bool = False
     depth: int = Field(6, ge=1, le=12)
@@ -179,21 +179,21 @@ class Settings(Record):
             raise ValueError(
                 "participation: totals of changing sets of sites would give each one away. Remove it, or masking"
             )
-        if self.masking and self.sites < SMALLEST_COHORT:
-            raise ValueError(f"masking: it cannot protect fewer than {SMALLEST_COHORT} sites. Add sites")
-        if self.masking and self.sites > MOST_MASKED_SITES:
-            raise ValueError(f"masking: it is limited to {MOST_MASKED_SITES} sites. Use fewer, or --no-masking")
+        if self.masking and self.sites < MIN_COHORT:
+            raise ValueError(f"masking: it cannot protect fewer than {MIN_COHORT} sites. Add sites")
+        if self.masking and self.sites > MAX_MASKED_SITES:
+            raise ValueError(f"masking: it is limited to {MAX_MASKED_SITES} sites. Use fewer, or --no-masking")
         if not self.is_private and self.delta != Settings.model_fields["delta"].default:
             raise ValueError("delta: does nothing without --epsilon. Add that, or remove delta")
         for name in _WITHOUT_PRIVATE_FORM if self.is_private else ():
             if (value := getattr(self, name)) != PRIVATE.get(name, Settings.model_fields[name].default):
                 raise ValueError(f"{name}: {value!r} has no private form. Remove it, or drop --epsilon")
-        if self.is_private and self.clip_norm < LEAST_CLIP_NORM:
+        if self.is_private and self.clip_norm < MIN_CLIP_NORM:
             raise ValueError(
-                f"clip_norm: a private run must clip each row's gradient. Make it at least {LEAST_CLIP_NORM}"
+                f"clip_norm: a private run must clip each row's gradient. Make it at least {MIN_CLIP_NORM}"
             )
-        if self.is_private and self.epsilon > _MOST_EPSILON:
-            raise ValueError(f"epsilon: above {_MOST_EPSILON} it protects nothing. Lower it, or drop --epsilon")
+        if self.is_private and self.epsilon > _MAX_EPSILON:
+            raise ValueError(f"epsilon: above {_MAX_EPSILON} it protects nothing. Lower it, or drop --epsilon")
         return self
 
     @model_validator(mode="after")
@@ -202,8 +202,8 @@ class Settings(Record):
             raise ValueError('tables: they need ranks. Set tables = false or encoding = "rank"')
         if list(self.top_k) != sorted(set(self.top_k), reverse=True):
             raise ValueError("top_k: each number must be smaller than the one before, as in 20, 15, 10")
-        if 0 < self.class_cap < _LEAST_CAP:
-            raise ValueError(f"class_cap: should be at least {_LEAST_CAP}, or 0 for no cap")
+        if 0 < self.class_cap < _MIN_CAP:
+            raise ValueError(f"class_cap: should be at least {_MIN_CAP}, or 0 for no cap")
         if self.test and not self.data:
             raise ValueError("test: there are no training rows to go with it. Give DATA too")
         if self.stack_sites and self.engine != "local":

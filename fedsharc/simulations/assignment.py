@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedsharc.shared.data.dataset import Dataset
-from fedsharc.shared.data.given import check_labels
-from fedsharc.shared.data.hashing import fingerprint_rows
-from fedsharc.shared.data.parting import (
+from fedsharc.core.errors import InputError
+from fedsharc.core.progress import Progress
+from fedsharc.data.dataset import Dataset
+from fedsharc.data.parts import (
     NO_PART,
     TEST,
     TRAIN,
@@ -19,15 +19,15 @@ from fedsharc.shared.data.parting import (
     is_labelled,
     part_rows,
 )
-from fedsharc.shared.data.split import Cap
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.progress import Progress
+from fedsharc.data.row_hashes import fingerprint_rows
+from fedsharc.data.split import Cap
+from fedsharc.data.train_test import check_labels
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
-from fedsharc.simulations.given_sites import sites_as_given
+from fedsharc.simulations.attackers import choose_attackers
 from fedsharc.simulations.inputs import read_inputs
+from fedsharc.simulations.natural_sites import sites_as_given
 from fedsharc.simulations.partitions import deal
-from fedsharc.simulations.poisoning import choose_attackers
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-from fedsharc.shared.data.dataset import Dataset
-from fedsharc.shared.data.given import check_fine_labels, check_task, read_given, reading_of
-from fedsharc.shared.data.inspection import Inspection, inspect_dataset
-from fedsharc.shared.data.opening import open_tables
-from fedsharc.shared.data.reading import read_dataset
-from fedsharc.shared.data.typed_tables import FrameTable
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.progress import Progress
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.core.errors import InputError
+from fedsharc.core.progress import Progress
+from fedsharc.data.dataset import Dataset
+from fedsharc.data.input_files import open_tables
+from fedsharc.data.inspection import Inspection, inspect_dataset
+from fedsharc.data.loader import read_dataset
+from fedsharc.data.readers.typed_tables import FrameTable
+from fedsharc.data.train_test import check_fine_labels, check_task, read_given, reading_of
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.synthetic import synthetic_traffic
 

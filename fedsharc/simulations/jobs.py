@@ -3,12 +3,12 @@
 from functools import partial
 from pathlib import Path
 
+from fedsharc.core.progress import Progress
 from fedsharc.server.app import Job
-from fedsharc.server.strategies import strategy_of
-from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.assignment import Assignment
 from fedsharc.simulations.site_files import write_partition
+from fedsharc.strategies import strategy_of
 
 
 def plan_job(assignment: Assignment, settings: Settings, out: Path, progress: Progress, resume: bool) -> Job:

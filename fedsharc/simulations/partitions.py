@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
 from fedsharc.shared.settings import Settings
 
 _DRAWS = 1000

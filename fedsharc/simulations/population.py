@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedsharc.client.site import Site
-from fedsharc.shared.data.fetching import fetch_groups
-from fedsharc.shared.data.layout import Layout
-from fedsharc.shared.data.parting import NO_PART, TRAIN
-from fedsharc.shared.data.split import PARTS, Split
-from fedsharc.shared.hardware import choose_hardware
+from fedsharc.core.hardware import choose_hardware
+from fedsharc.core.version import __version__
+from fedsharc.data.layouts.layout import Layout
+from fedsharc.data.parts import NO_PART, TRAIN
+from fedsharc.data.row_groups import fetch_groups
+from fedsharc.data.split import PARTS, Split
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
-from fedsharc.shared.version import __version__
 from fedsharc.simulations.assignment import Assignment
-from fedsharc.simulations.poisoning import ScalingSite, flip_labels
+from fedsharc.simulations.attackers import ScalingSite, flip_labels
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from fedsharc.client.detection.detector import Detector, load_model
+from fedsharc.core.errors import InputError
+from fedsharc.core.progress import Progress
+from fedsharc.detection.detector import Detector, load_model
 from fedsharc.server import run_folder
-from fedsharc.server.resuming import absolute, plan_run
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.progress import Progress
+from fedsharc.server.run_plan import absolute, plan_run
 from fedsharc.shared.results import Scores, Summary
 from fedsharc.shared.settings import DATAFRAME
 from fedsharc.simulations.assignment import assign

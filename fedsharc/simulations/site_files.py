@@ -11,19 +11,19 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
+from fedsharc.core.errors import InputError
+from fedsharc.core.progress import Progress
+from fedsharc.data.dataset import spans
+from fedsharc.data.layouts.layout import built_in_layouts
+from fedsharc.data.parts import NO_PART, TEST
+from fedsharc.data.readers.names import plain
+from fedsharc.data.readers.typed_tables import SYNTHETIC
+from fedsharc.data.split import PARTS
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.run_folder import check_unused
-from fedsharc.shared.data.dataset import spans
-from fedsharc.shared.data.layout import built_in_layouts
-from fedsharc.shared.data.names import plain
-from fedsharc.shared.data.parting import NO_PART, TEST
-from fedsharc.shared.data.split import PARTS
-from fedsharc.shared.data.typed_tables import SYNTHETIC
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.progress import Progress
-from fedsharc.shared.resolving import resolve_settings
 from fedsharc.shared.results import Origin
 from fedsharc.simulations.assignment import Assignment, assign
-from fedsharc.simulations.given_sites import file_names
+from fedsharc.simulations.natural_sites import file_names
 
 PARTITION, LAYOUT = "partition.parquet", "layout.toml"
 _ROWS_AT_ONCE = 2**20

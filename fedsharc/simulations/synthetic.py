@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedsharc.shared.captures.packets import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP, Packets
-from fedsharc.shared.captures.windows import summarise_windows
-from fedsharc.shared.data.layout import PACKET_LAYOUT, load_layout
+from fedsharc.data.layouts.layout import PACKET_LAYOUT, load_layout
+from fedsharc.packets.headers import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP, Packets
+from fedsharc.packets.windows import summarise_windows
 
 _ARP, _GRE = 0, 47
 

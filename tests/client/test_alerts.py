@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedsharc.client.detection.alerts import Alerts
-from fedsharc.client.detection.baseline import own_baseline, stored_baseline
-from fedsharc.client.detection.drift import Ranges
-from fedsharc.client.detection.predictions import detect
-from fedsharc.client.detection.traffic import open_traffic
-from fedsharc.shared.data.layout import load_layout
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
+from fedsharc.data.layouts.layout import load_layout
+from fedsharc.detection.alerts import Alerts
+from fedsharc.detection.baseline import own_baseline, stored_baseline
+from fedsharc.detection.drift import Ranges
+from fedsharc.detection.predictions import detect
+from fedsharc.detection.traffic import open_traffic
 from tests.captures import ethernet, ip_packet, pcap
 
 SYN_FLOOD = pcap([ethernet(0x0800, ip_packet(dpkt.tcp.TCP(dport=8080), ttl=64)) + bytes(6)] * 1000, gap=40)

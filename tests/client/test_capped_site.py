@@ -4,17 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedsharc.client.own_rows import Files
+from fedsharc.client.own_rows import SiteFiles
 from fedsharc.client.real_site import RealSite
+from fedsharc.data.layouts.layout import load_layout
+from fedsharc.features.category_encoder import CategoryEncoder
+from fedsharc.features.histograms import Bins
+from fedsharc.privacy.accounting import Budget
+from fedsharc.privacy.keys import new_key
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.shared import messages
-from fedsharc.shared.accounting import Budget
-from fedsharc.shared.data.layout import load_layout
-from fedsharc.shared.histograms import Bins
-from fedsharc.shared.keys import new_key
-from fedsharc.shared.orders import Orders
-from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.resolving import resolve_settings
-from fedsharc.shared.terms import new_run_id, terms_of
+from fedsharc.shared.envelope import Envelope
+from fedsharc.shared.run_config import new_run_id, run_config_of
 
 RELEASE = {"budget": Budget(epsilon=8, delta=1e-6), "noise": 30}
 COLUMNS = len(load_layout("ciciot2023-39").kept_columns(False))
@@ -30,13 +30,13 @@ def neighbours(traffic, tmp_path):
         (folder := tmp_path / str(index)).mkdir()
         pd.concat([benign, extra]).to_parquet(folder / "rows.parquet")
         (folder / "policy.toml").write_text("most_epsilon = 100\naccept_unmasked = true")
-        sites.append(RealSite("a", Files(data=str(folder / "rows.parquet")), folder, new_key()))
+        sites.append(RealSite("a", SiteFiles(data=str(folder / "rows.parquet")), folder, new_key()))
     return sites
 
 
 def outcome(sites, question, terms):
     """That of all the sites, which must be one."""
-    asked = (Parcel.of(question) if question else Parcel()).replace(terms=terms.model_dump())
+    asked = (Envelope.of(question) if question else Envelope()).replace(terms=terms.model_dump())
     (found,) = {
         (reply.fault, reply.reason, repr(reply.header))
         for reply in (site.respond(question and type(question), asked) for site in sites)
@@ -45,7 +45,7 @@ def outcome(sites, question, terms):
 
 
 def new_terms(**changes):
-    return terms_of(resolve_settings({"epsilon": 8}), new_run_id()).replace(**changes)
+    return run_config_of(resolve_settings({"epsilon": 8}), new_run_id()).replace(**changes)
 
 
 @pytest.mark.parametrize("changes", [{"leave_out": ("Web",)}, {"split_seed": 1}, {"task": "binary"}])
@@ -79,7 +79,7 @@ def test_a_release_that_some_rows_would_fail_fails_everywhere(neighbours):
         return messages.NoisedHistograms(classes=("Benign", "Web"), bins=bins, **RELEASE)
 
     # As a category, a rate of a million is an index past the table.
-    as_category = Orders(places=(None,) * 3 + (np.zeros(10**6, np.uint8),) + (None,) * (COLUMNS - 4))
+    as_category = CategoryEncoder(places=(None,) * 3 + (np.zeros(10**6, np.uint8),) + (None,) * (COLUMNS - 4))
     assert outcome(neighbours, histograms(), terms := new_terms()) is None
     assert outcome(neighbours, histograms(orders=as_category), terms) == "failed"
     assert outcome(neighbours, histograms(cuts=(2, 1)), terms) == "failed"

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedsharc.shared.data.layout import load_layout
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
+from fedsharc.data.layouts.layout import load_layout
 from tests.tables import detect
 
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import shap
 
-from fedsharc.client.detection.explaining import explain
-from fedsharc.client.detection.lime import fit_lime
-from fedsharc.client.detection.traffic import open_traffic
+from fedsharc.core.errors import InputError
+from fedsharc.detection.explanations import explain
+from fedsharc.detection.lime import fit_lime
+from fedsharc.detection.traffic import open_traffic
 from fedsharc.reports.explanation_report import write_explanation
-from fedsharc.shared.errors import InputError
 
 
 def test_an_explanation_adds_up_to_the_probabilities_and_is_in_the_rows_own_units(run, traffic):

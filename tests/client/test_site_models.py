@@ -10,10 +10,10 @@ import fedsharc
 from fedsharc.client.real_site import RealSite
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.site_folder import SiteFolder
+from fedsharc.server.configuration import resolve_settings
+from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.messages import Deliver
-from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.resolving import resolve_settings
-from fedsharc.shared.terms import terms_of
+from fedsharc.shared.run_config import run_config_of
 from tests.deployments import cli
 
 
@@ -24,8 +24,8 @@ class Operator:
         self.path, self.site = folder.path, RealSite("a", folder.files, folder.path, folder.key)
 
     def deliver(self, bundle, day, **settings):
-        terms = terms_of(resolve_settings({"masking": True} | settings), f"202401{day:02}-000000-00000000")
-        return self.site.respond(Deliver, Parcel.of(Deliver(bundle=bundle)).replace(terms=terms.model_dump()))
+        terms = run_config_of(resolve_settings({"masking": True} | settings), f"202401{day:02}-000000-00000000")
+        return self.site.respond(Deliver, Envelope.of(Deliver(bundle=bundle)).replace(terms=terms.model_dump()))
 
     def outcome(self, *arguments, **settings):
         return self.deliver(*arguments, **settings).header["outcome"]

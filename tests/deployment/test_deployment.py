@@ -22,9 +22,9 @@ from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.flower.fleet import fleet_client
 from fedsharc.deployment.flower.grid import LastingGrid, empty_bundle
 from fedsharc.deployment.site_folder import SiteFolder
-from fedsharc.shared.parcels import PIECE_BYTES, Parcel
-from fedsharc.shared.resolving import resolve_settings
-from fedsharc.shared.terms import new_run_id, terms_of
+from fedsharc.server.configuration import resolve_settings
+from fedsharc.shared.envelope import PIECE_BYTES, Envelope
+from fedsharc.shared.run_config import new_run_id, run_config_of
 from tests.deployments import NAMES, Deployment, cli, processes_marked, wait_until
 from tests.federations import QUICK
 
@@ -113,12 +113,14 @@ def test_a_foreign_bundle_is_not_executed(deployment, tmp_path):
     try:
         node = CoordinatorFolder(deployment.folder).nodes()["site-1"]
         assert node in grid.get_node_ids()
-        pieces = Parcel(terms=terms_of(resolve_settings({"masking": True}), new_run_id()).model_dump()).to_pieces()
+        pieces = Envelope(
+            terms=run_config_of(resolve_settings({"masking": True}), new_run_id()).model_dump()
+        ).to_pieces()
         question = Message(RecordDict({"0": ConfigRecord(pieces)}), node, "query.greeting")
         (reply,) = grid.send_and_receive([question], timeout=60)
     finally:
         grid.close()
-    assert Parcel.from_pieces(reply.content["0"]).header["site"] == "site-1"
+    assert Envelope.from_pieces(reply.content["0"]).header["site"] == "site-1"
     assert not (tmp_path / "executed").exists()
 
 

@@ -7,7 +7,7 @@ import pytest
 from fedsharc.client.policy import DEFAULT_POLICY, Policy, read_policy
 from fedsharc.deployment.checks import judge_clock
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder
-from fedsharc.deployment.papers import Invitation
+from fedsharc.deployment.enrolment import Invitation
 from fedsharc.deployment.site_folder import SiteFolder
 from tests.deployments import Deployment, cli
 

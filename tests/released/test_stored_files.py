@@ -13,13 +13,13 @@ import fedsharc
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.real_site import RealSite
 from fedsharc.client.stores import FolderStore
+from fedsharc.core.toml_files import read_toml
 from fedsharc.deployment.certificates import certify_authority
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.site_folder import SiteFolder
+from fedsharc.privacy import keys
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.run_folder import read_summary
-from fedsharc.shared import keys
-from fedsharc.shared.resolving import resolve_settings
-from fedsharc.shared.toml_files import read_toml
 from tests.deployments import NAMES, cli
 from tests.real_sites import Sites
 from tests.server.test_resuming import Interrupt

@@ -1,7 +1,7 @@
 import re
 
 from fedsharc.reports.run_report import render_run_report
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.server.configuration import resolve_settings
 
 
 def test_the_report_is_self_contained_and_shows_both_models(run, traffic_files):

@@ -4,17 +4,17 @@ import math
 import numpy as np
 import pytest
 
-from fedsharc.server.boosting import train_boosting
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.histograms import MISSING
-from fedsharc.shared.trees.nodes import LEAF
+from fedsharc.core.hardware import Hardware
+from fedsharc.features.histograms import MISSING
+from fedsharc.models.trees.nodes import LEAF
+from fedsharc.server.training.boosting import train_boosting
 from tests.federations import BOOSTING, planted, site_of, sites_of, surveyed
 
 
 def boosted(sites, tamper=None, **changes):
     federation, survey, settings = surveyed(sites, tamper, BOOSTING, **changes)
-    before = federation.minutes.exchanges
-    return train_boosting(federation, survey, settings, survey.features, "train"), federation.minutes.exchanges - before
+    before = federation.history.exchanges
+    return train_boosting(federation, survey, settings, survey.features, "train"), federation.history.exchanges - before
 
 
 def test_the_trees_are_the_same_whoever_holds_the_rows(traffic):

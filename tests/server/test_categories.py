@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import fedsharc
-from fedsharc.shared.data.categories import CODES, UNUSED_CODE, category_codes
-from fedsharc.shared.orders import NO_PLACE, order_categories
+from fedsharc.data.categories import CODES, UNUSED_CODE, category_codes
+from fedsharc.features.category_encoder import NO_PLACE, fit_category_order
 from fedsharc.simulations.site_files import split_into_files
 from tests.federations import BOOSTING, QUICK, sites_of, surveyed
 from tests.tables import sensor_export
@@ -26,13 +26,13 @@ def test_a_code_ignores_case_padding_and_how_a_number_is_written():
 
 
 def test_values_are_ordered_by_their_mix_of_classes_and_the_rare_ones_share_a_place():
-    places, codes = order_categories(counts_of({0: (100, 0), 1: (0, 100), 2: (70, 30), 3: (3, 9), 4: (3, 9)}))
+    places, codes = fit_category_order(counts_of({0: (100, 0), 1: (0, 100), 2: (70, 30), 3: (3, 9), 4: (3, 9)}))
     assert codes.tolist() in ([0, 2, UNUSED_CODE, 1], [1, UNUSED_CODE, 2, 0])
     assert places[3] == places[4] == places[999] == places[UNUSED_CODE]
 
 
 def test_too_few_rare_rows_have_no_place():
-    places, codes = order_categories(counts_of({0: (100, 0), 1: (0, 100), 3: (3, 9)}))
+    places, codes = fit_category_order(counts_of({0: (100, 0), 1: (0, 100), 3: (3, 9)}))
     assert (sorted(codes), places[3], places[999]) == ([0, 1], NO_PLACE, NO_PLACE)
 
 

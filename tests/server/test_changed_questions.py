@@ -9,10 +9,8 @@ import pytest
 import fedsharc
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.stores import FolderStore
-from fedsharc.server import network_training
-from fedsharc.server.private import training as private_training
-from fedsharc.shared.errors import RunError
-from fedsharc.shared.models.optimisers import Directions
+from fedsharc.core.errors import RunError
+from fedsharc.models.neural.optimisers import Directions
 from tests.federations import QUICK
 from tests.real_sites import Sites
 from tests.server.test_resuming import FEW, Interrupt, result, stopped
@@ -22,7 +20,7 @@ MASKED = QUICK | FEW | {"sites": 4, "top_k": 0}
 
 
 def another_machine(monkeypatch):
-    warm_start, adam = network_training.warm_start, Directions._adam
+    warm_start, adam = network.warm_start, Directions._adam
 
     def nudged(*arguments):
         network = warm_start(*arguments)

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from fedsharc.client import answers, releases
+from fedsharc.client import replies
+from fedsharc.client.handlers import dp
+from fedsharc.core.errors import InputError, RunError
 from fedsharc.shared import messages
-from fedsharc.shared.errors import InputError, RunError
 from tests.federations import federate, sites_of
 
 
@@ -32,8 +33,8 @@ def test_exchanges_and_bytes_are_counted(traffic):
     federation = federate(sites_of(traffic))
     federation.greet()
     federation.total(messages.Census(classes=8, columns=33))
-    assert federation.minutes.exchanges == 2
-    assert list(federation.minutes.bytes_sent.values()) == [8 * (3 * 8 + 8 + 33 * 33)] * 2
+    assert federation.history.exchanges == 2
+    assert list(federation.history.bytes_sent.values()) == [8 * (3 * 8 + 8 + 33 * 33)] * 2
 
 
 def test_a_site_answers_exactly_the_listed_questions():
@@ -44,5 +45,5 @@ def test_a_site_answers_exactly_the_listed_questions():
         messages.NoisedCounts,
         *messages.Handshake.__subclasses__(),
     )
-    assert {*answers._ANSWERS, *releases._SUMS, *others} == set(messages.QUESTIONS)
+    assert {*replies._ANSWERS, *dp._SUMS, *others} == set(messages.QUESTIONS)
     assert len({question.message_type for question in messages.QUESTIONS}) == len(messages.QUESTIONS)

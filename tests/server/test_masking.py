@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 import fedsharc
-from fedsharc.client.masker import Masker
 from fedsharc.client.policy import read_policy
+from fedsharc.client.secure_aggregation import SecureAggregationClient
 from fedsharc.client.stores import FolderStore
-from fedsharc.shared import keys, masking, messages
-from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.resolving import resolve_settings
-from fedsharc.shared.terms import new_run_id, terms_of
+from fedsharc.core.errors import InputError, RunError
+from fedsharc.privacy import keys, secure_aggregation
+from fedsharc.server.configuration import resolve_settings
+from fedsharc.shared import messages
+from fedsharc.shared.envelope import Envelope
+from fedsharc.shared.run_config import new_run_id, run_config_of
 from tests.federations import BOOSTING, PLAIN, QUICK
 from tests.real_sites import Sites
 
@@ -26,12 +27,12 @@ def sites(traffic_files, tmp_path):
 
 def test_pairwise_masks_cancel_and_a_seed_survives_the_loss_of_a_minority():
     seeds = {name: bytes([index]) * 16 for index, name in enumerate("abcde")}
-    public = {name: masking.mask_key(seed) for name, seed in seeds.items()}
-    masks = [masking.pairwise_masks(name, seed, public, 100) for name, seed in seeds.items()]
+    public = {name: secure_aggregation.mask_key(seed) for name, seed in seeds.items()}
+    masks = [secure_aggregation.pairwise_masks(name, seed, public, 100) for name, seed in seeds.items()]
     assert masks[0].all() and not sum(masks).any()
-    shares = masking.split_seed(seeds["b"], seeds)
-    assert masking.join_seed({name: shares[name] for name in "eca"}, seeds) == seeds["b"]
-    assert masking.join_seed({name: shares[name] for name in "ec"}, seeds) != seeds["b"]
+    shares = secure_aggregation.split_seed(seeds["b"], seeds)
+    assert secure_aggregation.join_seed({name: shares[name] for name in "eca"}, seeds) == seeds["b"]
+    assert secure_aggregation.join_seed({name: shares[name] for name in "ec"}, seeds) != seeds["b"]
 
 
 @pytest.mark.parametrize("method", [QUICK | {"rounds": 2, "top_k": 0}, BOOSTING | FEW], ids=["network", "boosting"])
@@ -48,7 +49,7 @@ def test_a_masked_run_equals_the_unmasked_one_in_twice_the_exchanges(traffic, tm
 
 def test_every_kind_of_question_is_refused_unmasked_but_for_the_named_exceptions(sites):
     sites.set_policy("site-1", refuse=[])
-    policy, terms = read_policy(sites.home / "site-1"), terms_of(resolve_settings({"masking": True}), new_run_id())
+    policy, terms = read_policy(sites.home / "site-1"), run_config_of(resolve_settings({"masking": True}), new_run_id())
     for kind in messages.QUESTIONS:
         # Whatever its fields are, it has a reply.
         question = (
@@ -156,27 +157,29 @@ def test_a_reply_less_its_own_mask_is_still_noise(sites):
     own = [(kind, asked, reply) for name, kind, asked, reply in sites.replies if name == "site-1"]
     place = [kind for kind, _, _ in own].index(messages.Census)
     (_, asked, census), (_, _, unmasking) = own[place : place + 2]
-    vector = masking.flatten(messages.Census(**asked.header).reply, census.arrays)
-    left = vector - masking.mask(bytes.fromhex(unmasking.header["own_seed"]), len(vector))
+    vector = secure_aggregation.flatten(messages.Census(**asked.header).reply, census.arrays)
+    left = vector - secure_aggregation.mask(bytes.fromhex(unmasking.header["own_seed"]), len(vector))
     assert (np.abs(left.view(np.int64)) > 2**40).mean() > 0.99
 
 
 def test_a_site_helps_to_unmask_a_question_for_one_cohort_only_even_after_a_restart(tmp_path):
     own_keys, question = {name: keys.new_key() for name in "abcd"}, messages.Headcount(classes=2)
     peers = {name: keys.public_pem(key.public_key()) for name, key in own_keys.items()}
-    answer = Parcel(arrays={name: np.ones(each.shape, np.int64) for name, each in question.reply.items()})
+    answer = Envelope(arrays={name: np.ones(each.shape, np.int64) for name, each in question.reply.items()})
 
-    def masker(name):
-        return Masker(name, own_keys[name], FolderStore(tmp_path / name))
+    def aggregator(name):
+        return SecureAggregationClient(name, own_keys[name], FolderStore(tmp_path / name))
 
     def unmask(answered):
-        offers = {name: messages.Offer(**masker(name).shake(messages.MakeOffer(peers=peers)).header) for name in peers}
+        offers = {
+            name: messages.Offer(**aggregator(name).shake(messages.MakeOffer(peers=peers)).header) for name in peers
+        }
         mask_keys = {name: offer.mask_key for name, offer in offers.items()}
         cohort = messages.MaskWith(
             peers=peers, mask_keys=mask_keys, signatures={name: offer.signature for name, offer in offers.items()}
         )
-        shares = {name: masker(name).masked(question, cohort, lambda: answer).header["shares"] for name in peers}
-        assert masker("a").masked(question, cohort, lambda: answer).fault == "stale"
+        shares = {name: aggregator(name).masked(question, cohort, lambda: answer).header["shares"] for name in peers}
+        assert aggregator("a").masked(question, cohort, lambda: answer).fault == "stale"
         shares |= {name: offer.shares for name, offer in offers.items() if name not in answered}
         request = messages.Unmask(
             peers=peers,
@@ -186,7 +189,7 @@ def test_a_site_helps_to_unmask_a_question_for_one_cohort_only_even_after_a_rest
             answered=tuple(answered),
             shares=shares,
         )
-        return masker("d").shake(request).header
+        return aggregator("d").shake(request).header
 
     # The late reply of d stays masked, since d keeps its own seed.
     assert unmask("abc")["own_seed"] is unmask("abc")["own_seed"] is None

@@ -3,16 +3,16 @@ import time
 import numpy as np
 import pytest
 
-from fedsharc.client.answers import answer
-from fedsharc.server.local_work import local_work
-from fedsharc.server.mixture_fitting import fit_mixtures
-from fedsharc.server.network_training import new_network, train_network
-from fedsharc.shared.errors import RunError
-from fedsharc.shared.hardware import Hardware
+from fedsharc.client.replies import answer
+from fedsharc.core.errors import RunError
+from fedsharc.core.hardware import Hardware
+from fedsharc.models.neural.descent import Examples, LocalBatches, descend, shuffled_batches
+from fedsharc.models.neural.runtime import load_module, read_weights
+from fedsharc.server.configuration import resolve_settings
+from fedsharc.server.stages.mixtures import fit_mixtures
+from fedsharc.server.training.local_work import local_work
+from fedsharc.server.training.network import new_network, train_network
 from fedsharc.shared.messages import TrainNetwork
-from fedsharc.shared.models.descent import Examples, Lesson, descend, shuffled_batches
-from fedsharc.shared.models.runtime import load_module, read_weights
-from fedsharc.shared.resolving import resolve_settings
 from tests.federations import PLAIN, sites_of, surveyed
 
 TWO_PASSES = PLAIN | {"rounds": 2, "local_epochs": 1}
@@ -34,7 +34,9 @@ def test_one_site_equals_pooled_training(traffic):
     )
     for index in range(2):
         batches = shuffled_batches(len(examples), 64, -(-len(examples) // 64), site.rng(0, index))
-        descend(module, Lesson(examples, batches), local_work(survey.class_rows, settings, index).descent, Hardware())
+        descend(
+            module, LocalBatches(examples, batches), local_work(survey.class_rows, settings, index).descent, Hardware()
+        )
     pooled = network.replace(weights=read_weights(module)).vector()
     np.testing.assert_allclose(trained([site], optimiser="sgd", learning_rate=0.1)[0], pooled, atol=1e-6)
 
@@ -87,7 +89,7 @@ def test_a_broken_reply_is_rejected_and_its_site_named(traffic, spoil):
     sites = sites_of(traffic, sites=3)
     weights, federation = trained(sites, spoil_update([1], spoil))
     assert np.abs(weights).max() < 5
-    assert [notice.split(":")[0] for notice in federation.minutes.notices] == [
+    assert [notice.split(":")[0] for notice in federation.history.notices] == [
         "site-2 was left out of at least one round"
     ]
 

@@ -9,16 +9,18 @@ from prv_accountant import PoissonSubsampledGaussianMechanism, PRVAccountant
 from scipy.stats import kstest
 
 import fedsharc
-from fedsharc.client.detection.baseline import stored_baseline
+from fedsharc.client.handlers.dp import exact, release
 from fedsharc.client.ledger import Ledger
-from fedsharc.client.releases import exact, release
 from fedsharc.client.stores import FolderStore
-from fedsharc.server.private.survey import nearest_histogram
-from fedsharc.shared import messages, noise, sums
-from fedsharc.shared.accounting import Budget, Charge, divergences, epsilon_of, noise_for
-from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.metrics import macro_f1, noised_scores
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.core import sums
+from fedsharc.core.errors import InputError, RunError
+from fedsharc.detection.baseline import stored_baseline
+from fedsharc.evaluation.metrics import macro_f1, noised_scores
+from fedsharc.privacy import noise
+from fedsharc.privacy.accounting import Budget, Charge, divergences, epsilon_of, noise_for
+from fedsharc.server.configuration import resolve_settings
+from fedsharc.server.dp.survey import nearest_histogram
+from fedsharc.shared import messages
 from fedsharc.simulations.synthetic import synthetic_traffic
 from tests.federations import PLAIN, sites_of
 from tests.real_sites import Sites
@@ -97,8 +99,8 @@ def test_a_private_run_asks_nothing_about_rows_but_releases(finished):
 
 def test_one_row_moves_no_release_by_more_than_its_sensitivity(finished, traffic):
     asked = {
-        kind: kind.unpack(parcel.header, parcel.arrays)
-        for _, kind, parcel, reply in finished[0].replies
+        kind: kind.unpack(envelope.header, envelope.arrays)
+        for _, kind, envelope, reply in finished[0].replies
         if reply.arrays
     }
     (site,) = sites_of(traffic, sites=1)

@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 
 import fedsharc
-from fedsharc.client.own_rows import Files
+from fedsharc.client.own_rows import SiteFiles
 from fedsharc.client.real_site import RealSite
-from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.keys import new_key
+from fedsharc.core.errors import InputError, RunError
+from fedsharc.privacy.keys import new_key
+from fedsharc.server.configuration import resolve_settings
+from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.messages import Explain, MixtureStep
-from fedsharc.shared.parcels import Parcel
-from fedsharc.shared.resolving import resolve_settings
-from fedsharc.shared.terms import new_run_id, terms_of
+from fedsharc.shared.run_config import new_run_id, run_config_of
 from tests.federations import BOOSTING, PLAIN, QUICK
 from tests.real_sites import Sites
 from tests.tables import sensor_export
@@ -129,19 +129,19 @@ def test_a_site_logs_each_reply(sites):
 
 
 def greeting_of(site, **changes):
-    terms = terms_of(resolve_settings({}), new_run_id()).model_dump() | changes
-    return site.respond(None, Parcel(terms=terms))
+    terms = run_config_of(resolve_settings({}), new_run_id()).model_dump() | changes
+    return site.respond(None, Envelope(terms=terms))
 
 
 def test_an_error_that_quotes_a_cell_stays_at_the_site(sites, traffic, tmp_path, caplog):
     traffic.astype({"Rate": object}).assign(Rate=["secret", *traffic.Rate[1:]]).to_csv(tmp_path / "bad.csv")
-    reply = greeting_of(RealSite("a", Files(data=str(tmp_path / "bad.csv")), sites.home / "site-1", new_key()))
+    reply = greeting_of(RealSite("a", SiteFiles(data=str(tmp_path / "bad.csv")), sites.home / "site-1", new_key()))
     assert (reply.fault, b"secret" in reply.to_bytes(), "secret" in caplog.text) == ("failed", False, True)
 
 
 def test_labels_that_were_found_in_the_rows_are_not_sent(sites, tmp_path, caplog):
     sensor_export().rename(columns={"verdict": "label"}).to_csv(tmp_path / "own.csv")
-    reply = greeting_of(RealSite("a", Files(data=str(tmp_path / "own.csv")), sites.home / "site-1", new_key()))
+    reply = greeting_of(RealSite("a", SiteFiles(data=str(tmp_path / "own.csv")), sites.home / "site-1", new_key()))
     assert (reply.fault, reply.header, "inspect --save-layout" in caplog.text) == ("failed", {}, True)
 
 
@@ -157,7 +157,7 @@ def test_another_version_is_refused_with_both_numbers(sites):
 
 
 def test_another_edition_is_refused_with_the_differences(sites, real_data):
-    other = Files(data=str(real_data / "ciciot2023-46-csv"))
+    other = SiteFiles(data=str(real_data / "ciciot2023-46-csv"))
     sites.sites["site-1"] = RealSite("site-1", other, sites.home / "site-1", new_key())
     with pytest.raises(InputError, match=r"site-1: reads ciciot2023-46 rows, and site-2 reads ciciot2023-39. It lacks"):
         sites.train(**PLAIN | FEW)

@@ -3,14 +3,13 @@ import pytest
 import torch
 from scipy.optimize import minimize
 
-from fedsharc.server import refitting
-from fedsharc.server.checkpoint import Exchange
-from fedsharc.server.network_training import new_network
-from fedsharc.server.pooled_rounds import take_pooled_rounds
-from fedsharc.server.training import History, Trained, adjust_logits, class_weights, round_scores
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.models.last_layer import hessian, loss_and_gradient
-from fedsharc.shared.models.runtime import hidden, load_module
+from fedsharc.core.hardware import Hardware
+from fedsharc.models.neural.runtime import hidden, load_module
+from fedsharc.models.newton import hessian, loss_and_gradient
+from fedsharc.server.federation.checkpoint import Exchange
+from fedsharc.server.training.fedsgd import take_fedsgd_rounds
+from fedsharc.server.training.network import new_network
+from fedsharc.server.training.trainer import RoundHistory, Trained, adjust_logits, class_weights, round_scores
 from tests.federations import planted, site_of, sites_of, surveyed
 
 
@@ -41,11 +40,11 @@ def test_with_one_class_at_each_site_the_refit_finds_the_pooled_optimum(traffic)
     def objective(flat):
         layer, weights = flat.reshape(start.shape), class_weights(survey.class_rows, settings.balance)[labels]
         loss, gradient = loss_and_gradient(layer, features, labels, weights)
-        ridge = refitting._RIDGE
+        ridge = last_layer._RIDGE
         return loss + ridge / 2 * np.square(layer - start).sum(), (gradient + ridge * (layer - start)).ravel()
 
     pooled = minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", tol=1e-12).x
-    refitted = refitting.refit_last_layer(federation, survey, settings, network).last_layer
+    refitted = last_layer.refit_last_layer(federation, survey, settings, network).last_layer
     np.testing.assert_allclose(refitted.ravel(), pooled, atol=1e-3)
 
 
@@ -54,7 +53,7 @@ def test_pooled_rounds_lower_the_loss_and_do_not_depend_on_who_holds_the_rows(tr
         federation, survey, settings = surveyed(sites_of(traffic, **partition))
         start = Trained(new_network(survey, settings, survey.features[:6]), [], 0)
         return [
-            scores.validation_loss for scores in take_pooled_rounds(federation, survey, settings, start, 8, "").rounds
+            scores.validation_loss for scores in take_fedsgd_rounds(federation, survey, settings, start, 8, "").rounds
         ]
 
     pooled, skewed = stepped(sites=1), stepped(sites=8, partition="classes", classes_per_site=1)
@@ -65,7 +64,7 @@ def test_pooled_rounds_lower_the_loss_and_do_not_depend_on_who_holds_the_rows(tr
 def test_the_shift_rescues_a_rare_class_that_loses_narrowly():
     labels = np.repeat([0, 1], [3000, 300])
     federation, survey, settings = surveyed([site_of("a", planted(labels, 3), labels)], refit_steps=8)
-    network = refitting.refit_last_layer(federation, survey, settings, new_network(survey, settings, survey.features))
+    network = last_layer.refit_last_layer(federation, survey, settings, new_network(survey, settings, survey.features))
     handicapped = network.shifted(np.array([1.5, 0]))
     change = adjust_logits(federation, survey, settings, handicapped).last_layer - handicapped.last_layer
     assert change[1, -1] > change[0, -1]
@@ -91,7 +90,7 @@ def test_early_stopping_by_hand(losses, stalled, kept):
 
 
 def history_of(losses, partial_rounds=()):
-    history = History()
+    history = RoundHistory()
     for index, loss in enumerate(losses):
         answered = ("a",) if index in partial_rounds else ("a", "b")
         history.add(round_scores(index, 0, loss, np.eye(2, dtype=int)), Exchange(cohort=("a", "b"), answered=answered))

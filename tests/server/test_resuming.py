@@ -6,8 +6,8 @@ import signal
 import pytest
 
 import fedsharc
-from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.progress import Progress
+from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.progress import Progress
 from tests.federations import BOOSTING, PLAIN, QUICK
 
 FEW = {"fixed_features": ["Rate", "AVG", "HTTP", "Time_To_Live"], "top_k": 3, "rounds": 3}

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from fedsharc.server.evaluation import choose_delivered
-from fedsharc.server.explaining import explain, top_features
-from fedsharc.server.mixture_fitting import fit_mixtures
-from fedsharc.server.network_training import new_network, train_network
-from fedsharc.server.voting import select_features
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
+from fedsharc.server.stages.evaluation import choose_delivered
+from fedsharc.server.stages.explanation import explain, top_features
+from fedsharc.server.stages.mixtures import fit_mixtures
+from fedsharc.server.stages.selection import select_features
+from fedsharc.server.training.network import new_network, train_network
 from tests.federations import planted, site_of, sites_of, surveyed
 
 SKEWED = {"sites": 5, "partition": "dirichlet", "dirichlet_alpha": 0.1}

@@ -9,13 +9,13 @@ from flwr.serverapp import strategy as flower
 
 import fedsharc
 from fedsharc.client.corrections import proximal_pull
+from fedsharc.core.errors import InputError
+from fedsharc.core.hardware import Hardware
 from fedsharc.deployment.flower.process import assume_identity
-from fedsharc.server.strategies import load_strategy
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.models.descent import Examples, Lesson, descend
-from fedsharc.shared.models.work import Descent
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.models.neural.descent import Examples, LocalBatches, descend
+from fedsharc.models.neural.local_work import Descent
+from fedsharc.server.configuration import resolve_settings
+from fedsharc.strategies import load_strategy
 from tests.federations import PLAIN
 
 FIRST_UPDATE = "import fedsharc\nstrategy = fedsharc.Strategy(combine=lambda updates, rows, settings: updates[0])"
@@ -69,7 +69,11 @@ def test_fedprox_on_two_weights_by_hand():
     batch = Examples(torch.ones(1, 1), torch.zeros(1, dtype=torch.long))
     descent = Descent(optimiser="sgd", learning_rate=1, focal_alpha=(1, 1), focal_gamma=0, clip_norm=0)
     descend(
-        module, Lesson(batch, [np.array([0])] * 2), descent, Hardware(), corrections=[proximal_pull(module, mu=0.4)]
+        module,
+        LocalBatches(batch, [np.array([0])] * 2),
+        descent,
+        Hardware(),
+        corrections=[proximal_pull(module, mu=0.4)],
     )
     # Step 1 gives (0.5, -0.5). Step 2 adds 1 - sigmoid(1), less mu times the distance.
     moved = 0.5 + 1 / (1 + np.e) - 0.4 * 0.5

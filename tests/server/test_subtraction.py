@@ -5,15 +5,15 @@ import pandas as pd
 import pytest
 
 from benchmarks.subtraction import likeliest_bins
-from fedsharc.client.own_rows import Files
+from fedsharc.client.own_rows import SiteFiles
 from fedsharc.client.real_site import RealSite
 from fedsharc.client.secret_sample import SHARE, SecretSample
-from fedsharc.server.federation import Federation
+from fedsharc.data.row_hashes import hash_rows
+from fedsharc.data.split import assign_parts
+from fedsharc.features.histograms import count_cells
+from fedsharc.privacy.keys import new_key
+from fedsharc.server.federation.federation import Federation
 from fedsharc.shared import messages
-from fedsharc.shared.data.hashing import hash_rows
-from fedsharc.shared.data.split import assign_parts
-from fedsharc.shared.histograms import count_cells
-from fedsharc.shared.keys import new_key
 from tests.real_sites import NAMES, Sites
 
 COLUMNS, CLASSES = ["a", "b", "c", "d"], [f"class {index}" for index in range(20)]
@@ -63,7 +63,7 @@ class Coordinator:
 
     def give(self, name, rows):
         rows.to_parquet(file := self.home / f"{name}.parquet")
-        files = Files(data=str(file), test=str(self.home / "test.parquet"), layout=str(self.home / "layout.toml"))
+        files = SiteFiles(data=str(file), test=str(self.home / "test.parquet"), layout=str(self.home / "layout.toml"))
         self.sites.sites[name] = RealSite(name, files, self.home / name, self.keys[name])
 
     def run(self, until, **settings):

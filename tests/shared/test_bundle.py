@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from fedsharc.shared.bundle import read_bundle, write_bundle
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.terms import new_run_id
+from fedsharc.core.errors import InputError
+from fedsharc.models.folder import read_bundle, write_bundle
+from fedsharc.shared.run_config import new_run_id
 
 
 @pytest.fixture

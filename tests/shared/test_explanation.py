@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import shap
 
-from fedsharc.server.explaining import draw_background
-from fedsharc.server.network_training import train_network
-from fedsharc.shared.explanation import permutation_shap
-from fedsharc.shared.hardware import Hardware
+from fedsharc.core.hardware import Hardware
+from fedsharc.evaluation.shap_values import permutation_shap
+from fedsharc.server.stages.explanation import draw_background
+from fedsharc.server.training.network import train_network
 from tests.federations import sites_of, surveyed
 from tests.networks import random_network
 

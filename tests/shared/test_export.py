@@ -7,12 +7,12 @@ import onnx
 import pytest
 import torch
 
-from fedsharc.server.network_training import new_network
-from fedsharc.shared.export.model import to_onnx
-from fedsharc.shared.export.network import gate_graph
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.models.runtime import load_module
-from fedsharc.shared.scorer import Scorer
+from fedsharc.core.hardware import Hardware
+from fedsharc.models.export.onnx_file import to_onnx
+from fedsharc.models.export.scorer import Scorer
+from fedsharc.models.neural.export import gate_graph
+from fedsharc.models.neural.runtime import load_module
+from fedsharc.server.training.network import new_network
 from tests.federations import sites_of, surveyed
 from tests.networks import random_network
 from tests.tables import sensor_export

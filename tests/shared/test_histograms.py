@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.stats import rankdata
 
-from fedsharc.shared import histograms
-from fedsharc.shared.encoding import RankEncoding
-from fedsharc.shared.limits import FEWEST_ROWS
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.features import histograms
+from fedsharc.features.encoding import RankEncoding
 
 
 def distribution_of(column):
@@ -25,7 +25,7 @@ def test_bins_hold_what_the_counts_say_and_none_is_small(distinct, copies):
     counts = np.bincount(distribution.bins.codes(values)[:, 0], minlength=256)
     assert counts.tolist() == distribution.counts[0, 0].tolist()
     size = distribution.bins.sizes[0]
-    assert size == 1 or counts[:size].min() >= FEWEST_ROWS
+    assert size == 1 or counts[:size].min() >= MIN_ROWS
 
 
 def test_ranks_follow_the_pooled_ranks_over_thirty_orders_of_magnitude():

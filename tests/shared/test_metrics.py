@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from fedsharc.shared import metrics
+from fedsharc.evaluation import metrics
 
 CLASSES = ("Benign", "DoS", "Web", "Absent")
 

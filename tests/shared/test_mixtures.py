@@ -4,10 +4,10 @@ from scipy.special import logsumexp
 from sklearn.mixture import GaussianMixture
 
 from benchmarks.membership import mean_aucs
-from fedsharc.server.mixture_fitting import fit_mixtures
-from fedsharc.shared import mixtures
-from fedsharc.shared.mixtures import Mixture, expect, maximise
-from fedsharc.shared.models.rehearsal import rehearsal_mix
+from fedsharc.features import mixtures
+from fedsharc.features.mixtures import Mixture, expect, maximise
+from fedsharc.models.neural.rehearsal import rehearsal_mix
+from fedsharc.server.stages.mixtures import fit_mixtures
 from fedsharc.simulations.synthetic import synthetic_traffic
 from tests.federations import sites_of, surveyed
 
@@ -30,7 +30,7 @@ def test_one_em_step_from_two_sites_sums_equals_scikit_learns():
     theirs = GaussianMixture(
         2,
         max_iter=1,
-        reg_covar=mixtures._LEAST_VARIANCE,
+        reg_covar=mixtures._MIN_VARIANCE,
         weights_init=START.weights,
         means_init=START.means,
         precisions_init=np.linalg.inv(START.covariances),

@@ -1,8 +1,8 @@
 import pytest
 
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.shared.recipes import STRATEGIES
-from fedsharc.shared.resolving import resolve_settings
 
 
 def saved(tmp_path, **changes):

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsharc.shared import sums
-from fedsharc.shared.errors import RunError
-from fedsharc.shared.sums import Sum
+from fedsharc.core import sums
+from fedsharc.core.errors import RunError
+from fedsharc.core.sums import Sum
 
 REPLY = {"x": Sum.of_reals(1)}
 

@@ -1,8 +1,8 @@
 import pytest
 
-from fedsharc.client.detection.detector import load_model
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.progress import Progress
+from fedsharc.core.errors import InputError
+from fedsharc.core.progress import Progress
+from fedsharc.detection.detector import load_model
 from fedsharc.simulations.studies.plan import plan_study
 from fedsharc.simulations.studies.study import run_study
 from tests.tables import sensor_export

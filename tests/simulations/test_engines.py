@@ -15,9 +15,9 @@ from flwr.clientapp import ClientApp
 from flwr.supercore import telemetry
 
 import fedsharc
+from fedsharc.core.errors import InputError
 from fedsharc.deployment.flower.process import silence_telemetry
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.simulations.engines.flwr_engine import write_app
 from fedsharc.simulations.engines.local_engine import LocalGrid
 from fedsharc.simulations.engines.offline import environment, offline_environment

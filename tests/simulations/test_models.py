@@ -6,17 +6,17 @@ import pandas as pd
 import pytest
 
 import fedsharc
-from fedsharc.client.detection.detector import load_model
-from fedsharc.client.detection.explaining import explain
-from fedsharc.client.detection.traffic import open_traffic
+from fedsharc.core.errors import InputError
+from fedsharc.core.hardware import Hardware
+from fedsharc.detection.detector import load_model
+from fedsharc.detection.explanations import explain
+from fedsharc.detection.traffic import open_traffic
+from fedsharc.models.folder import write_bundle
 from fedsharc.reports.run_report import render_run_report
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline
-from fedsharc.shared.bundle import write_bundle
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.hardware import Hardware
 from fedsharc.shared.recipes import MODELS
-from fedsharc.shared.resolving import resolve_settings
-from fedsharc.shared.terms import new_run_id
+from fedsharc.shared.run_config import new_run_id
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.pooled.training import library_trainer

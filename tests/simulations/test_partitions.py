@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedsharc
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.core.errors import InputError
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.partitions import deal
 from fedsharc.simulations.site_files import split_into_files

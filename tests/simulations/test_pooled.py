@@ -4,10 +4,10 @@ import pytest
 import xgboost
 from sklearn.tree import DecisionTreeClassifier
 
-from fedsharc.shared.histograms import MISSING
-from fedsharc.shared.resolving import resolve_settings
-from fedsharc.shared.trees.loops import mean_leaf_values
-from fedsharc.shared.trees.nodes import Trees
+from fedsharc.features.histograms import MISSING
+from fedsharc.models.trees.loops import mean_leaf_values
+from fedsharc.models.trees.nodes import Trees
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.simulations.pooled import conversion
 
 RNG = np.random.default_rng(0)

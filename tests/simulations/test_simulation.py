@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 
 import fedsharc
 from fedsharc import InputError
-from fedsharc.shared.data.layout import load_layout
+from fedsharc.data.layouts.layout import load_layout
 from fedsharc.simulations.synthetic import synthetic_traffic
 from tests.federations import BOOSTING, PLAIN, QUICK
 

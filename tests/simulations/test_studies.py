@@ -9,10 +9,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from fedsharc.core.errors import InputError
+from fedsharc.core.progress import Progress
 from fedsharc.reports.latex import latex_table
 from fedsharc.reports.study_means import means_over_seeds
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.progress import Progress
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.studies.plan import plan_study
 from fedsharc.simulations.studies.study import run_study

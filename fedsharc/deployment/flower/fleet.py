@@ -9,10 +9,10 @@ from flwr.proto.run_pb2 import GetRunRequest
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from fedsharc.deployment.papers import Invitation
-from fedsharc.shared import keys
+from fedsharc.deployment.enrolment import Invitation
+from fedsharc.privacy import keys
 
-MOST_SECONDS_AHEAD, MOST_SECONDS_BEHIND = SYSTEM_TIME_TOLERANCE, TIMESTAMP_TOLERANCE + SYSTEM_TIME_TOLERANCE
+MAX_SECONDS_AHEAD, MAX_SECONDS_BEHIND = SYSTEM_TIME_TOLERANCE, TIMESTAMP_TOLERANCE + SYSTEM_TIME_TOLERANCE
 
 
 def fleet_client(invitation: Invitation, key: keys.PrivateKey) -> FleetHttpClient:

@@ -25,9 +25,9 @@ from flwr.supercore.protobuf.client import ProtobufClient, ProtobufClientInterce
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.superlink.grid import HttpGrid
 
+from fedsharc.core.version import __version__
 from fedsharc.deployment.control import Control
 from fedsharc.deployment.flower.process import assume_identity, silence_telemetry
-from fedsharc.shared.version import __version__
 
 Client = TypeVar("Client", bound=ProtobufClient)
 

@@ -22,8 +22,8 @@ from flwr.superlink.main import create_app
 from google.protobuf.message import DecodeError
 
 from fedsharc.deployment.flower.process import silence_telemetry
-from fedsharc.shared import keys
-from fedsharc.shared.parcels import PIECE_BYTES
+from fedsharc.privacy import keys
+from fedsharc.shared.envelope import PIECE_BYTES
 
 Sites = Callable[[], Mapping[str, keys.PublicKey]]
 

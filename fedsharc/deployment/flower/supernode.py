@@ -18,9 +18,9 @@ from flwr.supercore.object_store import ObjectStore, ObjectStoreFactory
 from flwr.supernode.nodestate import InMemoryNodeState, NodeStateFactory
 from flwr.supernode.start_client_internal import _insert_message, start_client_internal
 
+from fedsharc.deployment.enrolment import Invitation
 from fedsharc.deployment.flower.process import assume_identity, set_message_id, silence_telemetry
-from fedsharc.deployment.papers import Invitation
-from fedsharc.shared import keys
+from fedsharc.privacy import keys
 
 _log = logging.getLogger(__name__)
 

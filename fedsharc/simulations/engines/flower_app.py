@@ -7,9 +7,9 @@ from flwr.app import Context
 
 from fedsharc.client.app import build_client_app, simulated
 from fedsharc.client.site import Site
+from fedsharc.core.progress import Progress
 from fedsharc.server.app import Job, build_server_app
-from fedsharc.shared.progress import Progress
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.assignment import Assignment, assign
 from fedsharc.simulations.jobs import plan_job

@@ -15,12 +15,12 @@ from tempfile import TemporaryDirectory
 import psutil
 import tomli_w
 
+from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.hardware import choose_hardware
+from fedsharc.core.version import __version__
 from fedsharc.server.app import Job
 from fedsharc.server.run_folder import REPORT, is_unfinished, resume_advice
-from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.hardware import choose_hardware
 from fedsharc.shared.settings import DATAFRAME, Settings
-from fedsharc.shared.version import __version__
 from fedsharc.simulations.engines.offline import offline_environment, require_ray
 from fedsharc.simulations.population import Population
 

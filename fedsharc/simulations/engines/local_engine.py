@@ -14,21 +14,22 @@ from joblib import cpu_count
 
 from fedsharc.client.app import build_client_app, simulated
 from fedsharc.client.stores import FolderStore
-from fedsharc.deployment.flower.process import Run, assume_identity, set_message_id
-from fedsharc.server.app import GridLink, Job, build_server_app
-from fedsharc.server.federation import Federation
-from fedsharc.server.reuse import TotalsCache
+from fedsharc.core.hardware import limit_threads
+from fedsharc.core.progress import Progress
+from fedsharc.deployment.flower.process import assume_identity, set_message_id
+from fedsharc.models.neural.stacked_descent import MAX_STACKED
+from fedsharc.server.app import GridTransport, Job, build_server_app
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.server.run_folder import CHECKPOINT
-from fedsharc.shared.hardware import limit_threads
-from fedsharc.shared.models.stacked_descent import MOST_STACKED
-from fedsharc.shared.progress import Progress
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.population import Population
+from fedsharc.simulations.simulation import Run
 
 _RUN_ID = 1
 _FIRST_NODE = 2  # 1 is the coordinator
 # Threads share Python's interpreter lock, so more than a few only queue for it.
-_MOST_WORKERS = 4
+_MAX_WORKERS = 4
 
 
 def run(population: Population, job: Job) -> None:
@@ -42,7 +43,9 @@ def local_federation(
 ) -> Iterator[Federation]:
     """The sites with no run folder, for a study's many small controls and for benchmarks of one stage."""
     with _grid(population, settings) as grid, limit_threads(settings.threads):
-        yield Federation(GridLink(grid, len(population.sites), Event()), Progress(), cache, masking=settings.masking)
+        yield Federation(
+            GridTransport(grid, len(population.sites), Event()), Progress(), cache, masking=settings.masking
+        )
 
 
 @contextmanager
@@ -51,10 +54,10 @@ def _grid(population: Population, settings: Settings, vaults: Path | None = None
     for index, site in enumerate(sites):
         site.vault = FolderStore(vaults / f"site-{index}", flush_to_disk=False) if vaults else None
         if site.hardware.stacks:
-            site.mates = sites[index - index % MOST_STACKED :][:MOST_STACKED]
+            site.mates = sites[index - index % MAX_STACKED :][:MAX_STACKED]
     client_app = build_client_app(simulated(lambda context: sites[int(context.node_config["partition-id"])]))
     workers = cpu_count() // settings.threads if sites[0].hardware.device == "cpu" and not settings.stack_sites else 1
-    pool = ThreadPoolExecutor(min(max(workers, 1), _MOST_WORKERS))
+    pool = ThreadPoolExecutor(min(max(workers, 1), _MAX_WORKERS))
     try:
         yield LocalGrid(client_app, len(sites), pool)
     finally:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
 
 
 def require_ray() -> None:

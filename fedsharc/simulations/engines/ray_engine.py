@@ -14,9 +14,9 @@ from flwr.simulation import run_simulation
 
 from fedsharc.client.app import build_client_app, simulated
 from fedsharc.client.site import Site
+from fedsharc.core.errors import InputError, RunError
 from fedsharc.deployment.flower.process import silence_telemetry
 from fedsharc.server.app import Job, build_server_app
-from fedsharc.shared.errors import InputError, RunError
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines.offline import environment, offline_environment, require_ray
 from fedsharc.simulations.population import Population

@@ -10,13 +10,13 @@ import psutil
 import tomli_w
 
 from fedsharc.client.policy import POLICY
+from fedsharc.core.errors import InputError
+from fedsharc.core.hardware import choose_hardware
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.site_folder import SiteFolder
 from fedsharc.deployment.supervision import SUPERLINK, SUPERNODE, supervised
 from fedsharc.deployment.training import run_job
 from fedsharc.server.app import Job
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.hardware import choose_hardware
 from fedsharc.simulations.assignment import Assignment
 from fedsharc.simulations.site_files import LAYOUT, site_file_name, write_site_files
 

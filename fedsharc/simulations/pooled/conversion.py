@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedsharc.shared.histograms import MISSING
-from fedsharc.shared.trees.loops import find_leaves
-from fedsharc.shared.trees.nodes import LEAF, Trees
+from fedsharc.features.histograms import MISSING
+from fedsharc.models.trees.loops import find_leaves
+from fedsharc.models.trees.nodes import LEAF, Trees
 
 
 class _Branch(NamedTuple):

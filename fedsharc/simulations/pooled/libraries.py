@@ -8,16 +8,16 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import SGDClassifier
 
-from fedsharc.server.forests import forest_shape
-from fedsharc.shared.histograms import MISSING
-from fedsharc.shared.limits import FEWEST_ROWS
-from fedsharc.shared.models.binned_rows import BinnedRows, Binning
-from fedsharc.shared.models.forest import Forest
-from fedsharc.shared.models.linear import Linear
-from fedsharc.shared.models.link import Link
-from fedsharc.shared.openmp import needing_openmp
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.core.openmp import needing_openmp
+from fedsharc.features.histograms import MISSING
+from fedsharc.models.trees.binned_rows import BinnedRows, Binning
+from fedsharc.models.trees.forest import Forest
+from fedsharc.models.trees.linear import Linear
+from fedsharc.models.trees.link import Link
+from fedsharc.models.trees.nodes import UNIT, Trees
+from fedsharc.server.training.forest import forest_shape
 from fedsharc.shared.settings import Settings
-from fedsharc.shared.trees.nodes import UNIT, Trees
 from fedsharc.simulations.pooled.conversion import from_lightgbm, from_scikit_learn, from_xgboost
 
 with needing_openmp("LightGBM"):
@@ -25,7 +25,7 @@ with needing_openmp("LightGBM"):
 
 
 @dataclass(frozen=True)
-class Task:
+class PooledFit:
     rows: BinnedRows
     binning: Binning
     class_weights: np.ndarray
@@ -46,7 +46,7 @@ class Task:
         return gradients
 
 
-def random_forest(task: Task, with_bagged_trees: bool = False) -> Forest:
+def random_forest(task: PooledFit, with_bagged_trees: bool = False) -> Forest:
     """A forest of one is a plain decision tree. Bagged trees see every feature, and take half the places."""
     binning, shape = task.binning, forest_shape(task.settings, len(task.binning.features))
     bagged, trees = shape.trees // 2 * with_bagged_trees, list[Trees]()
@@ -54,7 +54,7 @@ def random_forest(task: Task, with_bagged_trees: bool = False) -> Forest:
         forest = RandomForestClassifier(
             count,
             max_leaf_nodes=shape.leaves,
-            min_samples_leaf=FEWEST_ROWS,
+            min_samples_leaf=MIN_ROWS,
             max_features=columns,
             bootstrap=shape.trees > 1,
             random_state=(binning.seed + len(trees)) % 2**32,
@@ -66,7 +66,7 @@ def random_forest(task: Task, with_bagged_trees: bool = False) -> Forest:
     )
 
 
-def sgd_classifier(task: Task) -> Linear:
+def sgd_classifier(task: PooledFit) -> Linear:
     linear = Linear(sizes=task.binning.bins.sizes, layer=np.empty(0))
     fitted = SGDClassifier("log_loss", random_state=task.binning.seed)
     fitted.fit(linear.inputs(task.rows.codes), task.rows.labels, sample_weight=task.class_weights[task.rows.labels])
@@ -74,7 +74,7 @@ def sgd_classifier(task: Task) -> Linear:
     return linear.replace(layer=layer if len(layer) > 1 else np.vstack([0 * layer, layer]))
 
 
-def fit_xgboost(task: Task, link: Link, scores: np.ndarray, rounds: int) -> list[Trees]:
+def fit_xgboost(task: PooledFit, link: Link, scores: np.ndarray, rounds: int) -> list[Trees]:
     """A tree for each class in each round, on top of `scores`."""
     with needing_openmp("XGBoost"):
         import xgboost
@@ -86,14 +86,14 @@ def fit_xgboost(task: Task, link: Link, scores: np.ndarray, rounds: int) -> list
     return list(from_xgboost(xgboost.train(options, rows, rounds, obj=task.objective(link)), task.rows.codes))
 
 
-def fit_lightgbm(task: Task, link: Link, scores: np.ndarray, rounds: int) -> list[Trees]:
+def fit_lightgbm(task: PooledFit, link: Link, scores: np.ndarray, rounds: int) -> list[Trees]:
     settings = task.settings
     options = {
         "objective": task.objective(link),
         "num_class": scores.shape[1],
         "max_depth": settings.depth,
         "num_leaves": 2**settings.depth,
-        "min_data_in_leaf": FEWEST_ROWS,
+        "min_data_in_leaf": MIN_ROWS,
         "learning_rate": settings.learning_rate,
         "feature_fraction": settings.feature_share,
         "lambda_l2": 1,

@@ -6,31 +6,31 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from fedsharc.client.binned_sums import binned
+from fedsharc.client.handlers.binned_sums import binned
 from fedsharc.client.site import Site
-from fedsharc.server.boosting import boosted, link_of
-from fedsharc.server.federation import Federation
-from fedsharc.server.forests import tree_terms
-from fedsharc.server.survey import Survey
-from fedsharc.server.training import Trained, Trainer, adjust_logits, round_scores
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.metrics import count_confusion
-from fedsharc.shared.models.binned_rows import BinnedRows
-from fedsharc.shared.models.boosting import Start
-from fedsharc.shared.models.forest import Forest
-from fedsharc.shared.models.linear import Linear
-from fedsharc.shared.models.link import Link
+from fedsharc.core.errors import InputError
+from fedsharc.evaluation.metrics import count_confusion
+from fedsharc.models.trees.binned_rows import BinnedRows
+from fedsharc.models.trees.boosting import Start
+from fedsharc.models.trees.forest import Forest
+from fedsharc.models.trees.linear import Linear
+from fedsharc.models.trees.link import Link
+from fedsharc.models.trees.loops import add_leaf_values
+from fedsharc.models.trees.nodes import UNIT, Trees
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.survey import Survey
+from fedsharc.server.training.boosting import boosted, link_of
+from fedsharc.server.training.forest import tree_inputs
+from fedsharc.server.training.trainer import Trained, Trainer, adjust_logits, round_scores
 from fedsharc.shared.results import RoundScores
 from fedsharc.shared.settings import Settings
-from fedsharc.shared.trees.loops import add_leaf_values
-from fedsharc.shared.trees.nodes import UNIT, Trees
-from fedsharc.simulations.pooled.libraries import Task, fit_lightgbm, fit_xgboost, random_forest, sgd_classifier
+from fedsharc.simulations.pooled.libraries import PooledFit, fit_lightgbm, fit_xgboost, random_forest, sgd_classifier
 from fedsharc.simulations.population import Population
 
-Booster = Callable[[Task, Link, np.ndarray, int], list[Trees]]
+Booster = Callable[[PooledFit, Link, np.ndarray, int], list[Trees]]
 
 # What each boosted model starts from, and the libraries that take turns on it.
-_BOOSTED: dict[str, tuple[Callable[[Task], Forest | Linear | None], tuple[Booster, ...]]] = {
+_BOOSTED: dict[str, tuple[Callable[[PooledFit], Forest | Linear | None], tuple[Booster, ...]]] = {
     "boosting": (lambda _: None, (fit_xgboost,)),
     "hbb": (partial(random_forest, with_bagged_trees=True), (fit_lightgbm,)),
     "residual": (sgd_classifier, (fit_xgboost, fit_lightgbm)),
@@ -61,8 +61,8 @@ def _train(
     stage: str,
     *_: object,
 ) -> Trained:
-    binning, weights, class_totals = tree_terms(survey, settings, features)
-    task = Task(binned(site, binning, "train"), binning, weights, settings)
+    binning, weights, class_totals = tree_inputs(survey, settings, features)
+    task = PooledFit(binned(site, binning, "train"), binning, weights, settings)
     with federation.stage(stage, 0):
         if settings.family == "forest":
             return Trained(adjust_logits(federation, survey, settings, random_forest(task)), [], 0)

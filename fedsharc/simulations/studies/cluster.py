@@ -6,17 +6,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from fedsharc.shared.errors import InputError, RunError
+from fedsharc.core.errors import InputError, RunError
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.ray_engine import connect, site_resources
 from fedsharc.simulations.population import Population, populate
 from fedsharc.simulations.studies.controls import Trial
 from fedsharc.simulations.studies.trials import run_trial
 
-Files = dict[str, bytes]
+TrialFiles = dict[str, bytes]
 
 
-def run_on_cluster(to_do: Mapping[Path, Trial], cache: Path, address: str) -> Iterator[tuple[Path, Files | str]]:
+def run_on_cluster(to_do: Mapping[Path, Trial], cache: Path, address: str) -> Iterator[tuple[Path, TrialFiles | str]]:
     """Each trial's files, or why it failed, as the trials finish."""
     with connect(address) as ray:
         task, waiting, running = ray.remote(_run_remotely), list(to_do.items()), dict[Any, Path]()
@@ -38,7 +38,7 @@ def run_on_cluster(to_do: Mapping[Path, Trial], cache: Path, address: str) -> It
                 yield running.pop(done), result
 
 
-def _run_remotely(trial: Trial, population: Population, cache: Path) -> Files | str:
+def _run_remotely(trial: Trial, population: Population, cache: Path) -> TrialFiles | str:
     # The trial may use the CPUs that it claimed, not all that the machine has.
     os.environ["LOKY_MAX_CPU_COUNT"] = str(trial.settings.threads)
     with TemporaryDirectory() as scratch:

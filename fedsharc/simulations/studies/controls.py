@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from fedsharc.server.resuming import absolute
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
+from fedsharc.server.configuration import resolve_settings
+from fedsharc.server.run_plan import absolute
 from fedsharc.shared.recipes import MODEL_SETTINGS, MODELS, PARTS_OFF, STRATEGIES
-from fedsharc.shared.resolving import resolve_settings
 from fedsharc.shared.settings import Settings
 
 Kind = Literal["federated", "pooled", "alone", "lightgbm"]
@@ -38,7 +38,7 @@ _FEDERATION = {
     *("flipping_sites", "scaling_sites", "update_scale", "masking", "epsilon", "delta"),
 }.union(*STRATEGIES.values())
 # These stand-ins are for rows held elsewhere, which a control has none of. Its warm start stays, as a part of training.
-_NO_STAND_INS = {"stand_in_vote": False, "rehearsal": False}
+_NO_SYNTHETIC_SAMPLES = {"stand_in_vote": False, "rehearsal": False}
 _CONTROL_NAMES = {"pooled": "pooled", "alone": "each site alone", "lightgbm": "pooled LightGBM"}
 
 
@@ -71,11 +71,11 @@ def trial_and_controls(
     if chosen.get("engine", "local") != "local":
         raise InputError("engine: a study runs each simulation in one process. Use --ray to spread the runs.")
     is_network = resolve_settings(chosen).family == "network"
-    without_stand_ins = _NO_STAND_INS if is_network else {"stand_in_vote": False}
+    without_synthetic_samples = _NO_SYNTHETIC_SAMPLES if is_network else {"stand_in_vote": False}
     # Trees have no recipe, so these are simply settings of the model.
     of_federation = _FEDERATION - (set() if is_network else {"balance", "patience", "shift_logits"})
     own = {name: value for name, value in base.items() if name in PARTS_OFF}
-    own |= {name: value for name, value in chosen.items() if name not in of_federation} | without_stand_ins
+    own |= {name: value for name, value in chosen.items() if name not in of_federation} | without_synthetic_samples
     kinds: dict[Kind, dict[str, Any]] = {
         "federated": chosen,
         "pooled": {name: value for name, value in own.items() if name not in _SITES - ROW_SETTINGS} | {"pooled": True},

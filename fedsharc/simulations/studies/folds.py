@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from fedsharc.core.hardware import Hardware
+from fedsharc.data.row_hashes import uniform_from_hash
+from fedsharc.data.rows import Rows
+from fedsharc.data.split import Split
+from fedsharc.evaluation.metrics import count_confusion, macro_f1
+from fedsharc.models.spec import Model
+from fedsharc.reports.study_outcomes import FALSE_POSITIVE_RATES, CrossValidated
+from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.server.pipeline import run_pipeline
-from fedsharc.server.reuse import TotalsCache
-from fedsharc.shared.data.hashing import uniform_from_hash
-from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.data.split import Split
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.metrics import count_confusion, macro_f1
-from fedsharc.shared.models.model import Model
-from fedsharc.shared.outcomes import FALSE_POSITIVE_RATES, CrossValidated
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.pooled.training import library_trainer

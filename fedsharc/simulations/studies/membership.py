@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.limits import FEWEST_ROWS
-from fedsharc.shared.models.model import Model
+from fedsharc.core.hardware import Hardware
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.data.rows import Rows
+from fedsharc.models.spec import Model
 
-_MOST_ROWS = 2000  # of each class, on each side
+_MAX_ROWS = 2000  # of each class, on each side
 
 
 def membership_auc(
@@ -23,10 +23,10 @@ def membership_auc(
     features, rng, found = [columns.index(name) for name in model.features], np.random.default_rng(0), []
     for output, name in enumerate(model.classes):
         inside, outside = (
-            rows.values[rng.permutation(np.flatnonzero(rows.labels == classes.index(name)))[:_MOST_ROWS]]
+            rows.values[rng.permutation(np.flatnonzero(rows.labels == classes.index(name)))[:_MAX_ROWS]]
             for rows in (train, test)
         )
-        if min(len(inside), len(outside)) >= FEWEST_ROWS:
+        if min(len(inside), len(outside)) >= MIN_ROWS:
             confidence = model.probabilities(np.vstack([inside, outside])[:, features], Hardware())[:, output]
             found.append(roc_auc_score(np.arange(len(confidence)) < len(inside), confidence))
     return float(max(found)) if found else None

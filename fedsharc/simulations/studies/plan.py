@@ -8,20 +8,20 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, ValidationError
 
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.records import Record
-from fedsharc.shared.resolving import chosen_in
-from fedsharc.shared.toml_files import read_toml
+from fedsharc.core.errors import InputError
+from fedsharc.core.records import Record
+from fedsharc.core.toml_files import read_toml
+from fedsharc.server.configuration import chosen_in
 from fedsharc.simulations.studies.controls import ROW_SETTINGS, Kind, Trial, trial_and_controls
 
-_MOST_RUNS = 10_000
+_MAX_RUNS = 10_000
 
 
 class Choosing(Record):
     """A study file's `[choose]`."""
 
     folds: int = Field(3, ge=2, le=20)
-    draws: int = Field(8, ge=0, le=_MOST_RUNS)
+    draws: int = Field(8, ge=0, le=_MAX_RUNS)
     search: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
 
 
@@ -74,8 +74,8 @@ def plan_study(file: Path, changes: Mapping[str, Any], only: tuple[str, dict[str
                 f"{file}: two different runs would both be called '{group[0].method}', and be averaged as one. "
                 'Write their points as tables with different names, as in { name = "first", ... }.'
             )
-        if len(trials) > _MOST_RUNS:
-            raise InputError(f"{file}: the grid makes more than {_MOST_RUNS:,} runs. Split it into several studies.")
+        if len(trials) > _MAX_RUNS:
+            raise InputError(f"{file}: the grid makes more than {_MAX_RUNS:,} runs. Split it into several studies.")
     order = {kind: place for place, kind in enumerate(get_args(Kind))}
     return Study(written.title, sorted(trials.values(), key=lambda trial: order[trial.kind]), alone_of, written.choose)
 

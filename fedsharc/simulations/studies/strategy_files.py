@@ -12,7 +12,7 @@ from importlib import invalidate_caches
 from importlib.util import find_spec, source_from_cache
 from pathlib import Path
 
-from fedsharc.server.strategies import load_strategy
+from fedsharc.strategies import load_strategy
 
 _INSTALLED = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
 _NOT_THE_USERS = (*_INSTALLED, Path(__file__).resolve().parents[2], Path("/proc"), Path("/sys"))

@@ -10,26 +10,26 @@ from typing import Any
 
 import pandas as pd
 
+from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.progress import Progress
+from fedsharc.core.version import __version__
+from fedsharc.data.readers.sources import find_sources
+from fedsharc.data.spreadsheets import write_csv
 from fedsharc.reports.latex import latex_table
+from fedsharc.reports.study_outcomes import ModelChoice, Outcome
 from fedsharc.reports.study_report import render_study_report
 from fedsharc.server.run_folder import MODEL, SETTINGS, check_unused
-from fedsharc.server.strategies import strategy_of
-from fedsharc.shared.data.sources import find_sources
-from fedsharc.shared.errors import InputError, RunError
-from fedsharc.shared.outcomes import Choice, Outcome
-from fedsharc.shared.progress import Progress
-from fedsharc.shared.spreadsheets import write_csv
-from fedsharc.shared.version import __version__
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.pooled.training import check_libraries
 from fedsharc.simulations.population import populate
 from fedsharc.simulations.site_files import write_partition
-from fedsharc.simulations.studies.choosing import candidates_of, choose
 from fedsharc.simulations.studies.controls import Trial
+from fedsharc.simulations.studies.model_selection import candidates_of, choose
 from fedsharc.simulations.studies.plan import plan_study
 from fedsharc.simulations.studies.strategy_files import fingerprint_strategy
 from fedsharc.simulations.studies.tables import results_table, unseen_table
 from fedsharc.simulations.studies.trials import OUTCOME, run_trial
+from fedsharc.strategies import strategy_of
 
 _MARKER = ".fedsharc-study"
 
@@ -39,7 +39,7 @@ class StudyResults:
     results: pd.DataFrame
     failures: list[str]
     skipped: int  # trials that an earlier call had finished
-    choice: Choice | None
+    choice: ModelChoice | None
 
 
 def run_study(file: Path, changes: Mapping[str, Any], out: Path, progress: Progress, ray: str = "") -> StudyResults:
@@ -94,7 +94,7 @@ def run_study(file: Path, changes: Mapping[str, Any], out: Path, progress: Progr
     return StudyResults(results, failures, len(trials) - len(to_do), choice)
 
 
-def _deliver(choice: Choice, run: Path, out: Path) -> None:
+def _deliver(choice: ModelChoice, run: Path, out: Path) -> None:
     """Copies from the first seed's run, which keeps its own."""
     (out / "choice.json").write_text(choice.model_dump_json(indent=1) + "\n", encoding="utf-8")
     shutil.copytree(run / MODEL, out / MODEL, dirs_exist_ok=True)

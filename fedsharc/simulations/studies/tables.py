@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedsharc.shared.metrics import accuracy, macro_f1
-from fedsharc.shared.outcomes import Outcome, Tested
+from fedsharc.evaluation.metrics import accuracy, macro_f1
+from fedsharc.reports.study_outcomes import Outcome, Tested
 from fedsharc.simulations.studies.controls import Trial
 from fedsharc.simulations.studies.plan import Study
 

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
+from fedsharc.core.errors import TooFewRowsError
+from fedsharc.core.hardware import Hardware
+from fedsharc.core.openmp import needing_openmp
+from fedsharc.data.rows import Rows
+from fedsharc.evaluation.metrics import count_confusion
+from fedsharc.models.folder import read_bundle
+from fedsharc.reports.study_outcomes import Outcome, Tested
 from fedsharc.server.app import Job
-from fedsharc.server.federation import Federation
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.server.pipeline import run_pipeline
-from fedsharc.server.reuse import TotalsCache
 from fedsharc.server.run_folder import MODEL, read_summary
-from fedsharc.server.survey import take_survey
-from fedsharc.shared.bundle import read_bundle
-from fedsharc.shared.data.rows import Rows
-from fedsharc.shared.errors import TooFewRowsError
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.metrics import count_confusion
-from fedsharc.shared.openmp import needing_openmp
-from fedsharc.shared.outcomes import Outcome, Tested
+from fedsharc.server.stages.survey import take_survey
 from fedsharc.shared.results import Summary
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines import run_engine

@@ -4,11 +4,11 @@ import pandas as pd
 import pytest
 
 import fedsharc
-from fedsharc.client.detection.predictions import detect
-from fedsharc.client.detection.traffic import open_traffic
-from fedsharc.shared.captures.capture import Capture
-from fedsharc.shared.captures.extraction import extract
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
+from fedsharc.detection.predictions import detect
+from fedsharc.detection.traffic import open_traffic
+from fedsharc.packets.capture import Capture
+from fedsharc.packets.extraction import extract
 from fedsharc.simulations.site_files import split_into_files
 from tests.captures import START, ethernet, mixed_packets, pcap
 from tests.federations import BOOSTING

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedsharc.shared.captures.capture import holds_capture
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
+from fedsharc.packets.capture import holds_capture
 from tests.captures import START, ethernet, mixed_packets, pcap, pcapng, rows_of
 
 PACKETS = mixed_packets(95)

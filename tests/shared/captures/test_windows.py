@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedsharc.shared.captures.packets import ACK, SYN, Packets
-from fedsharc.shared.captures.windows import main_addresses, summarise_windows
+from fedsharc.packets.headers import ACK, SYN, Packets
+from fedsharc.packets.windows import main_addresses, summarise_windows
 
 
 def test_two_windows_by_hand():

@@ -3,8 +3,8 @@ import stat
 
 import pytest
 
-from fedsharc.shared.data import storing, text_tables
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
+from fedsharc.data.readers import text_tables
 from tests.tables import contents, read
 
 

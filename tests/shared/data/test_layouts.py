@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedsharc.shared.data.layout import built_in_layouts, load_layout
-from fedsharc.shared.errors import InputError
-from fedsharc.shared.progress import Progress
-from fedsharc.shared.resolving import resolve_settings
+from fedsharc.core.errors import InputError
+from fedsharc.core.progress import Progress
+from fedsharc.data.layouts.layout import built_in_layouts, load_layout
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.inputs import inspect_inputs
 from tests.tables import contents, inspected, read, sensor_export

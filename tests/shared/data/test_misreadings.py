@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import fedsharc
-from fedsharc.shared.data.layout import load_layout
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
+from fedsharc.data.layouts.layout import load_layout
 from tests.federations import BOOSTING
 from tests.tables import contents, detect, inspected, read, sensor_export
 

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsharc.shared.data import sources, text_tables
-from fedsharc.shared.data.notation import Notation
-from fedsharc.shared.errors import InputError
+from fedsharc.core.errors import InputError
+from fedsharc.data.readers import sources, text_tables
+from fedsharc.data.readers.notation import Notation
 from tests.tables import contents, inspected, read, sensor_export
 
 

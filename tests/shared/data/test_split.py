@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fedsharc.shared.data.hashing import hash_rows, mix
-from fedsharc.shared.data.split import assign_parts, first_copies
+from fedsharc.data.row_hashes import hash_rows, mix
+from fedsharc.data.split import assign_parts, first_copies
 from tests.federations import rows_of
 
 ROWS = rows_of(np.random.default_rng(0).normal(size=(20_000, 3)), np.zeros(20_000, int))

@@ -6,12 +6,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from fedsharc.shared.hardware import Hardware, choose_hardware
-from fedsharc.shared.models.descent import Examples, Lesson, descend, focal_loss, shuffled_batches
-from fedsharc.shared.models.layers import FeatureTables
-from fedsharc.shared.models.oversampling import oversample, smote_factors, too_few_for_smote
-from fedsharc.shared.models.runtime import load_module, predict, read_weights
-from fedsharc.shared.models.work import Descent
+from fedsharc.core.hardware import Hardware, choose_hardware
+from fedsharc.models.neural.cnn_attention_gru import FeatureEmbeddings
+from fedsharc.models.neural.descent import Examples, LocalBatches, descend, focal_loss, shuffled_batches
+from fedsharc.models.neural.local_work import Descent
+from fedsharc.models.neural.runtime import load_module, predict, read_weights
+from fedsharc.models.smote import oversample, smote_factors, too_few_for_smote
 from tests.federations import planted
 from tests.networks import DEVICES, random_network
 
@@ -32,7 +32,7 @@ def test_the_fast_layout_equals_plain_one_dimensional_layers():
 
 
 def test_a_table_is_the_centred_running_sum_of_its_steps():
-    tables = FeatureTables(features=2, levels=2, width=1)
+    tables = FeatureEmbeddings(features=2, levels=2, width=1)
     tables.steps.data = torch.tensor([[[1.0], [2]], [[5], [-6]]])
     assert tables(torch.tensor([[0.1, 0.4], [0.6, 1.0]]))[:, :, 0].tolist() == [[-1, 3], [1, -3]]
 
@@ -50,8 +50,10 @@ def test_the_module_is_built_once():
 
 
 def test_each_pass_visits_every_row_once_in_even_batches():
-    lesson = Lesson(Examples(torch.zeros(9, 1), torch.arange(9)), shuffled_batches(9, 4, 6, np.random.default_rng(0)))
-    batches = [batch.labels.tolist() for batch in lesson]
+    local_batches = LocalBatches(
+        Examples(torch.zeros(9, 1), torch.arange(9)), shuffled_batches(9, 4, 6, np.random.default_rng(0))
+    )
+    batches = [batch.labels.tolist() for batch in local_batches]
     assert np.sort(np.reshape(batches, (2, 9))).tolist() == [list(range(9))] * 2
     assert batches[:3] != batches[3:]
 
@@ -63,8 +65,10 @@ def test_training_learns_in_every_precision(device, precision):
     inputs = planted(labels, 4).astype(np.float32)
     module = load_module(random_network(4, 3), hardware)
     descent = Descent(optimiser="adam", learning_rate=0.01, focal_alpha=(1, 1, 1), focal_gamma=2, clip_norm=5)
-    lesson = Lesson(Examples.on(hardware, inputs, labels), shuffled_batches(128, 32, 25, np.random.default_rng(0)))
-    descend(module, lesson, descent, hardware)
+    local_batches = LocalBatches(
+        Examples.on(hardware, inputs, labels), shuffled_batches(128, 32, 25, np.random.default_rng(0))
+    )
+    descend(module, local_batches, descent, hardware)
     assert (predict(module, inputs).argmax(axis=1) == labels).mean() > 0.9
 
 
@@ -79,17 +83,17 @@ def test_training_learns_in_every_precision(device, precision):
 def test_descent_equals_a_plain_loop_with_pytorchs_optimiser(name, peer):
     network, labels = random_network(12, 3), np.arange(64) % 3
     examples = Examples.on(Hardware(), planted(labels, 12).astype(np.float32), labels)
-    lesson = Lesson(examples, shuffled_batches(64, 16, 6, np.random.default_rng(0)))
+    local_batches = LocalBatches(examples, shuffled_batches(64, 16, 6, np.random.default_rng(0)))
     module = load_module(network, Hardware())
     optimiser = peer(module.parameters(), lr=0.01)
-    for batch in lesson:
+    for batch in local_batches:
         optimiser.zero_grad()
         focal_loss(module(batch.inputs), batch.labels, torch.ones(3), 2).mean().backward()
         torch.nn.utils.clip_grad_norm_(module.parameters(), 0.3)
         optimiser.step()
     expected = network.replace(weights=read_weights(module)).vector()
     descent = Descent(optimiser=name, learning_rate=0.01, focal_alpha=(1, 1, 1), focal_gamma=2, clip_norm=0.3)
-    descend(load_module(network, Hardware()), lesson, descent, Hardware())
+    descend(load_module(network, Hardware()), local_batches, descent, Hardware())
     np.testing.assert_allclose(network.replace(weights=read_weights(module)).vector(), expected, atol=1e-4)
 
 

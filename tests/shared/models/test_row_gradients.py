@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from fedsharc.shared.hardware import Hardware
-from fedsharc.shared.models.descent import Examples, focal_loss, sorted_parameters
-from fedsharc.shared.models.layers import CnnAttentionGru, initial_weights
-from fedsharc.shared.models.network import Architecture
-from fedsharc.shared.models.row_gradients import clipped_gradient_sum, factorise, squared_norms, weighted_sum
+from fedsharc.core.hardware import Hardware
+from fedsharc.models.neural.cnn_attention_gru import CnnAttentionGru, initial_weights
+from fedsharc.models.neural.descent import Examples, focal_loss, sorted_parameters
+from fedsharc.models.neural.ghost_clipping import clipped_gradient_sum, factorise, squared_norms, weighted_sum
+from fedsharc.models.neural.network import Architecture
 
 OFFSETS = np.array([0.5, 0, -1], np.float32)
 

@@ -3,18 +3,18 @@ import pytest
 import torch
 
 import fedsharc
-from fedsharc.client.answers import answer
 from fedsharc.client.corrections import proximal_pull
-from fedsharc.server.local_work import local_work
-from fedsharc.server.network_training import new_network
-from fedsharc.shared.hardware import Hardware
+from fedsharc.client.replies import answer
+from fedsharc.core.hardware import Hardware
+from fedsharc.models.neural.descent import Examples, LocalBatches, descend, shuffled_batches
+from fedsharc.models.neural.local_work import Descent
+from fedsharc.models.neural.network import VARIANTS
+from fedsharc.models.neural.runtime import load_module, read_weights
+from fedsharc.models.neural.stacked import stacked_logits
+from fedsharc.models.neural.stacked_descent import descend_stacked
+from fedsharc.server.training.local_work import local_work
+from fedsharc.server.training.network import new_network
 from fedsharc.shared.messages import TrainNetwork
-from fedsharc.shared.models.descent import Examples, Lesson, descend, shuffled_batches
-from fedsharc.shared.models.network import VARIANTS
-from fedsharc.shared.models.runtime import load_module, read_weights
-from fedsharc.shared.models.stacked import stacked_logits
-from fedsharc.shared.models.stacked_descent import descend_stacked
-from fedsharc.shared.models.work import Descent
 from tests.federations import QUICK, sites_of, surveyed
 from tests.networks import DEVICES, random_network
 
@@ -46,16 +46,16 @@ def test_a_stack_trains_as_its_sites_do_alone(device, optimiser, mu, is_taught):
         sites.append((rng.random((rows, 9), np.float32), labels, shuffled_batches(rows, 16, steps, rng), rng.random(3)))
 
     def lessons(hardware):
-        return [Lesson(Examples.on(hardware, inputs, labels), *rest) for inputs, labels, *rest in sites]
+        return [LocalBatches(Examples.on(hardware, inputs, labels), *rest) for inputs, labels, *rest in sites]
 
     # Twice, since the second round replays what the first one recorded.
     for _ in range(2):
         vectors, losses = descend_stacked(
             network, lessons(Hardware(device=device)), descent, Hardware(device=device), mu
         )
-    for lesson, vector, loss in zip(lessons(Hardware()), vectors, losses, strict=True):
+    for local_batches, vector, loss in zip(lessons(Hardware()), vectors, losses, strict=True):
         module = load_module(network, Hardware())
-        assert descend(module, lesson, descent, Hardware(), [proximal_pull(module, mu)]) == pytest.approx(
+        assert descend(module, local_batches, descent, Hardware(), [proximal_pull(module, mu)]) == pytest.approx(
             loss, rel=1e-3
         )
         update = network.replace(weights=read_weights(module)).vector() - network.vector()
@@ -69,7 +69,7 @@ def test_a_stack_in_half_precision_takes_nearly_the_same_steps(device, precision
     descent = Descent(optimiser="sgd", learning_rate=0.1, focal_alpha=(1, 1, 1), focal_gamma=2, clip_norm=5)
     rows, batches = (rng.random((64, 9), np.float32), rng.integers(3, size=64)), shuffled_batches(64, 32, 2, rng)
     for hardware in (Hardware(), Hardware(device=device, precision=precision)):
-        lessons = [Lesson(Examples.on(hardware, *rows), batches)] * 2
+        lessons = [LocalBatches(Examples.on(hardware, *rows), batches)] * 2
         updates.append(descend_stacked(network, lessons, descent, hardware)[0] - network.vector())
     assert 0 < np.linalg.norm(updates[1] - updates[0]) < 0.15 * np.linalg.norm(updates[0])
 

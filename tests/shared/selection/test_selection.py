@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeClassifier
 
-from fedsharc.server.voting import select_features
-from fedsharc.shared.selection import small_forest
-from fedsharc.shared.selection.ballot import SELECTORS, cast_ballot
-from fedsharc.shared.selection.boruta import boruta
-from fedsharc.shared.selection.election import elect, elect_by_frequency
-from fedsharc.shared.selection.rules import Rules
+from fedsharc.selection import small_forest
+from fedsharc.selection.ballot import SELECTORS, cast_ballot
+from fedsharc.selection.boruta import boruta
+from fedsharc.selection.election import elect, elect_by_frequency
+from fedsharc.selection.rules import Rules
+from fedsharc.server.stages.selection import select_features
 from tests.federations import planted, site_of, surveyed
 
 

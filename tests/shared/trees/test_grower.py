@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from fedsharc.shared.histograms import MISSING
-from fedsharc.shared.models.link import Link
-from fedsharc.shared.trees.best_first import Shape, grow_best_first
-from fedsharc.shared.trees.grower import Limits, grow
-from fedsharc.shared.trees.loops import (
+from fedsharc.features.histograms import MISSING
+from fedsharc.models.trees.best_first import Shape, grow_best_first
+from fedsharc.models.trees.level_wise import Limits, grow
+from fedsharc.models.trees.link import Link
+from fedsharc.models.trees.loops import (
     add_from_reached,
     add_leaf_values,
     count_classes,
@@ -16,8 +16,8 @@ from fedsharc.shared.trees.loops import (
     find_leaves,
     mean_leaf_values,
 )
-from fedsharc.shared.trees.losses import softmax_statistics
-from fedsharc.shared.trees.nodes import UNIT, Trees, bin_starts
+from fedsharc.models.trees.losses import softmax_statistics
+from fedsharc.models.trees.nodes import UNIT, Trees, bin_starts
 
 
 def grown(codes, targets, limits):

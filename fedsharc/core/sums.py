@@ -1,0 +1,97 @@
+"""Replies as int64 fixed point, so that adding them is exact in any order."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsharc.core.errors import RunError
+from fedsharc.core.limits import MAX_ROWS
+from fedsharc.core.records import Arrays
+
+# Two totals within this bound still add up inside an int64.
+_MAX_TOTAL = 2**61
+
+
+@dataclass(frozen=True)
+class Sum:
+    """One array of a reply: its shape, its integer units per 1.0, and the most that one row can add."""
+
+    shape: tuple[int, ...]
+    scale: int = 1
+    per_row: int = 1
+    signed: bool = True
+
+    def __post_init__(self) -> None:
+        if self.bound > _MAX_TOTAL:
+            raise ValueError(f"{self} could overflow 64 bits")
+
+    @classmethod
+    def of_reals(cls, *shape: int, per_row: int = 1) -> "Sum":
+        """A sum at the finest scale that cannot overflow."""
+        return cls(shape, _MAX_TOTAL // (MAX_ROWS * per_row), per_row)
+
+    @classmethod
+    def of_counts(cls, *shape: int) -> "Sum":
+        return cls(shape, signed=False)
+
+    @property
+    def bound(self) -> int:
+        return self.scale * self.per_row * MAX_ROWS
+
+
+Reply = Mapping[str, Sum]
+
+
+def encode(reply: Reply, values: Arrays) -> Arrays:
+    """A site's values in fixed point. Nothing is clipped: a value out of bounds is an error."""
+    encoded = {}
+    for name, expected in reply.items():
+        value = np.asarray(values[name])
+        if value.dtype.kind == "f" or expected.scale != 1:
+            value = np.rint(value.astype(np.float64) * expected.scale)
+        _check(name, value, expected)
+        encoded[name] = value.astype(np.int64, copy=False)
+    return encoded
+
+
+def check(reply: Reply, encoded: Arrays, is_masked: bool = False) -> None:
+    """Raise RunError unless these are the arrays that the question asked for. Masked ones may hold any number."""
+    if encoded.keys() != reply.keys():
+        raise RunError(f"the reply holds {sorted(encoded)}, not {sorted(reply)}")
+    for name, expected in reply.items():
+        if encoded[name].dtype != np.int64:
+            raise RunError(f"'{name}' is {encoded[name].dtype}, not int64")
+        _check(name, np.zeros_like(encoded[name]) if is_masked else encoded[name], expected)
+
+
+def size(reply: Reply) -> int:
+    """In bytes."""
+    return 8 * sum(math.prod(expected.shape) for expected in reply.values())
+
+
+def zeros(reply: Reply, dtype: type = np.float64) -> Arrays:
+    return {name: np.zeros(expected.shape, dtype) for name, expected in reply.items()}
+
+
+def add(reply: Reply, totals: Arrays, encoded: Arrays) -> None:
+    """Add one checked reply to the totals, in place."""
+    for name, expected in reply.items():
+        totals[name] += encoded[name]
+        _check(f"total {name}", totals[name], expected)
+
+
+def decode(reply: Reply, totals: Arrays) -> Arrays:
+    """Counts stay integers; the rest become float64."""
+    return {
+        name: totals[name] if expected.scale == 1 else totals[name] / expected.scale for name, expected in reply.items()
+    }
+
+
+def _check(name: str, value: np.ndarray, expected: Sum) -> None:
+    if value.shape != expected.shape:
+        raise RunError(f"'{name}' has shape {value.shape}, not {expected.shape}")
+    # NaN fails both comparisons.
+    if value.size and not (value.min() >= -expected.bound * expected.signed and value.max() <= expected.bound):
+        raise RunError(f"'{name}' is not finite or is out of bounds")

@@ -1,0 +1,103 @@
+"""The training and test tables that the settings name, as one dataset."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fedsharc.core.errors import InputError
+from fedsharc.core.progress import Progress
+from fedsharc.data.dataset import Dataset
+from fedsharc.data.input_files import open_tables, stem
+from fedsharc.data.layouts.recognition import draft_layout
+from fedsharc.data.loader import Reading, read_dataset
+from fedsharc.data.readers.names import plain
+from fedsharc.data.readers.tables import Table
+from fedsharc.data.readers.typed_tables import FrameTable
+from fedsharc.shared.settings import DATAFRAME, Settings
+
+
+def read_given(
+    settings: Settings,
+    data: pd.DataFrame | None = None,
+    test: pd.DataFrame | None = None,
+    progress: Progress | None = None,
+) -> Dataset:
+    """The frames, where given, take the place of the settings' paths."""
+    reading = reading_of(settings)
+    (tables, notes), (given, test_notes) = _open(settings.data, data), _open(settings.test, test)
+    if not settings.test_share and (official := _official_test(tables, reading)):
+        use = "gives no training rows" if given else "gives the test rows"
+        notes.append(f"{Path(official[0].title).name} is the publishers' test file, and {use}.")
+        tables, given = [table for table in tables if table not in official], given or official
+    if both := [table for table in tables if any(_is_same_file(table, other) for other in given)]:
+        notes.append(f"{Path(both[0].title).name} gives test rows, so it gives no training rows.")
+    tables = [table for table in tables if table not in both]
+    if not tables:
+        raise InputError("test: names the very files of DATA. Give other files, or drop --test to hold a fifth out.")
+    dataset = read_dataset(tables, given, reading, progress)
+    check_task(dataset, settings)
+    synthetic = any(table.is_synthetic for table in (*tables, *given))
+    return replace(dataset, notes=[*notes, *test_notes, *dataset.notes], synthetic=synthetic)
+
+
+def reading_of(settings: Settings) -> Reading:
+    return Reading(settings.label, settings.layout, settings.keep_artefacts, settings.site_column)
+
+
+def _open(paths: Sequence[str], frame: pd.DataFrame | None) -> tuple[list[Table], list[str]]:
+    if frame is not None:
+        return [FrameTable(frame)], []
+    if any(Path(path).name == DATAFRAME for path in paths):
+        raise InputError("These settings are of a run on a DataFrame, which they do not hold. Give the rows again.")
+    return open_tables(paths)
+
+
+def _official_test(tables: Sequence[Table], reading: Reading) -> list[Table]:
+    name = plain(draft_layout(tables[0], reading.label, reading.layout).layout.official_test)
+    found = [table for table in tables if name and table.source and stem(table.source) == name]
+    return found if len(found) < len(tables) else []
+
+
+def _is_same_file(table: Table, other: Table) -> bool:
+    return bool(table.source and other.source and table.source.path.resolve() == other.source.path.resolve())
+
+
+def check_task(dataset: Dataset, settings: Settings) -> None:
+    """It does not depend on the rows, unless the layout came from them."""
+    layout, title = dataset.layout, dataset.tables[0].title
+    if settings.task == "binary" and not layout.benign:
+        raise InputError(
+            f"{title}: the binary task needs a benign label, and none of {', '.join(layout.labels)} is known to be. "
+            "Name it as `benign` in a --layout file."
+        )
+
+
+def check_labels(dataset: Dataset, settings: Settings, must_be_listed: bool) -> None:
+    """`must_be_listed` where the classes may not come from the rows: at a real site, and in a private run."""
+    layout, title = dataset.layout, dataset.tables[0].title + " or another of the files" * (len(dataset.tables) > 1)
+    remedy = "Correct it, or list it in a layout file, starting from `fedsharc inspect --save-layout`."
+    if settings.task == "binary" and dataset.maybe_benign:
+        raise InputError(
+            f"{title}: the label '{dataset.maybe_benign[0]}' may be a misspelling of {layout.benign}, or an attack. "
+            + remedy
+        )
+    if settings.task != "binary" and must_be_listed and dataset.added_labels:
+        raise InputError(
+            f"{title}: the label '{dataset.added_labels[0]}' is not {layout.name}'s, and the classes may not be "
+            f"worked out from the rows here. {remedy} In the binary task it counts as an attack."
+        )
+    check_fine_labels(dataset, settings)
+
+
+def check_fine_labels(dataset: Dataset, settings: Settings) -> None:
+    layout, title = dataset.layout, dataset.tables[0].title
+    known = layout.class_of_label(settings.task)
+    is_open = np.append([label not in known for label in layout.label_names], False)
+    if is_open.any() and (rows := is_open[dataset.labels]).any():
+        raise InputError(
+            f"{title}: the label '{layout.label_names[dataset.labels[rows.argmax()]]}' is a category, but the fine "
+            "task needs the name of the attack. Use --task category, or files that keep the publishers' labels."
+        )

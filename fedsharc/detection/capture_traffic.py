@@ -1,0 +1,82 @@
+"""Scores a capture as it arrives, in the windows that the model was trained on.
+
+The publishers' rows show a model floods only in long windows, and all else only in short ones. So the packets are
+scored in both. A long window's verdict stands if it is a flood and looks like that flood's training rows: nothing
+else was ever seen at that size, so the model's word alone is worth little. Otherwise its short windows speak.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fedsharc.core.errors import InputError
+from fedsharc.core.parallel import map_in_order
+from fedsharc.data.layouts.window_rules import LONG, SHORT, comes_from_packets
+from fedsharc.detection.detector import Detector
+from fedsharc.detection.drift import Ranges
+from fedsharc.detection.pace import flood_classes
+from fedsharc.detection.scored import Scored
+from fedsharc.packets.capture import Capture, Stretch, row_schema
+
+_JUDGED_ON = "judged_on"  # the size of the window whose verdict a row has
+_MAX_UNUSUAL = 2  # features of a flood may lie outside its usual range, as a spoofed time to live does
+_ROUNDING = 0.01
+_SHORTEST_FRAME = 60
+
+
+class CaptureTraffic:
+    def __init__(self, detector: Detector, capture: Capture) -> None:
+        layout = detector.bundle.layout
+        if not comes_from_packets(layout):
+            lacking = [name for name in layout.columns if name not in row_schema().names]
+            raise InputError(
+                f"{capture.title}: is a capture, but the model was trained on {layout.name}, whose columns cannot be "
+                f"computed from packets here ({', '.join((lacking or layout.columns)[:4])} and others come from "
+                "another extractor). Give a table of that layout, or a model of CICIoT2023's 39 columns."
+            )
+        self._detector, self.capture, self._window = detector, capture, layout.window or SHORT
+        self._has_long_windows = not layout.window and flood_classes(detector).any()
+        self.title, self.notes = capture.title, list[str]()
+        self.files = [capture.source] if isinstance(capture.source, Path) else []
+        self.schema = row_schema().append(pa.field(_JUDGED_ON, pa.int64()))
+
+    def __iter__(self) -> Iterator[Scored]:
+        stretches = self.capture.stretches(LONG if self._has_long_windows else self._window)
+        # Working ahead on all cores would hold a live stream's rows back.
+        return (map_in_order if self.files and self.files[0].is_file() else map)(self._judge, stretches)
+
+    def _judge(self, stretch: Stretch) -> Scored:
+        if not self._detector.bundle.layout.window:
+            # The testbed was tapped on the wire. A host's own frames are captured before they are padded for it.
+            padded = replace(stretch.packets, length=np.maximum(stretch.packets.length, _SHORTEST_FRAME))
+            stretch = replace(stretch, packets=padded)
+        rows, values, probabilities = self._score(stretch, self._window)
+        judged_on = np.full(len(rows), self._window)
+        if self._has_long_windows:
+            _, long_values, long_probabilities = self._score(stretch, LONG)
+            within = np.arange(len(rows)) // (LONG // SHORT)
+            flooded = are_floods(self._detector, long_values, long_probabilities)[within]
+            values[flooded], probabilities[flooded] = long_values[within[flooded]], long_probabilities[within[flooded]]
+            judged_on[flooded] = LONG
+        return Scored(rows.append_column(_JUDGED_ON, pa.array(judged_on)), values, probabilities)
+
+    def _score(self, stretch: Stretch, window: int) -> tuple[pa.RecordBatch, np.ndarray, np.ndarray]:
+        rows = stretch.rows(window)
+        features, profile = self._detector.bundle.model.features, self._detector.bundle.profile
+        values = self._detector.values(rows, {name: name for name in features})
+        if "Rate" in features:
+            # Packets that outran the capture's clock have an infinite rate, which must not count as a missing one.
+            is_instant = np.isposinf(rows["Rate"].to_numpy()) & (rows["Number"].to_numpy() > 1)
+            values[is_instant, features.index("Rate")] = profile.reach[1, features.index("Rate")]
+        return rows, values, self._detector.score(values)
+
+
+def are_floods(detector: Detector, values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """For each long window, whether its verdict stands."""
+    profile, predicted = detector.bundle.profile, probabilities.argmax(axis=1)
+    usual = Ranges(profile.usual[0, predicted], profile.usual[1, predicted], profile.resolution)
+    is_unusual = (usual.excess(values) > _ROUNDING) & ~usual.are_faster(values, detector.bundle.model.features)
+    return flood_classes(detector)[predicted] & (is_unusual.sum(axis=1) <= _MAX_UNUSUAL)

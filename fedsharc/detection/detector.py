@@ -1,0 +1,122 @@
+"""A trained model, ready for tables."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from fedsharc.core.errors import InputError
+from fedsharc.data.columns import feature_values
+from fedsharc.data.layouts.layout import WINDOW
+from fedsharc.data.layouts.recognition import check_layout, check_unrepeated, named
+from fedsharc.data.layouts.window_rules import BY_LABEL, LONG, SHORT, comes_from_packets, describe_rule, rules_in
+from fedsharc.data.readers.tables import Table
+from fedsharc.data.readers.typed_tables import FrameTable
+from fedsharc.evaluation.shap_values import permutation_shap
+from fedsharc.models.export.scorer import Scorer
+from fedsharc.models.folder import GRAPH, Bundle, Provenance, read_bundle, read_provenance
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import shap
+
+
+class Detector:
+    """Scores the rows of a DataFrame. Columns are found by name; their order and extra ones do not matter."""
+
+    def __init__(self, bundle: Bundle, graph: bytes, provenance: Provenance) -> None:
+        self.bundle, self.score = bundle, Scorer(graph)
+        self.name, self.run, self.date = provenance.name, provenance.run, provenance.date
+        self.classes_ = np.array(bundle.model.classes)
+        self.feature_names_in_ = np.array(bundle.model.features)
+        self.task_classes = bundle.layout.classes(bundle.task)  # with those that had no training rows
+
+    def predict(self, frame: "pd.DataFrame") -> np.ndarray:
+        """Each row's most probable class, by name."""
+        return self.classes_[self.predict_proba(frame).argmax(axis=1)]
+
+    def predict_proba(self, frame: "pd.DataFrame") -> np.ndarray:
+        """[rows, classes], in the order of `classes_`."""
+        return self.score(self._frame_values(frame))
+
+    def explain(self, frame: "pd.DataFrame") -> "shap.Explanation":
+        """SHAP values [rows, features, classes]. With the base values, a row's add up to its probabilities."""
+        import shap
+
+        values, layout = self._frame_values(frame), self.bundle.layout
+        columns = self.match(FrameTable(frame.head(1)))[1]
+        shown = frame.rename(columns=str)[list(columns.values())].to_numpy() if layout.categorical else None
+        return shap.Explanation(
+            self.shap_values(values),
+            base_values=np.tile(self.base_values, (len(values), 1)),
+            data=values,
+            display_data=shown,
+            feature_names=list(self.bundle.model.features),
+            output_names=list(self.bundle.model.classes),
+        )
+
+    @property
+    def base_values(self) -> np.ndarray:
+        return self.score(self.bundle.profile.background).mean(axis=0)
+
+    def shap_values(self, values: np.ndarray) -> np.ndarray:
+        """One seed serves all rows, so that a row's values do not depend on its neighbours."""
+        return permutation_shap(self.score, values, self.bundle.profile.background, [0] * len(values))
+
+    def match(self, table: Table) -> tuple[Table, dict[str, str]]:
+        """The table with a header, and what it calls each of the model's features."""
+        layout, features = self.bundle.layout, self.bundle.model.features
+        table = named(table, layout)
+        check_layout(table, layout, whose="the model was trained on")
+        columns = {name: own for name in features if (own := table.find(name))}
+        if missing := [name for name in features if name not in columns]:
+            raise InputError(
+                f"{table.title}: lacks the model's columns {', '.join(missing)}. "
+                f"Give a {layout.name} table with a line that names its columns."
+            )
+        check_unrepeated(table, layout, features)
+        return table, columns
+
+    def values(self, batch: pa.RecordBatch, columns: dict[str, str]) -> np.ndarray:
+        """float32 [rows, the model's features]."""
+        listed = self.bundle.layout.categorical
+        return np.column_stack([feature_values(batch[own], listed.get(name)) for name, own in columns.items()])
+
+    def count_rare(self, values: np.ndarray) -> Counter[str]:
+        """Feature -> cells with a categorical value that training saw seldom or never."""
+        model = self.bundle.model
+        orders = model.encoding.orders if model.kind == "network" else model.bins.orders
+        return Counter({model.features[column]: cells for column, cells in orders.count_rare(values).items()})
+
+    def check_window_rules(self, rules: Iterable[int], title: str) -> None:
+        """A model of the publishers' rows has seen both of their sizes."""
+        own = self.bundle.layout.window
+        if foreign := set(rules) - ({own} if own else {BY_LABEL, SHORT, LONG}):
+            raise InputError(
+                f"{title}: has {describe_rule(min(foreign))}, but the model was trained on {describe_rule(own)}. "
+                f"Give the capture itself, or rows from `fedsharc features --window {own or SHORT}`."
+            )
+
+    def _frame_values(self, frame: "pd.DataFrame") -> np.ndarray:
+        import pandas as pd
+
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(f"The rows are a {type(frame).__name__}. Pass a pandas DataFrame with column names.")
+        table, columns = self.match(FrameTable(frame))
+        numbers = [own for name, own in columns.items() if name not in self.bundle.layout.categorical]
+        window = [name for name in [table.find(WINDOW)] if name and comes_from_packets(self.bundle.layout)]
+        batches = [piece.parse().batch for piece in table.pieces(numbers + window, list(columns.values()))]
+        self.check_window_rules(
+            (rule for batch in batches for name in window for rule in rules_in(batch[name])), table.title
+        )
+        return np.concatenate([self.values(batch, columns) for batch in batches])
+
+
+def load_model(path: str | Path) -> Detector:
+    """Open a run's `model` folder. Raises InputError if it is not one, or is damaged."""
+    # A site's link may move to another model while this one is being read.
+    folder = Path(path).resolve() if Path(path).is_symlink() else Path(path)
+    return Detector(read_bundle(folder), (folder / GRAPH).read_bytes(), read_provenance(folder))

@@ -1,0 +1,95 @@
+"""What `detect` tells at its end."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedsharc.core.limits import MAX_LABELS
+from fedsharc.data.columns import as_texts
+from fedsharc.data.layouts.labels import is_empty, is_word_for_benign, may_be_benign
+from fedsharc.data.layouts.layout import ATTACK
+from fedsharc.data.readers.names import plain_label
+from fedsharc.detection.detector import Detector
+from fedsharc.detection.scored import Scored
+from fedsharc.evaluation.metrics import confusion_scores, count_confusion
+from fedsharc.shared.results import Scores
+
+
+class Findings:
+    def __init__(self, detector: Detector) -> None:
+        self._detector, self._classes = detector, list(detector.task_classes)
+        self._among_task = np.array(list(map(self._classes.index, detector.bundle.model.classes)))
+        self._confusion = np.zeros((len(self._classes),) * 2, np.int64)
+        self.predicted = Counter[str]()  # class -> rows
+        self.left_out = Counter[str]()  # reason -> lines that were not rows
+        self.rare = Counter[str]()  # feature -> cells with a value that training hardly saw
+        self.incomplete = self.empty = self.far = self.garbled = self.unknown_labels = 0
+
+    def add(self, scored: Scored, is_far: np.ndarray) -> None:
+        kept, best = ~scored.is_empty, scored.probabilities.argmax(axis=1)
+        classes = self._detector.bundle.model.classes
+        self.predicted += Counter(dict(zip(classes, np.bincount(best[kept]).tolist(), strict=False)))
+        self.left_out += scored.left_out
+        self.rare += self._detector.count_rare(scored.values)
+        self.incomplete += int((np.isnan(scored.values).any(axis=1) & kept).sum())
+        self.empty += int((~kept).sum())
+        self.far += int(is_far.sum())
+        texts = [column for column in scored.rows.columns if column.type == pa.string()]
+        self.garbled += sum(pc.match_substring(column, "\ufffd").true_count for column in texts)
+        if scored.labels is not None:
+            labels = true_classes(self._detector, scored.labels, self._classes)
+            self._confusion = np.pad(self._confusion, (0, len(self._classes) - len(self._confusion)))
+            self.unknown_labels += int((labels < 0).sum())
+            kept &= labels >= 0
+            self._confusion += count_confusion(labels[kept], self._among_task[best[kept]], len(self._confusion))
+
+    @property
+    def rows(self) -> int:
+        return self.predicted.total() + self.empty
+
+    @property
+    def scores(self) -> Scores | None:
+        """Of the rows that have a label."""
+        if not self._confusion.any():
+            return None
+        return confusion_scores(self._confusion, self._classes, self._detector.bundle.layout.benign)
+
+    def notes(self) -> Iterator[str]:
+        counted = {
+            "rows lie far from the training rows. Their predictions are guesses, however confident.": self.far,
+            "rows were scored with some of the model's features missing.": self.incomplete,
+            "rows have none of the model's features, and so no prediction.": self.empty,
+            "rows have a label that is empty or names no one class, and are not in the scores.": self.unknown_labels,
+            "cells hold U+FFFD for bytes that are not UTF-8. Save as CSV UTF-8.": self.garbled,
+        }
+        yield from (f"{count:,} {text}" for text, count in counted.items() if count)
+        if unknown := self._classes[len(self._detector.task_classes) :]:
+            yield f"The model does not know these labels, and their rows count as missed: {', '.join(unknown)}."
+        for name, cells in self.rare.most_common():
+            doubt = " Check that it is written as in the training rows." * (cells > self.rows / 2)
+            yield f"{cells:,} rows have a value of {name} that training saw seldom or never.{doubt}"
+        if self._detector.bundle.synthetic:
+            yield "This model was trained on synthetic traffic, and knows nothing of a real network."
+
+
+def true_classes(detector: Detector, labels: pa.Array, classes: list[str]) -> np.ndarray:
+    """Each label's index in `classes`, or -1 if it has no class. Labels that the model cannot give are appended."""
+    layout, task, texts = detector.bundle.layout, detector.bundle.task, as_texts(labels)
+    class_of, cells = layout.class_of_label(task), [cell or "" for cell in texts.dictionary.to_pylist()]
+
+    def index(cell: str, label: str | None) -> int:
+        if not label and is_word_for_benign(cell):
+            label = layout.benign
+        if label or is_empty(cell):
+            return classes.index(class_of[label]) if label in class_of else -1
+        if task == "binary" and not may_be_benign(cell, layout):
+            return classes.index(ATTACK)
+        name = next((name for name in classes if plain_label(name) == plain_label(cell)), cell.strip()[:60])
+        name = name if name in classes or len(classes) < 2 * MAX_LABELS else "other unknown labels"
+        classes.extend({name} - {*classes})
+        return classes.index(name)
+
+    return np.array(list(map(index, cells, layout.find_labels(cells))), int)[texts.indices.to_numpy()]

@@ -1,0 +1,132 @@
+"""Gradient descent on the focal loss, over rows that stay on the device."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedsharc.core.hardware import Hardware
+from fedsharc.models.neural.local_work import Descent
+from fedsharc.models.neural.optimisers import Directions, loss_scale, tamed
+
+_ROWS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 16384}
+
+# The gradient, as one vector in the order of `sorted_parameters` -> the gradient to step along.
+Correction = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Tensor  # float32 [rows, features], encoded
+    labels: Tensor  # int64 [rows]: indices into the model's classes; or a teacher's probabilities
+
+    @classmethod
+    def on(cls, hardware: Hardware, inputs: np.ndarray, labels: np.ndarray) -> "Examples":
+        return cls(torch.as_tensor(inputs, device=hardware.device), torch.as_tensor(labels, device=hardware.device))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __add__(self, other: "Examples") -> "Examples":
+        return Examples(torch.cat([self.inputs, other.inputs]), torch.cat([self.labels, other.labels]))
+
+    def __getitem__(self, rows: Tensor | slice) -> "Examples":
+        return Examples(self.inputs[rows], self.labels[rows])
+
+
+def focal_loss(logits: Tensor, labels: Tensor, focal_alpha: Tensor, gamma: float) -> Tensor:
+    """Each row's -alpha[class] * (1 - p)^gamma * log p."""
+    log_p = logits.float().log_softmax(dim=1).gather(1, labels[:, None])[:, 0]
+    # The floor keeps the gradient finite at p = 1 when gamma is below 1.
+    return -focal_alpha[labels] * (1 - log_p.exp()).clamp(min=1e-12) ** gamma * log_p
+
+
+@dataclass(frozen=True)
+class LocalBatches:
+    """What one site trains on."""
+
+    examples: Examples
+    batches: list[np.ndarray]  # the rows of each step
+    logit_offsets: np.ndarray | float = 0.0
+
+    def __iter__(self) -> Iterator[Examples]:
+        order = torch.as_tensor(np.concatenate(self.batches), device=self.examples.labels.device)
+        return (self.examples[rows] for rows in order.split(list(map(len, self.batches))))
+
+
+def shuffled_batches(rows: int, size: int, steps: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """`steps` batches of at most `size` rows, as slices of one shuffle for each pass."""
+    per_pass = -(-rows // size)
+    # Even batches: a remainder of a few rows would take a full step on next to no evidence.
+    borders = np.linspace(0, rows, per_pass + 1).astype(int)[1:-1]
+    return [batch for _ in range(0, steps, per_pass) for batch in np.split(rng.permutation(rows), borders)][:steps]
+
+
+def sorted_parameters(module: nn.Module) -> list[nn.Parameter]:
+    """In the order of `Network.vector`."""
+    return [parameter for _, parameter in sorted(module.named_parameters())]
+
+
+def descend(
+    module: nn.Module,
+    local_batches: LocalBatches,
+    descent: Descent,
+    hardware: Hardware,
+    corrections: Sequence[Correction] = (),
+) -> float:
+    """Take one step for each batch with a fresh optimiser, and return the mean loss."""
+    parameters = sorted_parameters(module)
+    vector, dtype = _as_one_vector(parameters), getattr(torch, hardware.precision)
+    directions = Directions(descent.optimiser, vector)
+    focal_alpha = torch.tensor(descent.focal_alpha, device=hardware.device)
+    offsets = torch.tensor(local_batches.logit_offsets, dtype=torch.float32, device=hardware.device)
+    losses = []
+    for batch in local_batches:
+        with _mixed_precision(hardware):
+            logits = module(batch.inputs)
+        logits = logits.float() + offsets
+        if batch.labels.ndim == 1:
+            loss = focal_loss(logits, batch.labels, focal_alpha, descent.focal_gamma).mean()
+        else:
+            loss = nn.functional.cross_entropy(logits, batch.labels)
+        gradient = tamed(_gradient(loss * loss_scale(dtype), parameters), dtype, descent.clip_norm)
+        for correction in corrections:
+            gradient = correction(gradient)
+        vector.sub_(directions.of(gradient), alpha=descent.learning_rate)
+        # Left on the device: reading it here would stall a GPU at every step.
+        losses.append(loss.detach())
+    return torch.stack(losses).mean().item()
+
+
+def summed_gradient(
+    module: nn.Module, examples: Examples, class_weights: np.ndarray, gamma: float
+) -> tuple[float, np.ndarray]:
+    """The weighted focal loss and its gradient, summed over the rows. In float32, since the sums of sites are added."""
+    parameters, device = sorted_parameters(module), examples.labels.device
+    weights = torch.tensor(class_weights, dtype=torch.float32, device=device)
+    loss, gradient = torch.zeros((), device=device), torch.zeros(sum(map(torch.numel, parameters)), device=device)
+    for start in range(0, len(examples), _ROWS_AT_ONCE[device.type]):
+        batch = examples[start : start + _ROWS_AT_ONCE[device.type]]
+        own = focal_loss(module(batch.inputs), batch.labels, weights, gamma).sum()
+        loss += own.detach()
+        gradient += _gradient(own, parameters)
+    return loss.item(), gradient.cpu().numpy()
+
+
+def _gradient(loss: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    return torch.cat([piece.flatten() for piece in torch.autograd.grad(loss, parameters)])
+
+
+def _as_one_vector(parameters: Sequence[Tensor]) -> Tensor:
+    """The parameters become views of it, so that a step is a few operations and not a few for each."""
+    vector = nn.utils.parameters_to_vector(parameters).detach()
+    nn.utils.vector_to_parameters(vector, parameters)
+    return vector
+
+
+def _mixed_precision(hardware: Hardware) -> torch.autocast:
+    half = torch.float16 if hardware.precision == "float16" else torch.bfloat16
+    # All threads share the cache of cast weights, and one clearing it would change another's rounding.
+    return torch.autocast(hardware.device, half, enabled=hardware.precision != "float32", cache_enabled=False)

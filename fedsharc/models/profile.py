@@ -1,0 +1,58 @@
+"""What a model folder keeps of the training rows, for explanations, drift and thresholds. All of it comes from sums."""
+
+import numpy as np
+
+from fedsharc.core.records import Record
+from fedsharc.features.histograms import MISSING, Distribution, balanced_mass
+
+_TAIL = 0.005  # of a class's rows, on either side of its usual range
+_TAIL_ROWS = 5
+_QUANTILES = 64
+
+
+class Profile(Record):
+    """A categorical feature has no range, and NaN in place of one."""
+
+    background: np.ndarray  # made-up rows [rows, features], against which SHAP values are taken
+    quantiles: np.ndarray  # [levels, features], evenly spaced
+    reach: np.ndarray  # [lowest and highest, features]: the medians of the outermost bins
+    usual: np.ndarray  # [lowest and highest, classes, features]
+    resolution: np.ndarray  # [features]: the smallest magnitude above zero
+    # [attack and benign, score bins]: validation rows by their probability of being benign. None in a private run.
+    benign_scores: np.ndarray | None
+    # Without those: the probability of benign that few made-up benign rows fall below.
+    made_up_threshold: float | None = None
+
+    @classmethod
+    def of(
+        cls, distribution: Distribution, exact: Distribution, background: np.ndarray, benign_scores: np.ndarray | None
+    ) -> "Profile":
+        typical, columns = distribution.typical, np.arange(len(distribution.typical))
+        reach = np.stack([typical[:, 0], typical[columns, distribution.bins.sizes - 1]])
+        edges = np.column_stack([reach[0], distribution.bins.cuts, reach[1]])
+        edges = np.where(np.isinf(edges), reach[1][:, None], edges)
+        # Smoothing fattens the tails, and a large class's exact range does not rest on single rows.
+        is_large = distribution.class_rows * _TAIL >= _TAIL_ROWS
+        counts = np.where(is_large[:, None, None], exact.counts, distribution.counts)
+        low, high = (_bin_at(counts[:, :, :MISSING], share) for share in (_TAIL, 1 - _TAIL))
+        usual = np.stack([edges[columns, low], edges[columns, high + 1]])
+        for column, places in enumerate(distribution.bins.orders.places):
+            if places is not None:
+                reach[:, column] = usual[:, :, column] = np.nan
+        mass = balanced_mass(distribution.counts)[:, :MISSING]
+        codes = np.stack([_bin_at(mass, (level + 0.5) / _QUANTILES) for level in range(_QUANTILES)])
+        magnitudes = np.where(np.abs(typical) > np.finfo(np.float32).tiny, np.abs(typical), np.inf)
+        return cls(
+            background=background,
+            quantiles=distribution.values_of(codes),
+            reach=reach,
+            usual=usual,
+            resolution=np.nan_to_num(magnitudes.min(axis=1), posinf=1),
+            benign_scores=benign_scores,
+        )
+
+
+def _bin_at(counts: np.ndarray, share: float) -> np.ndarray:
+    """Along the last axis, the bin that holds that quantile."""
+    running = counts.cumsum(axis=-1)
+    return (running >= share * running[..., -1:]).argmax(axis=-1)

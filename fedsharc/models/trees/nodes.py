@@ -1,0 +1,72 @@
+"""Trees as flat arrays of nodes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedsharc.core.records import Record
+
+UNIT = 2**20  # integer units in a weight or target of 1.0
+LEAF = -1
+
+
+class Trees(Record):
+    """A row goes to `left` if its code is at most `threshold`, and to `left + 1` otherwise."""
+
+    roots: np.ndarray  # int32 [trees]
+    feature: np.ndarray  # int32 [nodes], or LEAF
+    threshold: np.ndarray  # uint8 [nodes]
+    missing_left: np.ndarray  # bool [nodes]
+    left: np.ndarray  # int32 [nodes]
+    rows: np.ndarray  # int64 [nodes]: pooled training rows
+    value: np.ndarray  # float32 [nodes, targets]
+
+    @classmethod
+    def stumps(cls, trees: int, targets: int = 1) -> "Trees":
+        """Trees of one leaf each."""
+        return cls(
+            roots=np.arange(trees, dtype=np.int32),
+            feature=np.full(trees, LEAF, np.int32),
+            threshold=np.zeros(trees, np.uint8),
+            missing_left=np.zeros(trees, bool),
+            left=np.zeros(trees, np.int32),
+            rows=np.zeros(trees, np.int64),
+            value=np.zeros((trees, targets), np.float32),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Trees"]) -> "Trees":
+        starts = np.cumsum([0, *(len(part.feature) for part in parts)]).tolist()
+        moved = [
+            part.replace(roots=part.roots + start, left=part.left + start)
+            for part, start in zip(parts, starts, strict=False)
+        ]
+        return cls(**{name: np.concatenate([getattr(part, name) for part in moved]) for name in cls.model_fields})
+
+    @property
+    def leaves(self) -> int:
+        return int((self.feature == LEAF).sum())
+
+    def at_roots(self, rows: int) -> np.ndarray:
+        """[trees, rows]: where each row starts in each tree."""
+        return self.roots.astype(np.uint32)[:, None].repeat(rows, axis=1)
+
+    def extend(self, earlier: "Trees") -> bool:
+        """Whether these have all the splits of those, at the same nodes."""
+        split = np.flatnonzero(earlier.feature != LEAF)
+        pairs = zip(self.splits, earlier.splits, strict=True)
+        return len(self.feature) >= len(earlier.feature) and all((own[split] == old[split]).all() for own, old in pairs)
+
+    def grown(self, children: "Trees") -> "Trees":
+        """With these nodes added, to which some of the old ones already point."""
+        return Trees.join([self, children]).replace(roots=self.roots)
+
+    @property
+    def splits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """As the compiled loops take them."""
+        return self.feature, self.threshold, self.missing_left, self.left
+
+
+def bin_starts(sizes: np.ndarray) -> np.ndarray:
+    """Where each column begins in a histogram, and where the last ends. Its missing values follow its bins."""
+    return np.concatenate([[0], np.cumsum(sizes + 1)])

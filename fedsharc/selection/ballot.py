@@ -1,0 +1,74 @@
+"""One site's vote, with any selector, for each class that it can judge."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import mannwhitneyu
+
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.selection import baselines
+from fedsharc.selection.boruta import out_of_bag_probabilities
+from fedsharc.selection.rules import Ranking, Rules, Sample
+from fedsharc.selection.shap_ranking import boruta_shap, forest_shap
+from fedsharc.selection.shap_rfecv import shap_rfecv
+
+_MAX_ROWS = 10_000
+_EVIDENCE_LEVEL = 1e-4
+
+SELECTORS: dict[str, Callable[[Sample], Ranking]] = {
+    "boruta-shap": boruta_shap,
+    "shap-rfecv": shap_rfecv,
+    "shap": forest_shap,
+    "univariate": baselines.univariate,
+    "rfe": baselines.recursive_elimination,
+    "forest": baselines.forest_importance,
+    "forward": baselines.forward,
+    "information-gain": baselines.information_gain,
+}
+
+
+@dataclass(frozen=True)
+class Ballot:
+    shares: np.ndarray  # [classes, columns]: zeros for a class that was not voted on
+    confirmed: np.ndarray  # bool [columns]
+
+    @property
+    def voted(self) -> np.ndarray:
+        return self.shares.sum(axis=1) > 0
+
+
+def cast_ballot(codes: np.ndarray, labels: np.ndarray, classes: int, rules: Rules, rng: np.random.Generator) -> Ballot:
+    """Vote on the binned columns `codes` [rows, columns].
+
+    A class gets a vote only if it and some other class have MIN_ROWS rows, and a forest tells it from
+    the rest better than chance. A site with no such class abstains: its ballot is all zeros.
+    """
+    ballot = Ballot(np.zeros((classes, codes.shape[1])), np.zeros(codes.shape[1], bool))
+    held = np.flatnonzero(np.bincount(labels, minlength=classes) >= MIN_ROWS)
+    if len(held) < 2:
+        return ballot
+    rows = _sample_evenly(labels, held, _MAX_ROWS, rng)
+    codes, labels = codes[rows], np.searchsorted(held, labels[rows])
+    has_evidence = _beats_chance(out_of_bag_probabilities(codes, labels, rng), labels)
+    if not has_evidence.any():
+        return ballot
+    benign = next((place for place, label in enumerate(held) if label == rules.benign), None)
+    choice = SELECTORS[rules.selector](Sample(codes, labels, rules.replace(benign=benign), rng))
+    ballot.shares[held] = choice.shares * has_evidence[:, None]
+    return Ballot(ballot.shares, choice.confirmed)
+
+
+def _sample_evenly(labels: np.ndarray, classes: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
+    """At most `rows` rows of those classes, taken from each in turn, so that small ones stay whole."""
+    members = [rng.permutation(np.flatnonzero(labels == label)) for label in classes]
+    turns = np.concatenate([np.arange(len(rows_of_class)) for rows_of_class in members])
+    return np.concatenate(members)[np.argsort(turns, kind="stable")[:rows]]
+
+
+def _beats_chance(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    tests = [
+        mannwhitneyu(scores[labels == label], scores[labels != label], alternative="greater")
+        for label, scores in enumerate(probabilities.T)
+    ]
+    return np.array([test.pvalue < _EVIDENCE_LEVEL for test in tests])

@@ -1,0 +1,120 @@
+"""The run's budget: divided before the first release, and tallied as it is spent."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from fedsharc.core.errors import RunError
+from fedsharc.core.records import Arrays
+from fedsharc.privacy.accounting import (
+    Budget,
+    Charge,
+    add_charge,
+    divergences,
+    epsilon_of,
+    excess_of,
+    noise_for,
+    share_of,
+)
+from fedsharc.server.federation.federation import Federation
+from fedsharc.shared.messages import Release, Spending, Spent
+from fedsharc.shared.results import Privacy
+from fedsharc.shared.settings import Settings
+
+# Of each part's budget. What concerns a model is split evenly among the models.
+_COUNTS = 0.04  # of all three parts
+_SHARES = {
+    "counts": _COUNTS,
+    **{"cells": 0.05, "histograms": 0.1, "explanation": 0.05, "gradients": 0.8 - _COUNTS},
+    **{"monitoring": 0.2 - _COUNTS, "shifts": 0.5, "validation": 0.3},
+    "test": 1 - _COUNTS,
+}
+
+
+_UNUSED = "asked again"  # stands among the stages, for releases whose totals the run could not use
+_MIN_STRETCH = 0.05
+_QUORUM = 0.5
+
+
+class BudgetAllocator:
+    def __init__(self, federation: Federation, settings: Settings) -> None:
+        self._federation, self._masked = federation, settings.masking
+        self._budget = Budget(epsilon=settings.epsilon, delta=settings.delta)
+        self._by_stage: dict[str, list[Charge]] = defaultdict(list)
+        self.models = 1 + sum(0 < k < settings.most_features for k in settings.top_k)
+        self._planned: dict[str, float] = defaultdict(
+            float
+        )  # part -> the share that the plan gave to the releases so far
+        self._stretch: dict[str, float] = {}  # part -> what is left of its budget, over what the plan still asks for
+        self._is_reconciled = not (federation.checkpoint and federation.checkpoint.is_resumed)
+
+    def terms(self, use: str, of: float = 1.0, sample_rate: float = 1.0, count: int = 1) -> dict[str, Any]:
+        """The fields of a release, `count` of which take the fraction `of` of that use's share."""
+        noise = noise_for(self._budget, _SHARES[use] * of, sample_rate, count)
+        (noise,) = self._federation.settled_array(np.array([noise])).tolist()
+        return {"budget": self._budget, "noise": noise, "sample_rate": sample_rate}
+
+    def total(self, planned: Release, quorum: float = 1.0) -> tuple[Arrays, float]:
+        """The noised totals, and the standard deviation of their noise."""
+        self._reconcile(planned)
+        question = self._affordable(planned)
+        totals, history = self._federation.total(question, quorum), self._federation.history
+        for part in planned.parts:
+            self._planned[part] += share_of(self._budget, planned.noise, planned.sample_rate)
+        stage = history.current_stage
+        self._by_stage[stage] = add_charge(self._by_stage[stage], question.parts, question.noise, question.sample_rate)
+        return totals, question.noise * question.sensitivity * len(history.last.answered) ** 0.5
+
+    def statement(self) -> Privacy:
+        """For a site that answered everything."""
+        charges, delta = self._charges(), self._budget.delta
+        return Privacy(
+            masked=self._masked,
+            epsilon=epsilon_of(divergences(charges), delta),
+            delta=delta,
+            by_stage={stage: epsilon_of(divergences(own), delta) for stage, own in self._by_stage.items()},
+            charges=charges,
+        )
+
+    def _charges(self) -> list[Charge]:
+        return [charge for stage in self._by_stage.values() for charge in stage]
+
+    def _affordable(self, planned: Release) -> Release:
+        if (stretch := min(self._stretch.get(part, 1) for part in planned.parts)) >= 1:
+            return planned
+        share = stretch * share_of(self._budget, planned.noise, planned.sample_rate)
+        return planned.replace(noise=noise_for(self._budget, share, planned.sample_rate))
+
+    def _reconcile(self, planned: Release) -> None:
+        """Where a resumed run turns to the sites, their ledgers say what was spent on totals that it does not use."""
+        if not (checkpoint := self._federation.checkpoint):
+            return
+        while earlier := checkpoint.recall(Spent):
+            self._write_off(earlier)
+        if self._is_reconciled or checkpoint.peek(question := self._affordable(planned), question.fingerprint()):
+            return
+        charges = add_charge([], question.parts, question.noise, question.sample_rate)
+        spending = Spending(next_release=question.identity(), next_charges=tuple(charges))
+        ledgers = self._federation.inquire(spending, _QUORUM).values()
+        if unused := excess_of([ledger.charges for ledger in ledgers], self._charges()):
+            self._write_off(lost := Spent(charges=unused))
+            checkpoint.remember(lost)
+        self._is_reconciled = True
+
+    def _write_off(self, lost: Spent) -> None:
+        """The rest of the run gets more noise, so that it still ends within its budget."""
+        self._by_stage[_UNUSED] += lost.charges
+        left = dict.fromkeys((charge.part for charge in self._by_stage[_UNUSED]), 1.0)
+        for charge in (charge for charge in self._charges() if charge.part in left):
+            left[charge.part] -= charge.count * share_of(self._budget, charge.noise, charge.sample_rate)
+        self._stretch = {part: share / max(1 - self._planned[part], 1e-12) for part, share in left.items()}
+        if min(self._stretch.values()) < _MIN_STRETCH:
+            raise RunError(
+                "The sites have spent the run's epsilon on other questions than it now asks, and too little is left "
+                "to ask again. Resume it on the machine and with the version that began it, or start a new run."
+            )
+        self._federation.notice(
+            "Some releases were asked again after resuming. The first answers still count towards epsilon, so the "
+            "later ones have more noise."
+        )

@@ -1,0 +1,84 @@
+"""Stages 4 and 6 from noised sums: SHAP importance, and the scores that a confusion matrix gives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fedsharc.core.errors import RunError
+from fedsharc.data.split import Part
+from fedsharc.evaluation import metrics
+from fedsharc.models.spec import Model
+from fedsharc.server.dp.budget import BudgetAllocator
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.evaluation import Candidate, Evaluation, choose_delivered, model_results
+from fedsharc.server.stages.explanation import draw_background, importance_from
+from fedsharc.server.stages.survey import Survey
+from fedsharc.shared.messages import NoisedConfusions, NoisedExplanation
+from fedsharc.shared.results import Calibration, Curves, Importance
+
+_EXPLAINED_ROWS = 1536  # in all, shared evenly among the classes
+_EXPLAINED_RATE = 0.05  # at most, since a small rate is what makes it cheap
+_NO_CURVES = Curves(per_class={}, calibration=Calibration(confidence=[], accuracy=[], rows=[]))
+
+
+def explain_privately(
+    federation: Federation, allocator: BudgetAllocator, survey: Survey, model: Model, seed: int, stage: str
+) -> Importance:
+    rates = np.minimum(_EXPLAINED_ROWS / len(model.classes) / survey.class_rows, _EXPLAINED_RATE)
+    question = NoisedExplanation(
+        model=model,
+        background=draw_background(survey.distribution.select(survey.places(model.features)), seed),
+        thinning=(rates / rates.max()).tolist(),
+        **allocator.terms("explanation", 1 / allocator.models, sample_rate=rates.max()),
+    )
+    with federation.stage(stage, 1):
+        totals, _ = allocator.total(question)
+    # The sample's size is secret, so the means are over its expected size.
+    means = {name: total if name.startswith("signed") else total.clip(0) for name, total in totals.items()}
+    rows = (rates * survey.class_rows).round().astype(int) * bool(federation.history.last.answered)
+    return importance_from(means | {"rows": rows}, model)
+
+
+def evaluate_privately(
+    federation: Federation, allocator: BudgetAllocator, survey: Survey, candidates: Sequence[Candidate]
+) -> Evaluation:
+    def scored(part: Part) -> list[tuple[np.ndarray, float]]:
+        terms = allocator.terms(part, count=len(candidates))
+        return [noised_confusions(allocator, survey, each.model, part, "final", terms) for each in candidates]
+
+    with federation.stage("evaluate", 2 * len(candidates)):
+        validated = [metrics.macro_f1(confusions[0]) for confusions, _ in scored("validation")]
+        delivered, models = candidates[choose_delivered(validated)], []
+        for candidate, validation, (confusions, deviation) in zip(candidates, validated, scored("test"), strict=True):
+            scores = metrics.noised_scores(confusions[0], deviation, survey.task_classes, survey.layout.benign)
+            models.append(model_results(candidate, candidate is delivered, validation, scores, _NO_CURVES, survey))
+    return Evaluation(delivered.model, models, sites=[])
+
+
+def noised_confusions(
+    allocator: BudgetAllocator,
+    survey: Survey,
+    model: Model,
+    part: Part,
+    occasion: str,
+    terms: dict[str, Any],
+    offsets: np.ndarray | None = None,
+) -> tuple[np.ndarray, float]:
+    """Whole counts, some negative, [shifts, true, predicted], and the standard deviation of the noise in each."""
+    offsets = np.zeros((1, len(model.classes))) if offsets is None else offsets
+    classes = survey.task_classes
+    question = NoisedConfusions(
+        classes=len(classes), model=model, offsets=offsets, occasion=occasion, parts=(part,), **terms
+    )
+    totals, deviation = allocator.total(question)
+    # Noise must not make up a class that has no rows, nor a prediction that the model cannot give. Nor may it
+    # hide a class that the model misses.
+    is_possible = np.outer(
+        survey.rows.any(axis=0) | np.isin(classes, survey.hidden), [name in model.classes for name in classes]
+    )
+    # Negative counts stay: cutting them off, or the small ones, would bias every score.
+    counts = (totals["confusions"] * is_possible).round()
+    if (counts.sum(axis=(1, 2)) <= 0).any():
+        raise RunError(f"The sites' {part} rows are too few to be seen through the noise. Give more rows.")
+    return counts.astype(int), deviation

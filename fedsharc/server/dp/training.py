@@ -1,0 +1,107 @@
+"""Stages 3 and 5: DP-SGD. A round is one step on the sum of all sites' gradients, so their skew does not matter."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from fedsharc.evaluation.metrics import accuracy, macro_f1
+from fedsharc.models.neural.network import Network
+from fedsharc.models.neural.optimisers import Directions
+from fedsharc.models.spec import Model
+from fedsharc.server.dp.budget import BudgetAllocator
+from fedsharc.server.dp.scores import noised_confusions
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.survey import Survey
+from fedsharc.server.training.network import new_network
+from fedsharc.server.training.trainer import Trained
+from fedsharc.shared.messages import NoisedGradient
+from fedsharc.shared.results import RoundScores
+from fedsharc.shared.settings import Settings
+
+_QUORUM = 0.5
+_RETRAINING = 0.25  # of the first training's rounds, and so of its budget
+_SPARE_ROUNDS = 1  # room for a round whose total is lost
+_MONITORED = 4  # rounds of each training
+_RATE, _MAX_BATCH = 0.1, 8192
+# Weights for the rare classes would be clipped away. So classes above the median size are thinned, by this power of
+# their excess, and the logits get offsets.
+_THINNING = 0.6
+_SHIFTS = (0.5, 0.3, 0.7, 0.1)  # multiples of the log class shares; the first wins a tie
+TABLES = {"table_levels": 16, "table_width": 8}  # small, since each weight takes its share of the noise
+
+
+def train_privately(
+    federation: Federation,
+    allocator: BudgetAllocator,
+    survey: Survey,
+    settings: Settings,
+    features: Sequence[str],
+    stage: str,
+    previous: Model | None,
+) -> Trained:
+    """`previous` is the larger network that a retraining follows, before its logits were shifted."""
+    later_rounds = math.ceil(_RETRAINING * settings.rounds)
+    thinning = federation.settled_array(np.minimum((np.median(survey.class_rows) / survey.class_rows) ** _THINNING, 1))
+    rows = thinning @ survey.class_rows
+    rounds, planned = (
+        later_rounds if previous else settings.rounds,
+        settings.rounds + later_rounds * (allocator.models - 1),
+    )
+    rate = min((settings.batch_size or min(_RATE * rows, _MAX_BATCH)) / rows, 1)
+    is_warm = isinstance(previous, Network) and settings.warm_retrain
+    network = (
+        previous.restricted(features)
+        if isinstance(previous, Network) and is_warm
+        else new_network(survey, settings, features, **TABLES)
+    )
+    with federation.stage(stage, rounds + _MONITORED):
+        question = NoisedGradient(
+            training=stage,
+            round=0,
+            network=network,
+            thinning=thinning.tolist(),
+            logit_offsets=settings.balance * np.log(thinning * survey.class_rows / rows),
+            focal_gamma=settings.focal_gamma,
+            clip_norm=settings.clip_norm,
+            **allocator.terms("gradients", sample_rate=rate, count=planned + _SPARE_ROUNDS),
+        )
+        question, history = federation.settled(question), []
+        network = question.network
+        directions = Directions("adam", torch.tensor(network.vector()), betas=(0.9, 0.99))
+        monitored = {rounds * place // _MONITORED for place in range(_MONITORED)}
+        for index in range(rounds):
+            if index in monitored:
+                terms = allocator.terms("monitoring", 1 / allocator.models, count=_MONITORED)
+                (confusion,), _ = noised_confusions(allocator, survey, network, "validation", f"{stage} {index}", terms)
+                history.append(_round_scores(index, confusion))
+            totals, _ = allocator.total(question.replace(round=index, network=network), _QUORUM)
+            peak = settings.learning_rate * (_RETRAINING if is_warm else 1)
+            gradient = torch.tensor(totals["gradient"] / (rate * rows), dtype=torch.float32)
+            change = peak * min((index + 1) / 10, 1) * (1 - index / rounds) * directions.of(gradient)
+            network = federation.settled(network.with_vector(network.vector() - change.numpy()))
+    return Trained(network, history, rounds)
+
+
+def shift_privately(
+    federation: Federation, allocator: BudgetAllocator, survey: Survey, model: Model, stage: str
+) -> Model:
+    """With the multiple of the log class shares that has the best noised validation macro-F1."""
+    offsets = federation.settled_array(np.outer(_SHIFTS, np.log(survey.class_rows / survey.class_rows.sum())))
+    with federation.stage(stage, 1):
+        terms = allocator.terms("shifts", 1 / allocator.models)
+        confusions, _ = noised_confusions(allocator, survey, model, "validation", stage, terms, offsets)
+    # A hidden class scores nothing under any shift, and would only add noise to the choice.
+    confusions = confusions * ~np.isin(survey.task_classes, survey.hidden)[:, None]
+    return model.shifted(offsets[np.argmax([macro_f1(confusion) for confusion in confusions])])
+
+
+def _round_scores(index: int, confusion: np.ndarray) -> RoundScores:
+    return RoundScores(
+        round=index,
+        training_loss=None,
+        validation_loss=None,
+        validation_macro_f1=macro_f1(confusion),
+        validation_accuracy=accuracy(confusion),
+    )

@@ -1,0 +1,32 @@
+"""Totals kept on disk, so that a study asks the same sites the same question only once."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import numpy as np
+
+from fedsharc.core.records import Arrays
+from fedsharc.shared.messages import Question
+
+
+@dataclass(frozen=True)
+class TotalsCache:
+    """An answer depends only on the rows and the question, so `folder` must be for one set of sites."""
+
+    folder: Path
+
+    def load(self, question: Question) -> Arrays | None:
+        if not self._path(question).exists():
+            return None
+        with np.load(self._path(question)) as stored:
+            return dict(stored)
+
+    def store(self, question: Question, totals: Arrays) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with NamedTemporaryFile(dir=self.folder, delete=False) as partial:
+            np.savez_compressed(partial, allow_pickle=False, **totals)
+        Path(partial.name).replace(self._path(question))
+
+    def _path(self, question: Question) -> Path:
+        return self.folder / f"{question.message_type}-{question.fingerprint()[:24]}.npz"

@@ -1,0 +1,53 @@
+"""How long a run will take, from its settings and from the exchanges so far."""
+
+import math
+from statistics import median
+
+from fedsharc.server.stages.mixtures import EM_STEPS
+from fedsharc.server.stages.survey import MAX_EXCHANGES as SURVEY_EXCHANGES
+from fedsharc.shared.settings import Settings
+
+_RECENT = 9
+_TREE_EXCHANGES = 50  # a guess, as they depend on the rows
+
+
+class Forecast:
+    """For a deployment. It counts on no early stop, so it errs on the long side."""
+
+    def __init__(self, settings: Settings) -> None:
+        retrainings = sum(k > 0 for k in settings.top_k)
+        first = later = _TREE_EXCHANGES if settings.family == "forest" else settings.rounds * settings.depth
+        if settings.family == "network":
+            first = settings.rounds + settings.refit_steps
+            later = sum(settings.split_rounds(settings.warm_retrain)) + settings.refit_steps
+        if settings.is_private:
+            first, later = settings.rounds, math.ceil(settings.rounds / 4)
+        # Each model is shifted, explained and scored twice, and a private one watched four times.
+        # Then there are the vote, the sites' scores and delivery.
+        others = (
+            SURVEY_EXCHANGES
+            + EM_STEPS * settings.needs_mixtures
+            + (4 + 4 * settings.is_private) * (1 + retrainings)
+            + 3
+        )
+        self._planned = {True: first + retrainings * later, False: others}
+        self._seconds: dict[bool, list[float]] = {True: [], False: []}
+
+    @property
+    def most_exchanges(self) -> int:
+        return sum(self._planned.values())
+
+    @property
+    def training_exchanges_done(self) -> int:
+        return len(self._seconds[True])
+
+    def add(self, seconds: float, is_training: bool) -> None:
+        self._seconds[is_training].append(seconds)
+
+    def seconds_left(self) -> float:
+        """Until training has begun, its exchanges are taken to be as quick as the others."""
+        return sum(
+            max(planned - len(self._seconds[kind]), 0)
+            * median((self._seconds[kind] or self._seconds[False])[-_RECENT:])
+            for kind, planned in self._planned.items()
+        )

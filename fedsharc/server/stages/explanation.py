@@ -1,0 +1,75 @@
+"""Stage 4: rank the features by the sites' summed SHAP values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedsharc.core.hardware import Hardware
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.core.records import Arrays
+from fedsharc.features.histograms import Distribution
+from fedsharc.models.profile import Profile
+from fedsharc.models.spec import Model
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.survey import Survey
+from fedsharc.shared.messages import Explain
+from fedsharc.shared.results import Importance
+
+_EXPLAINED_ROWS = 512  # in all, shared evenly among the classes
+_BACKGROUND_ROWS = 16
+_STORED_BACKGROUND_ROWS = 64  # one row's values must be steady, and not only their mean over many
+_THRESHOLD_ROWS = 2000
+_MADE_UP_ALARMS = 0.02  # their features are uncorrelated, so they tend to raise more than real rows do
+
+
+def explain(federation: Federation, survey: Survey, model: Model, seed: int, stage: str) -> Importance:
+    rows_per_class = max(_EXPLAINED_ROWS / len(model.classes), 2 * MIN_ROWS)
+    rates = np.minimum(rows_per_class / survey.class_rows, 1) * (survey.class_rows >= MIN_ROWS)
+    background = draw_background(survey.distribution.select(survey.places(model.features)), seed)
+    with federation.stage(stage, 1):
+        totals = federation.total(Explain(model=model, background=background, sample_rates=rates.tolist(), seed=seed))
+    return importance_from(totals, model)
+
+
+def importance_from(totals: Arrays, model: Model) -> Importance:
+    shown = np.flatnonzero(totals["rows"] >= MIN_ROWS)
+
+    def class_means(name: str) -> dict[str, list[float]]:
+        return {model.classes[label]: (totals[name][label] / totals["rows"][label]).tolist() for label in shown}
+
+    overall = sum(map(np.array, class_means("absolute_all_outputs").values()), np.zeros(len(model.features)))
+    return Importance(
+        unit=model.shap_unit,
+        rows=totals["rows"][shown].sum(),
+        overall=(overall / max(len(shown), 1)).tolist(),
+        absolute=class_means("absolute_own_output"),
+        signed=class_means("signed_own_output"),
+    )
+
+
+def top_features(model: Model, importance: Importance, k: int, kept: Sequence[str] = ()) -> tuple[str, ...]:
+    """The k most important features, `kept` among them, in the model's order."""
+    best = np.argsort(np.where(np.isin(model.features, kept), -np.inf, -np.array(importance.overall)), kind="stable")[
+        :k
+    ]
+    return tuple(model.features[index] for index in sorted(best))
+
+
+def profile_of(survey: Survey, model: Model, benign_scores: np.ndarray | None) -> Profile:
+    distribution, exact = (each.select(survey.places(model.features)) for each in (survey.distribution, survey.counted))
+    profile = Profile.of(distribution, exact, draw_background(distribution, 0, _STORED_BACKGROUND_ROWS), benign_scores)
+    if benign_scores is not None or survey.layout.benign not in model.classes:
+        return profile
+    if survey.class_rows[benign := model.classes.index(survey.layout.benign)] < MIN_ROWS:
+        return profile
+    # A private network is far surer than it is right, so no fixed threshold suits it. These rows cost no privacy.
+    made_up = distribution.draw(benign, _THRESHOLD_ROWS, np.random.default_rng(0))
+    scores = model.probabilities(made_up, Hardware())[:, benign]
+    return profile.replace(made_up_threshold=float(np.quantile(scores, _MADE_UP_ALARMS)))
+
+
+def draw_background(distribution: Distribution, seed: int, rows: int = _BACKGROUND_ROWS) -> np.ndarray:
+    """Made-up rows, equally many of each class that is large enough to describe."""
+    rng = np.random.default_rng(seed)
+    known = np.flatnonzero(distribution.class_rows >= MIN_ROWS).tolist()
+    return np.concatenate([distribution.draw(label, -(-rows // len(known)), rng) for label in known])

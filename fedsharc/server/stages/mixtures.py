@@ -1,0 +1,56 @@
+"""Fits the class mixtures by EM: the sites take the E step, and the coordinator the M step."""
+
+import numpy as np
+
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.core.records import Arrays
+from fedsharc.features.encoding import RankEncoding
+from fedsharc.features.mixtures import Mixture, Mixtures, can_fit, first_guess, independent, maximise
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.survey import Survey
+from fedsharc.shared.messages import MixtureStep
+from fedsharc.shared.settings import Settings
+
+EM_STEPS = 10
+_MAX_COMPONENTS = 32
+_MAX_ROWS = 20_000  # of a class, chosen by hash; more would not change its mixture
+
+
+def fit_mixtures(federation: Federation, survey: Survey, settings: Settings) -> Mixtures | None:
+    """None if the sites' policies leave too few rows of every class."""
+    by_class = list(_fit_large_classes(federation, survey, settings))
+    # Nobody knows who holds a small class, so one site's refusal stands for all of them.
+    if not any("mixtures" in greeting.refuses for greeting in survey.greetings):
+        for label in np.flatnonzero(survey.class_rows >= MIN_ROWS).tolist():
+            by_class[label] = by_class[label] or independent(survey.distribution, label)
+    if not any(by_class):
+        federation.notice("There are no mixtures, so training had no stand-ins, and will suffer if the sites differ.")
+        return None
+    return federation.settled(Mixtures(features=survey.features, distribution=survey.distribution, by_class=by_class))
+
+
+def _fit_large_classes(federation: Federation, survey: Survey, settings: Settings) -> tuple[Mixture | None, ...]:
+    rng, labels = np.random.default_rng(settings.training_seed), range(len(survey.classes))
+    question = MixtureStep(
+        classes=survey.classes,
+        features=survey.features,
+        encoding=RankEncoding.fit(survey.distribution),
+        by_class=tuple(
+            first_guess(survey.distribution, label, _MAX_COMPONENTS, rng)
+            if can_fit(rows, len(survey.features))
+            else None
+            for label, rows in enumerate(survey.class_rows)
+        ),
+        sample_rates=np.minimum(_MAX_ROWS / survey.class_rows, 1).tolist(),
+    )
+    with federation.stage("mixtures", EM_STEPS):
+        for _ in range(EM_STEPS):
+            if any(question.by_class):
+                totals = federation.total(question := federation.settled(question))
+                question = question.replace(by_class=tuple(_maximised(totals, label) for label in labels))
+    return question.by_class
+
+
+def _maximised(totals: Arrays, label: int) -> Mixture | None:
+    rows, first, second = (totals[f"{name} {label}"] for name in ("rows", "first", "second"))
+    return maximise(rows, first, second) if can_fit(rows.sum().round(), first.shape[1]) else None

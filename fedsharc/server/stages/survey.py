@@ -1,0 +1,135 @@
+"""Stage 1: agree on columns and classes, and derive one encoding from summed counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsharc.core.errors import TooFewRowsError
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.data.layouts.layout import Layout
+from fedsharc.data.split import PARTS
+from fedsharc.features import histograms
+from fedsharc.features.encoding import Encoding, RankEncoding, StandardEncoding
+from fedsharc.features.histograms import Distribution
+from fedsharc.features.smoothing import smooth
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.headcount import count_heads
+from fedsharc.shared.messages import Categories, Census, Histograms, Moments, SiteInfo
+from fedsharc.shared.results import Origin
+from fedsharc.shared.settings import Settings
+
+_REFINEMENTS = 3
+MAX_EXCHANGES = 6 + _REFINEMENTS  # the greeting, the headcount, the census, histograms, categories and moments
+
+
+@dataclass(frozen=True)
+class Survey:
+    greetings: list[SiteInfo]
+    layout: Layout
+    task_classes: tuple[str, ...]
+    rows: np.ndarray  # [part, task class]
+    classes: tuple[str, ...]  # those with training rows
+    set_aside: np.ndarray  # training rows of each of them that the cap did not keep
+    features: tuple[str, ...]
+    useless: dict[str, str]  # column -> why it is no feature
+    distribution: Distribution  # over `classes` and `features`, as sites and the model folder may have it
+    counted: Distribution  # the same before smoothing. It would show rare classes' rows, so it is never sent or stored
+    encoding: Encoding
+    origin: Origin | None  # from real sites
+    hidden: tuple[str, ...] = ()  # classes that may have test rows, though the noise hides them in every count
+
+    @property
+    def class_rows(self) -> np.ndarray:
+        """Training rows of each of `classes`."""
+        return self.distribution.class_rows
+
+    @property
+    def cap_offsets(self) -> np.ndarray:
+        """What to add to the logits of a model of the kept rows, to make it one of all the rows."""
+        return np.log1p(self.set_aside / self.class_rows)
+
+    def places(self, features: Sequence[str]) -> list[int]:
+        return [self.features.index(name) for name in features]
+
+
+def take_survey(federation: Federation, settings: Settings) -> Survey:
+    with federation.stage("survey", 3 + _REFINEMENTS + (settings.encoding == "standard") + bool(federation.real)):
+        greetings = federation.greet()
+        layout, columns, classes = greetings[0].layout, greetings[0].columns, greetings[0].classes
+        origin = count_heads(federation, federation.real, greetings) if federation.real else None
+        census = federation.total(Census(classes=len(classes), columns=len(columns)))
+        _check_rows(census["rows"], classes)
+        trained, asked = np.flatnonzero(census["rows"][0]), census["rows"][0] >= MIN_ROWS
+
+        grid = histograms.first_grid(len(columns))
+        counts = federation.total(Histograms(asked=asked, grid=grid))["counts"]
+        for _ in range(_REFINEMENTS):
+            grid = histograms.refine(grid, counts)
+            counts = federation.total(Histograms(asked=asked, grid=grid))["counts"]
+        distribution = histograms.merge_cells(grid, counts[trained], census["rows"][0, trained])
+        if categorical := [name for name in columns if name in layout.categorical]:
+            by_code = federation.total(Categories(asked=asked, columns=categorical))["counts"]
+            distribution = distribution.with_categories(list(map(columns.index, categorical)), by_code[trained])
+
+        useless = _useless_columns(columns, distribution, census["differences"])
+        kept = [index for index, name in enumerate(columns) if name not in useless]
+        if not kept:
+            raise TooFewRowsError("No column varies over the training rows. Give more rows, or more varied ones.")
+        smoothed = federation.own_result(Distribution, lambda: smooth(distribution.select(kept)))
+        encoding: Encoding = (
+            RankEncoding.fit(smoothed)
+            if settings.encoding == "rank"
+            else _standardise(federation, asked, *histograms.span(grid, counts))
+            .with_categories(distribution)
+            .select(kept)
+        )
+    return Survey(
+        greetings=greetings,
+        layout=layout,
+        task_classes=classes,
+        rows=census["rows"],
+        set_aside=census["set_aside"][trained],
+        classes=tuple(classes[index] for index in trained),
+        features=tuple(columns[index] for index in kept),
+        useless=useless,
+        distribution=smoothed,
+        counted=distribution.select(kept),
+        encoding=federation.settled(encoding),
+        origin=origin,
+    )
+
+
+def _check_rows(rows: np.ndarray, classes: Sequence[str]) -> None:
+    for part, count in zip(PARTS, rows.sum(axis=1), strict=True):
+        if count < MIN_ROWS:
+            raise TooFewRowsError(
+                f"The sites hold {count} {part} rows in all, and {MIN_ROWS} are needed. Give more rows."
+            )
+    if (rows[0] >= MIN_ROWS).sum() < 2:
+        held = ", ".join(f"{name} {count:,}" for name, count in zip(classes, rows[0], strict=True) if count)
+        raise TooFewRowsError(
+            f"Training needs two classes of at least {MIN_ROWS} rows, and the sites hold: {held}. "
+            "Add rows of another class, or choose another --task."
+        )
+
+
+def _useless_columns(columns: Sequence[str], distribution: Distribution, differences: np.ndarray) -> dict[str, str]:
+    useless = {}
+    for index, name in enumerate(columns):
+        original = int(np.argmax(differences[index] == 0))
+        if distribution.bins.sizes[index] == 1:
+            useless[name] = f"constant, or all but so: no split leaves {MIN_ROWS} training rows on each side"
+        elif original < index:
+            useless[name] = f"equal to {columns[original]} in every training row"
+    return useless
+
+
+def _standardise(federation: Federation, asked: np.ndarray, low: np.ndarray, high: np.ndarray) -> StandardEncoding:
+    """Columns reach 1e27, so the moments are taken inside the span that the histograms showed."""
+    centre, radius = (low + high) / 2, (high - low) / 2
+    totals = federation.total(Moments(asked=asked, centre=centre, radius=radius))
+    rows = np.maximum(totals["rows"], 1)
+    mean = totals["sum"] / rows
+    variance = np.maximum(totals["squares"] / rows - mean**2, 1e-18)
+    return StandardEncoding(mean=centre + radius * mean, deviation=radius * np.sqrt(variance))

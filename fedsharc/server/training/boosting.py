@@ -1,0 +1,113 @@
+"""Stages 3 and 5 for boosting, `hbb` and `residual`: a round grows a tree for each class, one exchange to a level."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fedsharc.core.records import Arrays
+from fedsharc.models.newton import minimise
+from fedsharc.models.trees.binned_rows import Binning
+from fedsharc.models.trees.boosting import BoostedTrees, Start
+from fedsharc.models.trees.forest import Forest
+from fedsharc.models.trees.level_wise import Limits, grow
+from fedsharc.models.trees.linear import Linear
+from fedsharc.models.trees.link import Link
+from fedsharc.models.trees.nodes import UNIT, Trees
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.survey import Survey
+from fedsharc.server.training.forest import grow_forest, tree_inputs
+from fedsharc.server.training.trainer import RoundHistory, Trained, adjust_logits, round_scores
+from fedsharc.shared.messages import GrowLevel, LinearStep
+from fedsharc.shared.settings import Settings
+
+_L2 = 1.0
+_MIN_GAIN = 0.1
+_LINEAR_STEPS = 8
+# Where a class is rare its Hessians are tiny, and a full Newton step would overshoot.
+_MAX_STEP = 3.0
+
+
+def train_boosting(
+    federation: Federation, survey: Survey, settings: Settings, features: Sequence[str], stage: str, *_: object
+) -> Trained:
+    rng, classes = np.random.default_rng(settings.training_seed), len(survey.classes)
+    binning, weights, class_totals = tree_inputs(survey, settings, features)
+    weights = federation.settled_array(weights)
+    grown, history = list[Trees](), RoundHistory()
+
+    def total(asked: GrowLevel) -> Arrays:
+        return federation.total(asked, catch_up=lambda: asked.replace(start=start, finished=tuple(grown)))
+
+    with federation.stage(stage, settings.rounds * settings.depth + settings.shift_logits):
+        first = _FIRST_MODELS[settings.model](federation, settings, binning, weights)
+        start = federation.settled(Start.of(first, class_totals / class_totals.sum(), link_of(survey, settings)))
+        for index in range(settings.rounds):
+            columns = rng.permutation(len(features))[: max(round(settings.feature_share * len(features)), 1)]
+            question = GrowLevel(
+                training=stage,
+                classes=len(survey.task_classes),
+                binning=binning,
+                class_weights=weights,
+                round=index,
+                start=None if index else start,
+                finished=tuple(grown[-1:]),
+                growing=Trees.stumps(classes),
+                asked=np.arange(classes, dtype=np.int32),
+                columns=np.sort(columns),
+            )
+            totals = total(question)
+            training_loss, validation_loss = totals["losses"] / UNIT
+            confusion = totals["validation_confusion"]
+            scores = round_scores(index, training_loss / class_totals.sum(), validation_loss, confusion)
+            history.add(scores, federation.history.last)
+            if history.has_stalled(settings.patience):
+                break
+            grown.append(_grow_round(total, question, totals["histograms"], settings))
+        kept = max(history.rounds_to_keep(len(grown)) if settings.patience else len(grown), 1)
+        model = boosted(binning, start, grown[:kept])
+        return Trained(adjust_logits(federation, survey, settings, model), history.rounds, kept)
+
+
+def link_of(survey: Survey, settings: Settings) -> Link:
+    """A hierarchy takes a benign class and two attacks."""
+    applies = settings.hierarchy and survey.layout.benign in survey.classes and len(survey.classes) > 2
+    return Link(benign=survey.classes.index(survey.layout.benign) if applies else None)
+
+
+def boosted(binning: Binning, start: Start, rounds: Sequence[Trees]) -> BoostedTrees:
+    return BoostedTrees(
+        features=binning.features,
+        classes=binning.classes,
+        bins=binning.bins,
+        start=start,
+        trees=Trees.join(rounds),
+        offsets=np.zeros(len(binning.classes)),
+    )
+
+
+def _fit_linear(federation: Federation, settings: Settings, binning: Binning, weights: np.ndarray) -> Linear:
+    linear = Linear(sizes=binning.bins.sizes, layer=np.zeros((len(binning.classes), len(binning.features) + 1)))
+
+    def ask(layer: np.ndarray) -> Arrays:
+        return federation.total(LinearStep(binning=binning, linear=linear.replace(layer=layer), class_weights=weights))
+
+    return linear.replace(layer=minimise(ask, linear.layer, _L2, _LINEAR_STEPS, federation.settled_array))
+
+
+_FIRST_MODELS: dict[str, Callable[[Federation, Settings, Binning, np.ndarray], Forest | Linear | None]] = {
+    "boosting": lambda *_: None,
+    "hbb": grow_forest,
+    "residual": _fit_linear,
+}
+
+
+def _grow_round(
+    total: Callable[[GrowLevel], Arrays], question: GrowLevel, root_histograms: np.ndarray, settings: Settings
+) -> Trees:
+    def ask(growing: Trees, asked: np.ndarray) -> np.ndarray:
+        return total(question.replace(start=None, finished=(), growing=growing, asked=asked))["histograms"]
+
+    trees = grow(root_histograms, ask, question.columns, question.starts, Limits(settings.depth, _L2, _MIN_GAIN))
+    # Friedman's factor: the classes' trees all step at once, though the logits have one degree of freedom less.
+    rate = settings.learning_rate * (1 - 1 / len(trees.roots))
+    return trees.replace(value=(rate * trees.value.clip(-_MAX_STEP, _MAX_STEP)).astype(np.float32))

@@ -1,0 +1,58 @@
+"""The last rounds of the default recipe: each is one step of Adam on the sum of the sites' gradients.
+
+That is pooled training, whoever holds the rows. It is too slow to start with, but it undoes what skew and stand-ins
+left in the weights.
+"""
+
+import math
+
+import numpy as np
+import torch
+
+from fedsharc.models.neural.network import Network
+from fedsharc.models.neural.optimisers import Directions
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.survey import Survey
+from fedsharc.server.training.local_work import local_work
+from fedsharc.server.training.trainer import RoundHistory, Trained, round_scores
+from fedsharc.shared.messages import Gradient
+from fedsharc.shared.settings import Settings
+
+_SAMPLE_ROWS = 24_000  # in all, so that a step costs the same on any number of rows
+_RATE = 2  # times the local one, since the batch is far larger
+_WARM_UP = 3
+
+
+def take_fedsgd_rounds(
+    federation: Federation, survey: Survey, settings: Settings, local: Trained, rounds: int, stage: str
+) -> Trained:
+    """They start from the network that the `local` rounds kept."""
+    network = local.model
+    assert isinstance(network, Network)
+    work, rows, first = local_work(survey.class_rows, settings, 0), survey.class_rows.sum(), len(local.rounds)
+    question = Gradient(
+        training=stage,
+        classes=len(survey.task_classes),
+        network=network,
+        work=work,
+        sample_rates=np.minimum(_SAMPLE_ROWS * np.array(work.class_weights) / rows, 1).tolist(),
+        seed=settings.training_seed,
+        round=0,
+    )
+    question, best, history = federation.settled(question), network, RoundHistory()
+    directions = Directions("adam", torch.tensor(network.vector()), betas=(0.8, 0.99))
+    for step in range(rounds):
+        # It waits for every site: without stand-ins, a step that lacked one would unlearn its classes.
+        totals = federation.total(question.replace(network=network, round=step))
+        losses = totals["training_loss"][0] / rows, totals["validation_loss"][0]
+        history.add(round_scores(first + step, *losses, totals["validation_confusion"]), federation.history.last)
+        if history.lowest == first + step:
+            best = network
+        schedule = min((step + 1) / _WARM_UP, 1) * (1 + math.cos(math.pi * step / rounds)) / 2
+        gradient = torch.tensor(totals["gradient"] / rows, dtype=torch.float32)
+        change = _RATE * settings.learning_rate * schedule * directions.of(gradient)
+        network = federation.settled(network.with_vector(network.vector() - change.numpy()))
+    kept = history.rounds_to_keep(first + rounds) if settings.patience else first + rounds
+    if kept == first:
+        return Trained(local.model, local.rounds + history.rounds, local.rounds_kept)
+    return Trained(network if kept == first + rounds else best, local.rounds + history.rounds, kept)

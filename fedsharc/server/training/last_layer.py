@@ -1,0 +1,30 @@
+"""Refits a network's last layer on all real training rows, by Newton's method."""
+
+import numpy as np
+
+from fedsharc.core.records import Arrays
+from fedsharc.models.neural.network import Network
+from fedsharc.models.newton import minimise
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.survey import Survey
+from fedsharc.server.training.trainer import class_weights
+from fedsharc.shared.messages import LastLayer
+from fedsharc.shared.settings import Settings
+
+_RIDGE = 30.0  # towards the trained layer, against a loss that is summed over rows
+_HESSIAN_ROWS = 12_000  # shared evenly among the classes; the gradient uses every row
+
+
+def refit_last_layer(federation: Federation, survey: Survey, settings: Settings, network: Network) -> Network:
+    question = LastLayer(
+        network=network,
+        class_weights=federation.settled_array(class_weights(survey.class_rows, settings.balance)),
+        sample_rates=np.minimum(_HESSIAN_ROWS / len(survey.classes) / survey.class_rows, 1).tolist(),
+    )
+
+    def ask(layer: np.ndarray) -> Arrays:
+        return federation.total(question.replace(network=network.with_last_layer(layer)))
+
+    return network.with_last_layer(
+        minimise(ask, network.last_layer, _RIDGE, settings.refit_steps, federation.settled_array)
+    )

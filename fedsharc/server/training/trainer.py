@@ -1,0 +1,87 @@
+"""What the training of every kind of model shares."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsharc.evaluation.metrics import accuracy, macro_f1
+from fedsharc.features.mixtures import Mixtures
+from fedsharc.models.spec import Model
+from fedsharc.server.federation.checkpoint import Exchange
+from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.survey import Survey
+from fedsharc.shared.messages import ShiftedScores
+from fedsharc.shared.results import RoundScores
+from fedsharc.shared.settings import Settings
+
+# Multiples of the log class shares, the mildest first so that it wins a tie.
+_SHIFTS = sorted(np.linspace(-0.5, 0.5, 9), key=abs)
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    rounds: list[RoundScores]
+    rounds_kept: int
+
+
+# After the features comes the stage's name. Only a network uses the mixtures, and the model that a retraining follows.
+Trainer = Callable[[Federation, Survey, Settings, Sequence[str], str, Mixtures | None, Model | None], Trained]
+
+
+def class_weights(class_rows: np.ndarray, power: float) -> np.ndarray:
+    """Each class's rows to the minus `power`, scaled so that the mean over rows is 1."""
+    weights = class_rows.astype(np.float64) ** -power
+    return weights / np.average(weights, weights=class_rows)
+
+
+def round_scores(
+    index: int, training_loss: float, validation_loss_sum: float, confusion: np.ndarray, validation_rows: int = 1
+) -> RoundScores:
+    """`validation_rows` serves where the confusion matrix was not asked for."""
+    rows = confusion.sum()
+    return RoundScores(
+        round=index,
+        training_loss=training_loss,
+        validation_loss=validation_loss_sum / (rows or validation_rows),
+        validation_macro_f1=macro_f1(confusion) if rows else None,
+        validation_accuracy=accuracy(confusion) if rows else None,
+    )
+
+
+class RoundHistory:
+    """Each round's scores. Only the rounds that the whole of the latest cohort answered can be compared."""
+
+    def __init__(self) -> None:
+        self.rounds, self._compared = list[RoundScores](), list[RoundScores]()
+        self._cohort: tuple[str, ...] = ()
+
+    def add(self, scores: RoundScores, exchange: Exchange) -> None:
+        self.rounds.append(scores)
+        if exchange.cohort != self._cohort:
+            self._cohort, self._compared = exchange.cohort, []
+        if exchange.answered == exchange.cohort:
+            self._compared.append(scores)
+
+    @property
+    def lowest(self) -> int | None:
+        """The round with the lowest validation loss."""
+        return min(self._compared, key=lambda scores: scores.validation_loss or 0).round if self._compared else None
+
+    def has_stalled(self, patience: int) -> bool:
+        return self.lowest is not None and 0 < patience <= self._compared[-1].round - self.lowest
+
+    def rounds_to_keep(self, rounds_done: int) -> int:
+        """The last round is never scored, and is kept if the loss was still falling."""
+        return rounds_done if self.lowest is None or self.lowest == self._compared[-1].round else self.lowest
+
+
+def adjust_logits(federation: Federation, survey: Survey, settings: Settings, model: Model) -> Model:
+    """Undo the cap's effect, then add the multiple of the log class shares with the best validation macro-F1."""
+    model, class_rows = federation.settled(model.shifted(survey.cap_offsets)), survey.class_rows + survey.set_aside
+    if not settings.shift_logits:
+        return model
+    offsets = federation.settled_array(np.outer(_SHIFTS, np.log(class_rows / class_rows.sum())))
+    confusions = federation.total(ShiftedScores(classes=len(survey.task_classes), model=model, offsets=offsets))
+    return model.shifted(offsets[np.argmax([macro_f1(confusion) for confusion in confusions["confusions"]])])
