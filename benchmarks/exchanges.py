@@ -17,9 +17,9 @@ from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.federation.cohort import RealSites
 from fedsharc.server.federation.federation import Federation
 from fedsharc.server.stages.survey import take_survey
-from fedsharc.server.training.local_work import local_work
+from fedsharc.server.training.local_rounds import local_work
 from fedsharc.server.training.network import new_network
-from fedsharc.shared.messages import TrainNetwork
+from fedsharc.shared.messages.network import TrainNetwork
 from fedsharc.shared.run_config import new_run_id, run_config_of
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation

@@ -22,6 +22,7 @@ from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.stages.explanation import draw_background
 from fedsharc.server.stages.mixtures import fit_mixtures
+from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import take_survey
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
@@ -72,7 +73,7 @@ def _aucs(changes: dict[str, Any], thinned: Mapping[str, int], model: str, frame
     population, outside = _thin(populate(assign(settings, frame), settings), thinned, settings.seed)
     with local_federation(population, settings) as federation:
         survey = take_survey(federation, settings)
-        mixtures = fit_mixtures(federation, survey, settings)
+        mixtures = fit_mixtures(RunState(federation, survey, settings))
         trained = run_pipeline(federation, settings, population.origin)[1].model if model else None
     inside, found = Rows.join([split.train for split in population.sites.values()]), {}
     columns = [population.columns.index(name) for name in survey.features]

@@ -10,8 +10,8 @@ from sklearn.metrics import f1_score
 from benchmarks.measuring import print_table
 from fedsharc.core.hardware import Hardware
 from fedsharc.core.limits import MIN_ROWS
-from fedsharc.models.export.onnx_file import to_onnx
 from fedsharc.models.export.scorer import Scorer
+from fedsharc.models.folder import to_onnx
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.training.forest import forest_shape

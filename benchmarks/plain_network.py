@@ -5,8 +5,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from fedsharc.models.neural.architecture import Architecture
 from fedsharc.models.neural.descent import focal_loss
-from fedsharc.models.neural.network import Architecture
 
 
 class PlainNetwork(nn.Module):

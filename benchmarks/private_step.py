@@ -12,12 +12,13 @@ from opacus.validators import ModuleValidator
 
 from benchmarks.plain_network import PlainNetwork
 from fedsharc.core.hardware import Hardware, limit_threads
-from fedsharc.models.neural.cnn_attention_gru import CnnAttentionGru, initial_weights
+from fedsharc.models.neural.architecture import Architecture
+from fedsharc.models.neural.cnn_attention_gru import CnnAttentionGru
 from fedsharc.models.neural.descent import Examples, focal_loss, sorted_parameters
 from fedsharc.models.neural.ghost_clipping import clipped_gradient_sum
-from fedsharc.models.neural.network import Architecture
+from fedsharc.models.neural.runtime import initial_weights
 from fedsharc.privacy import noise
-from fedsharc.server.dp.training import TABLES
+from fedsharc.server.dp.training import EMBEDDINGS
 
 _FEATURES, _CLASSES, _REPEATS = 30, 8, 9
 
@@ -27,7 +28,7 @@ def private_step(threads: int = 1, batch: int = 256) -> None:
     print("| Network | Batch | Opacus, ms | fedsharc, ms | Ratio |\n|---|---|---|---|---|")
     rng = np.random.default_rng(0)
     shapes = {
-        "that of private runs": Architecture.of_size("compact", _FEATURES, _CLASSES, True, True).replace(**TABLES),
+        "that of private runs": Architecture.of_size("compact", _FEATURES, _CLASSES, True, True).replace(**EMBEDDINGS),
         "compact, with no tables or direct path": Architecture.of_size("compact", _FEATURES, _CLASSES, False, False),
         "paper": Architecture.of_size("paper", _FEATURES, _CLASSES, False, False),
     }

@@ -8,8 +8,9 @@ import numpy as np
 
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline
-from fedsharc.server.stages.mixtures import fit_mixtures
+from fedsharc.server.stages.mixtures import with_mixtures
 from fedsharc.server.stages.selection import select_features
+from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import take_survey
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines.local_engine import local_federation
@@ -51,6 +52,4 @@ def _vote(changes: dict[str, Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     settings = resolve_settings(changes)
     with local_federation(populate(assign(settings), settings), settings) as federation:
         survey = take_survey(federation, settings)
-        return select_features(federation, survey, settings, fit_mixtures(federation, survey, settings))[
-            0
-        ], survey.features
+        return select_features(with_mixtures(RunState(federation, survey, settings)))[0], survey.features

@@ -3,8 +3,9 @@ import pytest
 import torch
 
 from fedsharc.features.encoding import StandardEncoding
-from fedsharc.models.neural.cnn_attention_gru import initial_weights
-from fedsharc.models.neural.network import Architecture, Network
+from fedsharc.models.neural.architecture import Architecture
+from fedsharc.models.neural.network import Network
+from fedsharc.models.neural.runtime import initial_weights
 from tests.federations import CLASSES, column_names
 
 _needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")

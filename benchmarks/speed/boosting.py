@@ -10,6 +10,7 @@ from benchmarks.measuring import in_turns, quickest
 from benchmarks.speed.rows import Compared, Files, dealt, pooled
 from fedsharc.core.hardware import Hardware
 from fedsharc.core.limits import MIN_ROWS
+from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import take_survey
 from fedsharc.server.training.boosting import train_boosting
 from fedsharc.simulations.engines.local_engine import local_federation
@@ -52,7 +53,7 @@ def _own(files: Files) -> tuple[float, float]:
     def train() -> None:
         with local_federation(population, settings) as federation:
             survey = take_survey(federation, settings)
-            trained.append(train_boosting(federation, survey, settings, survey.features, "train").model)
+            trained.append(train_boosting(RunState(federation, survey, settings, survey.features), "train").model)
 
     seconds, model = quickest(train, 2), trained[0]
     test = pooled(population, "test")

@@ -12,8 +12,11 @@ from benchmarks.speed.rows import Compared, Files, dealt, pooled
 from fedsharc.core.hardware import Hardware
 from fedsharc.models.neural.network import Network
 from fedsharc.models.neural.runtime import load_module, predict
-from fedsharc.server.stage_sets import ExactStages
 from fedsharc.server.stages.explanation import draw_background
+from fedsharc.server.stages.mixtures import with_mixtures
+from fedsharc.server.stages.state import RunState
+from fedsharc.server.stages.survey import take_survey
+from fedsharc.server.training.network import train_network
 from fedsharc.simulations.engines.local_engine import local_federation
 
 logging.getLogger("shap").setLevel(logging.ERROR)  # it warns that the paper's background is slow
@@ -25,13 +28,13 @@ _ROWS_OF_A_CLASS, _TOP = 2, 20
 def compare(files: Files) -> Iterator[Compared]:
     population, settings = dealt(files, sites=2, selector="none", rounds=6)
     with local_federation(population, settings) as federation:
-        stages = ExactStages(federation, settings)
-        network = stages.train(stages.survey.features, "train").model
+        survey = take_survey(federation, settings)
+        network = train_network(with_mixtures(RunState(federation, survey, settings, survey.features)), "train").model
     train, rng = pooled(population, "train"), np.random.default_rng(0)
     values = train.values[:, list(map(population.columns.index, network.features))]
     rows = np.vstack([rng.choice(values[train.labels == label], _ROWS_OF_A_CLASS) for label in np.unique(train.labels)])
     peer = isolated(_kernel, network, rows, rng.choice(values, BACKGROUND_ROWS))
-    own = isolated(_permutation, network, rows, draw_background(stages.survey.distribution, 0))
+    own = isolated(_permutation, network, rows, draw_background(survey.distribution, 0))
     tops = [set(np.argsort(-np.abs(side.output).mean(axis=(0, 2)))[:_TOP]) for side in (peer, own)]
     quality = f"{len(tops[0] & tops[1])} of the top {_TOP} are the same, among {len(network.features)} features"
     yield Compared(f"SHAP ranking, {len(rows)} rows", peer, own, quality)

@@ -15,6 +15,7 @@ from sklearn.metrics import f1_score
 from benchmarks.measuring import Measured, isolated, quickest
 from benchmarks.speed.rows import Compared, Files, dealt
 from fedsharc.server.stages.selection import select_features
+from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import take_survey
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines.local_engine import local_federation
@@ -69,6 +70,6 @@ def _own(files: Files) -> tuple[float, list[int]]:
 
     def select() -> None:
         with local_federation(population, settings) as federation:
-            voted[:] = select_features(federation, take_survey(federation, settings), settings)[0]
+            voted[:] = select_features(RunState(federation, take_survey(federation, settings), settings))[0]
 
     return quickest(select, 2), list(map(population.columns.index, voted))

@@ -11,12 +11,10 @@ from benchmarks.plain_network import PlainNetwork, paper_shape, train_plainly
 from benchmarks.speed.rows import Compared, Files, dealt, pooled, standardised
 from fedsharc.core.hardware import Hardware, choose_hardware
 from fedsharc.features.encoding import StandardEncoding
-from fedsharc.models.neural.cnn_attention_gru import initial_weights
 from fedsharc.models.neural.descent import Examples, LocalBatches, descend, shuffled_batches
 from fedsharc.models.neural.local_work import Descent
 from fedsharc.models.neural.network import Network
-from fedsharc.models.neural.runtime import load_module
-from fedsharc.models.neural.stacked_descent import descend_stacked
+from fedsharc.models.neural.runtime import initial_weights, load_module
 
 _FEATURES, _BATCH, _ROWS, _PASSES = 30, 256, 12_800, 4
 _FLOP_PER_ROW = 16.5e6  # in matrix products, forward and backward
@@ -35,7 +33,7 @@ def compare_on_cpu(files: Files) -> Iterator[Compared]:
 
 
 def compare_on_gpu(files: Files) -> Iterator[Compared]:
-    """With `stack_sites`. The memory is the host's."""
+    """The memory is the host's."""
     if not torch.cuda.is_available():
         print("GPU training is not measured: there is no CUDA device.", file=sys.stderr)
     else:
@@ -83,11 +81,8 @@ def _own(files: Files, device: str, sites: int) -> tuple[float, float]:
 
     def one_round() -> None:
         lessons = [LocalBatches(own, shuffled_batches(_ROWS, _BATCH, _ROWS // _BATCH, rng)) for own in examples]
-        if sites > 1:
-            losses.extend(descend_stacked(network, lessons, descent, hardware)[1])
-        else:
-            losses.extend(
-                descend(load_module(network, hardware), local_batches, descent, hardware) for local_batches in lessons
-            )
+        losses.extend(
+            descend(load_module(network, hardware), local_batches, descent, hardware) for local_batches in lessons
+        )
 
     return quickest(one_round, _PASSES), np.mean(losses)

@@ -83,6 +83,7 @@ def serve(folder: Folder = _FOLDER) -> None:
 
 
 @app.command()
+@options.with_settings("seed", "without", "deadline", "task", "keep_artefacts", *options.METHOD)
 def train(
     context: typer.Context,
     folder: Folder = _FOLDER,
@@ -90,25 +91,7 @@ def train(
     resume: options.Resume = False,
     config: options.Config = None,
     assignments: options.Assignments = None,
-    seed: options.Seed = None,
-    without: options.Without = None,
-    deadline: options.Deadline = None,
-    class_cap: options.ClassCap = None,
-    task: options.Task = None,
-    keep_artefacts: options.KeepArtefacts = None,
-    selector: options.Selector = None,
-    keep: options.Keep = None,
-    strike: options.Strike = None,
-    features: options.Features = None,
-    top_k: options.TopK = None,
-    model: options.Model = None,
-    strategy: options.Strategy = None,
-    recipe: options.Recipe = None,
-    size: options.Size = None,
-    rounds: options.Rounds = None,
-    masking: options.Masking = None,
-    epsilon: options.Epsilon = None,
-    device: options.Device = None,
+    **_: object,
 ) -> None:
     """Train a detector with the enrolled sites, write the report, and give each site the model."""
     with exit_status(), progress_bars() as progress:

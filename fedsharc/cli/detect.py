@@ -17,7 +17,7 @@ from fedsharc.core.errors import InputError
 if TYPE_CHECKING:
     from fedsharc.detection.alerts import Alerts
     from fedsharc.detection.findings import Findings
-    from fedsharc.shared.results import Scores
+    from fedsharc.evaluation.scores import Scores
 
 
 def detect(

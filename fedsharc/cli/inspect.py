@@ -15,15 +15,13 @@ if TYPE_CHECKING:
     from fedsharc.data.inspection import Inspection
 
 
+@options.with_settings(*options.READING)
 def inspect(
     context: typer.Context,
     data: Annotated[list[Path], typer.Argument(help="Tables, or folders or zip archives of them.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     save_layout: Annotated[Path | None, typer.Option(help="Write the layout to a new TOML file, to edit.")] = None,
-    label: options.Label = None,
-    layout: options.Layout = None,
-    task: options.Task = None,
-    keep_artefacts: options.KeepArtefacts = None,
+    **_: object,
 ) -> None:
     """Show what tables hold: layout, classes, dropped columns, duplicates and faults."""
     from fedsharc.simulations.inputs import inspect_inputs

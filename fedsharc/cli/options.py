@@ -1,109 +1,73 @@
-"""The options that stand for settings. None means "not given", so that a config file's value holds."""
+"""The options that several commands share. Those that stand for settings are made from the settings' declarations."""
 
+import inspect
 import tomllib
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 import typer
 
 from fedsharc.core.errors import InputError
+from fedsharc.core.records import listed
+from fedsharc.models.spec import MODELS
+from fedsharc.selection.selector import SELECTORS
+from fedsharc.shared.settings import Settings, default_of, scopes
+from fedsharc.strategies import STRATEGIES
 
+Command = TypeVar("Command", bound=Callable[..., None])
 
-def _option(panel: str, text: str, *flags: str, default: str = "", metavar: str | None = None) -> Any:
-    return typer.Option(*flags, help=text, show_default=default or False, metavar=metavar, rich_help_panel=panel)
-
-
-Data = Annotated[
-    list[Path] | None,
-    typer.Argument(help="Tables, or folders or zip archives of them. With none, the traffic is synthetic."),
-]
-Test = Annotated[
-    list[Path] | None, _option("Rows", "Test rows, scored as given. May be repeated.", default="20% of DATA")
-]
-Label = Annotated[str | None, _option("Rows", "The label column.", default="the layout's", metavar="COLUMN")]
-Layout = Annotated[
-    str | None, _option("Rows", "A TOML file that describes the table.", default="recognised", metavar="FILE")
-]
-ClassCap = Annotated[
-    int | None, _option("Rows", "The most training rows of a class; 0 for all.", default="100000", metavar="ROWS")
-]
-Task = Annotated[str | None, _option("Rows", "binary, category or fine.", default="category", metavar="NAME")]
-KeepArtefacts = Annotated[
-    bool | None, _option("Rows", "Keep the columns that give the label away.", "--keep-artefacts")
-]
-Sites = Annotated[int | None, _option("Sites", "How many sites to simulate.", default="10")]
-Partition = Annotated[
-    str | None, _option("Sites", "iid, dirichlet, classes, quantity, files or column.", default="iid", metavar="NAME")
-]
-Alpha = Annotated[
-    float | None, _option("Sites", "Dirichlet alpha: the smaller, the more skewed.", "--alpha", default="0.5")
-]
-Pooled = Annotated[
-    bool | None, _option("Sites", "All rows at one site, and trees from the published libraries.", "--pooled")
-]
-Selector = Annotated[
-    str | None,
-    _option(
-        "Method",
-        "boruta-shap, shap-rfecv, shap, univariate, rfe, forest, forward, information-gain or none.",
-        default="boruta-shap",
-        metavar="NAME",
-    ),
-]
-Keep = Annotated[list[str] | None, _option("Method", "Force this feature in. May be repeated.", metavar="COLUMN")]
-Strike = Annotated[list[str] | None, _option("Method", "Force this feature out. May be repeated.", metavar="COLUMN")]
-Features = Annotated[int | None, _option("Method", "The most features that the vote keeps.", default="30")]
-TopK = Annotated[
-    list[int] | None,
-    _option("Method", "Retrain on this many features; 0 for no retraining. May be repeated.", default="20"),
-]
-Model = Annotated[
-    str | None,
-    _option(
-        "Method",
-        "network, boosting, forest, tree, hbb, residual; or an ablation: no-gate, no-gru, cnn, mlp.",
-        default="network",
-        metavar="NAME",
-    ),
-]
-Strategy = Annotated[
-    str | None,
-    _option(
-        "Method",
-        "fedavg, fedprox, fedavgm, fedadam, fedyogi, scaffold, logit-adjustment, median, trimmed-mean, krum, "
-        "or a .py file.",
-        default="the recipe's",
-        metavar="NAME",
-    ),
-]
-Recipe = Annotated[str | None, _option("Method", "default or paper.", default="default", metavar="NAME")]
-Size = Annotated[str | None, _option("Method", "compact or paper.", default="the recipe's", metavar="NAME")]
-Rounds = Annotated[int | None, _option("Method", "Rounds of training.", default="the recipe's")]
-Masking = Annotated[
-    bool | None,
-    _option("Privacy", "Show the coordinator totals only.", "--masking/--no-masking", default="on in a deployment"),
-]
-Epsilon = Annotated[
-    float | None,
-    _option("Privacy", "Differential privacy for rows: the whole run's budget at each site.", default="none"),
-]
-Engine = Annotated[str | None, _option("Machine", "local, ray, flwr or deployment.", default="local", metavar="NAME")]
-Device = Annotated[str | None, _option("Machine", "auto, cpu, cuda or mps.", default="auto", metavar="NAME")]
-Out = Annotated[Path | None, _option("Options", "A new run folder.", default="runs/DATE-TIME")]
-Resume = Annotated[bool, _option("Options", "Continue the unfinished run in --out.", "--resume")]
-Without = Annotated[list[str] | None, _option("Sites", "Leave this site out. May be repeated.", metavar="NAME")]
-Deadline = Annotated[
-    float | None, _option("Sites", "The longest wait for one exchange.", default="3600", metavar="SECONDS")
-]
-Seed = Annotated[int | None, _option("Options", "Seeds the split, the partition and training.", default="0")]
-Config = Annotated[
-    Path | None, _option("Options", "A TOML file of settings, such as a run's settings.toml. Options outrank it.")
-]
+Data = Annotated[list[Path] | None, typer.Argument(help=Settings.model_fields["data"].description)]
+Out = Annotated[Path | None, typer.Option(help="A new run folder.", show_default="runs/DATE-TIME")]
+Resume = Annotated[bool, typer.Option("--resume", help="Continue the unfinished run in --out.")]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings, as a run saves. Options outrank it.")]
 Assignments = Annotated[
-    list[str] | None, _option("Options", "Any other setting. May be repeated.", "--set", metavar="NAME=VALUE")
+    list[str] | None, typer.Option("--set", help="Any other setting. May be repeated.", metavar="NAME=VALUE")
 ]
 
+READING = ("label", "layout", "task", "keep_artefacts")
+PARTITION = ("seed", "test", *READING, "sites", "partition", "dirichlet_alpha")
+METHOD = (
+    *("class_cap", "selector", "keep", "strike", "features", "top_k", "model", "strategy", "recipe", "size"),
+    *("rounds", "masking", "epsilon", "device"),
+)
+_FLAGS = {"dirichlet_alpha": "--alpha", "masking": "--masking/--no-masking"}
+_PARTS = {"selector": (*SELECTORS.names, "none"), "model": MODELS.names, "strategy": STRATEGIES.names}
 _NOT_SETTINGS = ("out", "resume", "folder", "config", "assignments", "file", "ray", "as_json", "save_layout")
+
+
+def with_settings(*names: str) -> Callable[[Command], Command]:
+    """Gives a command an option for each of these settings, in place of its `**_`. `given_settings` collects them."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        cast(Any, command).__signature__ = signature.replace(parameters=[*own, *map(_option, names)])
+        return command
+
+    return decorate
+
+
+def choices_of(name: str) -> Sequence[str]:
+    annotation = Settings.model_fields[name].annotation
+    return get_args(annotation) if get_origin(annotation) is Literal else _PARTS.get(name, ())
+
+
+def _option(name: str) -> inspect.Parameter:
+    """Its default is None, for "not given", so that a config file's value holds."""
+    field, default, choices = Settings.model_fields[name], default_of(name), choices_of(name)
+    kind: Any = {"test": list[Path], "top_k": list[int]}.get(name, list[str] if default == () else type(default))
+    text = f"{field.description}{' May be repeated.' * isinstance(default, tuple)}"
+    option = typer.Option(
+        _FLAGS.get(name, f"--{name.replace('_', '-')}"),
+        help=text + f" One of {', '.join(choices)}." * bool(choices),
+        show_default=kind is not bool and default != "" and ", ".join(map(str, listed(default))),
+        metavar="NAME" if kind in (str, list[str]) else None,
+        rich_help_panel=scopes("group")[name][0],
+    )
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
 
 
 def given_settings(context: typer.Context) -> dict[str, Any]:

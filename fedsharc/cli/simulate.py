@@ -8,6 +8,7 @@ from fedsharc.cli.console import exit_status, progress_bars
 from fedsharc.cli.score_table import print_closing_table
 
 
+@options.with_settings(*options.PARTITION, *options.METHOD, "pooled", "engine")
 def simulate(
     context: typer.Context,
     data: options.Data = None,
@@ -15,31 +16,7 @@ def simulate(
     resume: options.Resume = False,
     config: options.Config = None,
     assignments: options.Assignments = None,
-    seed: options.Seed = None,
-    test: options.Test = None,
-    label: options.Label = None,
-    layout: options.Layout = None,
-    class_cap: options.ClassCap = None,
-    task: options.Task = None,
-    keep_artefacts: options.KeepArtefacts = None,
-    sites: options.Sites = None,
-    partition: options.Partition = None,
-    dirichlet_alpha: options.Alpha = None,
-    pooled: options.Pooled = None,
-    selector: options.Selector = None,
-    keep: options.Keep = None,
-    strike: options.Strike = None,
-    features: options.Features = None,
-    top_k: options.TopK = None,
-    model: options.Model = None,
-    strategy: options.Strategy = None,
-    recipe: options.Recipe = None,
-    size: options.Size = None,
-    rounds: options.Rounds = None,
-    masking: options.Masking = None,
-    epsilon: options.Epsilon = None,
-    engine: options.Engine = None,
-    device: options.Device = None,
+    **_: object,
 ) -> None:
     """Train a detector across simulated sites, and write the model and a report."""
     with exit_status(), progress_bars() as progress:

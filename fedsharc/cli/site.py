@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from fedsharc.cli import options
 from fedsharc.cli.console import exit_status, output
 from fedsharc.core.errors import InputError
 
@@ -26,8 +25,8 @@ def init(
     data: Annotated[list[Path], typer.Argument(help="Its tables, or folders or zip archives of them.")],
     invitation: Annotated[Path, typer.Option(help="The coordinator's invitation.toml.")],
     fingerprint: Annotated[str, typer.Option(help="The coordinator's, as it told you in another way.")],
-    test: options.Test = None,
-    layout: options.Layout = None,
+    test: Annotated[list[Path] | None, typer.Option(help="Test rows. May be repeated.", show_default="20%")] = None,
+    layout: Annotated[str | None, typer.Option(help="A TOML file that describes the table.", metavar="FILE")] = None,
     folder: Folder = _FOLDER,
 ) -> None:
     """Make the site's key, its policy and the request for the coordinator."""

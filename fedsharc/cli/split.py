@@ -10,21 +10,14 @@ from fedsharc.cli import options
 from fedsharc.cli.console import errors, exit_status, output, progress_bars
 
 
+@options.with_settings(*options.PARTITION)
 def split(
     context: typer.Context,
     out: Annotated[Path, typer.Option(help="A new folder.")],
     data: options.Data = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
-    seed: options.Seed = None,
-    test: options.Test = None,
-    label: options.Label = None,
-    layout: options.Layout = None,
-    task: options.Task = None,
-    keep_artefacts: options.KeepArtefacts = None,
-    sites: options.Sites = None,
-    partition: options.Partition = None,
-    dirichlet_alpha: options.Alpha = None,
+    **_: object,
 ) -> None:
     """Write each simulated site's training and test rows to files."""
     from fedsharc.simulations.site_files import split_into_files

@@ -10,16 +10,17 @@ from fedsharc.cli import options
 from fedsharc.cli.console import errors, exit_status, output, progress_bars
 
 
+@options.with_settings("test")
 def study(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="STUDY", help="A TOML file with a grid of settings.")],
     out: Annotated[Path, typer.Option(help="A new folder, or a study's folder to continue in.")],
     data: options.Data = None,
-    test: options.Test = None,
     assignments: options.Assignments = None,
     ray: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Spread the runs over a Ray cluster; 'local' starts one.")
     ] = "",
+    **_: object,
 ) -> None:
     """Run a grid of simulations and their controls, and write results.csv and a report."""
     from fedsharc.reports.study_means import format_interval, means_over_seeds

@@ -10,51 +10,46 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from fedsharc.client.ledger import Ledger
-from fedsharc.client.replies import greet, reply_to
+from fedsharc.client.replies import reply_to, respond
 from fedsharc.client.secure_aggregation import simulated_aggregator
 from fedsharc.client.site import Site
 from fedsharc.core.records import Arrays
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages import QUESTIONS, Handshake, MaskWith, Question, SiteInfo, Spending
+from fedsharc.shared.messages import all_questions
+from fedsharc.shared.messages.question import Question, SiteInfo
 
 # No kind of question stands for the greeting.
 Respond = Callable[[type[Question] | None, Envelope, Context], Envelope]
 
 
-def build_client_app(respond: Respond) -> ClientApp:
+def build_client_app(reply: Respond) -> ClientApp:
     app = ClientApp()
-    for kind in (None, *QUESTIONS):
+    for kind in (None, *all_questions()):
         category, action = (kind or SiteInfo).message_type.split(".")
-        getattr(app, category)(action)(partial(_on_message, respond, kind))
+        getattr(app, category)(action)(partial(_on_message, reply, kind))
     return app
 
 
 def simulated(open_site: Callable[[Context], Site]) -> Respond:
     """`open_site` is called for every message, and should return the same warm site each time."""
 
-    def respond(kind: type[Question] | None, envelope: Envelope, context: Context) -> Envelope:
+    def reply(kind: type[Question] | None, envelope: Envelope, context: Context) -> Envelope:
         site = open_site(context)
         site.memory = _NodeState(context.state)
         if kind is None:
-            return Envelope.of(greet(site))
-        question, ledger = kind.unpack(envelope.header, envelope.arrays), Ledger(site.secrets, run="simulated")
-        if isinstance(question, Spending):
-            return Envelope.of(ledger.statement(question))
-        if isinstance(question, Handshake):
-            return simulated_aggregator(site.name, site.memory).shake(question)
-        answer = partial(reply_to, site, question, ledger)
-        if envelope.masking:
-            return simulated_aggregator(site.name, site.memory).masked(question, MaskWith(**envelope.masking), answer)
-        return answer()
+            return Envelope.of(site.info())
+        question, ledger = envelope.open(kind), Ledger(site.secrets, run="simulated")
+        aggregator = partial(simulated_aggregator, site.name, site.memory)
+        return respond(question, envelope.masking, ledger, aggregator, partial(reply_to, site, question, ledger))
 
-    return respond
+    return reply
 
 
-def _on_message(respond: Respond, kind: type[Question] | None, message: Message, context: Context) -> Message:
+def _on_message(reply: Respond, kind: type[Question] | None, message: Message, context: Context) -> Message:
     envelope = Envelope.from_pieces(
         {start: record.get(start) for start, record in message.content.config_records.items()}
     )
-    pieces = respond(kind, envelope, context).to_pieces()
+    pieces = reply(kind, envelope, context).to_pieces()
     return Message(
         RecordDict({start: ConfigRecord({start: piece}) for start, piece in pieces.items()}), reply_to=message
     )

@@ -20,7 +20,8 @@ from fedsharc.privacy.accounting import (
     excess_of,
     whole_budget,
 )
-from fedsharc.shared.messages import Release, Spending, Spent
+from fedsharc.shared.messages.dp import Spending, Spent
+from fedsharc.shared.messages.question import Release
 
 _SLOT = "ledger"
 _ROUNDING = 1e-9

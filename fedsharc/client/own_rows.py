@@ -1,7 +1,7 @@
-"""A real site's files, read and split on the terms of a run."""
+"""A real site's files, read and split as a run's configuration says."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from fedsharc.client.secret_sample import SecretSample, in_tiny_classes
 from fedsharc.core.errors import InputError
 from fedsharc.core.records import Arrays, Names, Record
 from fedsharc.data.dataset import Dataset
+from fedsharc.data.options import DataOptions
 from fedsharc.data.parts import (
     NO_PART,
     TRAIN,
@@ -21,8 +22,7 @@ from fedsharc.data.row_groups import fetch_groups
 from fedsharc.data.row_hashes import fingerprint_rows
 from fedsharc.data.rows import Rows
 from fedsharc.data.split import PARTS, Cap, Split
-from fedsharc.data.train_test import check_labels, read_given
-from fedsharc.shared.settings import Settings
+from fedsharc.data.train_test import check_labels, read_train_and_test
 
 _log = logging.getLogger(__name__)
 
@@ -46,20 +46,20 @@ class OwnRows:
     lines_left_out: dict[str, int]  # by reason
 
     @classmethod
-    def read(cls, files: SiteFiles, settings: Settings, fewest_rows: int = 0, is_lenient: bool = False) -> "OwnRows":
+    def read(cls, files: SiteFiles, options: DataOptions, fewest_rows: int = 0, is_lenient: bool = False) -> "OwnRows":
         """If lenient, rows that do not suit the settings are left out and logged, since failing would tell of them."""
-        dataset = read_given(settings.replace(**dict(files)))
+        dataset = read_train_and_test(replace(options, **dict(files)))
         if dataset.is_guessed:
             raise InputError(
                 f"{dataset.tables[0].title}: its columns or labels would be worked out from its rows, so they could "
                 "differ between sites and tell what this one holds. Write a layout that lists them, starting from "
                 "`fedsharc inspect --save-layout`, and give the same file to every site as `layout`."
             )
-        names, classes = dataset.given_layout.classes(settings.task), dataset.classes(settings.task)
+        names, classes = dataset.given_layout.classes(options.task), dataset.classes(options.task)
         classes[(classes >= len(names)) | is_labelled(dataset, dataset.maybe_benign)] = -1  # which the checks refuse
-        parts, left_out = part_rows(dataset, classes, settings)
+        parts, left_out = part_rows(dataset, classes, options)
         try:
-            check_labels(dataset, settings, must_be_listed=True)
+            check_labels(dataset, options, must_be_listed=True)
             check_training_rows(dataset, parts)
         except InputError as error:
             if not is_lenient:

@@ -10,7 +10,7 @@ from fedsharc.core.limits import MIN_COHORT
 from fedsharc.core.records import Record
 from fedsharc.core.toml_files import read_record
 from fedsharc.privacy.accounting import Budget
-from fedsharc.shared.messages import Consent, Disclosure, Question, Release
+from fedsharc.shared.messages.question import Consent, Disclosure, Question, Release
 from fedsharc.shared.run_config import RunConfig
 
 POLICY = "policy.toml"
@@ -70,23 +70,23 @@ class Policy(Record):
     def refused(self) -> tuple[Consent, ...]:
         return (*self.refuse, "trees") if self.fewest_rows else self.refuse
 
-    def samples_rows(self, terms: RunConfig) -> bool:
+    def samples_rows(self, config: RunConfig) -> bool:
         """Unmasked sums need no subtracting. Noised ones have a guarantee, which a rule on class sizes would void."""
-        return self.secret_sample and terms.is_masked and not terms.is_private
+        return self.secret_sample and config.is_masked and not config.is_private
 
-    def objection(self, question: Question | None, terms: RunConfig, is_masked: bool) -> str:
+    def objection(self, question: Question | None, config: RunConfig, is_masked: bool) -> str:
         """Why the site does not answer, or nothing. A run that it cannot join at all is refused at the greeting."""
         reads_rows = bool(question and question.reply)
-        if self.lifetime_budget and not (isinstance(question, Release) if reads_rows else terms.is_private):
+        if self.lifetime_budget and not (isinstance(question, Release) if reads_rows else config.is_private):
             return "its policy demands differential privacy. Add --epsilon"
-        if terms.is_private and reads_rows and not isinstance(question, Release):
+        if config.is_private and reads_rows and not isinstance(question, Release):
             return "it answers only with noise in a private run"
-        if terms.is_private and terms.keep_rates is not None:
+        if config.is_private and config.keep_rates is not None:
             return "a private run has no cap on its classes"
-        if terms.is_private and self.fewest_rows:
+        if config.is_private and self.fewest_rows:
             return "its `fewest_rows` would void the privacy guarantee. Set it to 0 there, or drop --epsilon"
         is_bare = reads_rows and not (is_masked or isinstance(question, Disclosure))
-        if not self.accept_unmasked and (is_bare or not terms.is_masked):
+        if not self.accept_unmasked and (is_bare or not config.is_masked):
             return (
                 "the coordinator would see its own sums. Mask them, which takes three sites, "
                 "or set `accept_unmasked` in its policy"

@@ -8,11 +8,11 @@ import numpy as np
 from fedsharc.client.own_rows import OwnRows, SiteFiles
 from fedsharc.client.site_models import SiteModels, Verdict
 from fedsharc.core.errors import InputError
+from fedsharc.data.options import DataOptions
 from fedsharc.data.parts import TRAIN, VALIDATION
 from fedsharc.detection.baseline import why_silent
 from fedsharc.detection.detector import Detector, load_model
 from fedsharc.evaluation.metrics import count_confusion, held_class_f1
-from fedsharc.shared.settings import Settings
 
 TOLERATED_LOSS = 0.02  # of macro-F1
 _log = logging.getLogger(__name__)
@@ -55,10 +55,10 @@ def _rows_for(detector: Detector, files: SiteFiles, split_seed: int, is_binary: 
     """With the classes that its run left out, since missing those is what would make it worse."""
     bundle, model = detector.bundle, detector.bundle.model
     keep_artefacts = bool(set(model.features) & bundle.layout.artefacts.keys())
-    settings = Settings(
+    options = DataOptions(
         task="binary" if is_binary else bundle.task, split_seed=split_seed, keep_artefacts=keep_artefacts
     )
-    own = OwnRows.read(files, settings, is_lenient=True)
+    own = OwnRows.read(files, options, is_lenient=True)
     if lacking := [name for name in model.features if name not in own.dataset.columns]:
         raise InputError(f"the rows lack the columns {', '.join(lacking)}")
     return own

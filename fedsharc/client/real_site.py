@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import zlib
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from fedsharc.client.own_rows import OwnRows, SiteFiles
 from fedsharc.client.peers import check_peers
 from fedsharc.client.policy import Policy, read_policy
 from fedsharc.client.promotion import judge
-from fedsharc.client.replies import reply_to
+from fedsharc.client.replies import reply_to, respond
 from fedsharc.client.secret_sample import SecretSample
 from fedsharc.client.secure_aggregation import SecureAggregationClient
 from fedsharc.client.site import Site
@@ -32,13 +33,15 @@ from fedsharc.core.atomic import write_atomically
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.hardware import choose_hardware, limit_threads
 from fedsharc.core.version import __version__
+from fedsharc.data.options import DataOptions
 from fedsharc.data.split import Cap
 from fedsharc.models.folder import Bundle
 from fedsharc.privacy.keys import PrivateKey
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages import Deliver, Handshake, Headcount, MaskWith, Question, Receipt, SiteInfo, Spending
+from fedsharc.shared.messages.deployment import Deliver, Headcount, Receipt
+from fedsharc.shared.messages.dp import Spending
+from fedsharc.shared.messages.question import Question, SiteInfo
 from fedsharc.shared.run_config import TOLD_SETTINGS, RunConfig
-from fedsharc.shared.settings import Settings
 
 SENT, RUNS = "sent.jsonl", "runs"
 _LOGGED_IN_FULL = {kind.message_type for kind in (SiteInfo, Deliver, Spending)}
@@ -58,10 +61,8 @@ class RealSite:
             if (version := (envelope.terms or {}).get("version")) != __version__:
                 reply = _refusal(f"it runs fedsharc {__version__}, and the coordinator {version}. Install one version")
             else:
-                run = (terms := RunConfig(**envelope.terms or {})).run
-                reply = self._reply(
-                    kind.unpack(envelope.header, envelope.arrays) if kind else None, terms, envelope.masking
-                )
+                run = (config := RunConfig(**envelope.terms or {})).run
+                reply = self._reply(envelope.open(kind) if kind else None, config, envelope.masking)
         except RunError as error:
             reply = Envelope(fault="failed", reason=str(error))
         except InputError as error:
@@ -78,88 +79,88 @@ class RealSite:
         self._record(run, message_type, reply)
         return reply
 
-    def _reply(self, question: Question | None, terms: RunConfig, masking: dict[str, Any] | None) -> Envelope:
-        policy, state = read_policy(self._folder), self._folder / RUNS / terms.run
-        if objection := policy.objection(question, terms, is_masked=bool(masking)):
+    def _reply(self, question: Question | None, config: RunConfig, masking: dict[str, Any] | None) -> Envelope:
+        policy, state = read_policy(self._folder), self._folder / RUNS / config.run
+        if objection := policy.objection(question, config, is_masked=bool(masking)):
             return _refusal(objection)
         if isinstance(question, Deliver):
             self._rows = self._site = None
-            outcome = self._receive(question.bundle, terms).outcome
-            # The terms and the rows' fingerprint stay, so that the run's name cannot be used again with another split.
+            outcome = self._receive(question.bundle, config).outcome
+            # The configuration and the rows' fingerprint stay, so that the run's name cannot serve for another split.
             for file in state.glob("*.safetensors"):
                 file.unlink()
-            return Envelope.of(Receipt(outcome="untold" if terms.is_private else outcome))
-        if isinstance(question, Spending):
-            return Envelope.of(Ledger(FolderStore(self._folder), terms.run).statement(question))
+            return Envelope.of(Receipt(outcome="untold" if config.is_private else outcome))
         state.mkdir(parents=True, exist_ok=True)
-        _hold_to_first_config(terms, state)
+        _hold_to_first_config(config, state)
         pinned = partial(check_peers, self._folder, self._name)
-        aggregator = SecureAggregationClient(self._name, self._key, FolderStore(state), policy.smallest_cohort, pinned)
-        if isinstance(question, Handshake):
-            return aggregator.shake(question)
-        answer = partial(self._answer, question, terms, policy, state)
-        return aggregator.masked(question, MaskWith(**masking), answer) if question and masking else answer()
+        aggregator = partial(
+            SecureAggregationClient, self._name, self._key, FolderStore(state), policy.smallest_cohort, pinned
+        )
+        ledger = Ledger(FolderStore(self._folder), config.run, policy.lifetime_budget)
+        answer = partial(self._answer, question, config, policy, state, ledger)
+        return respond(question, masking, ledger, aggregator, answer) if question else answer()
 
-    def _answer(self, question: Question | None, terms: RunConfig, policy: Policy, state: Path) -> Envelope:
+    def _answer(
+        self, question: Question | None, config: RunConfig, policy: Policy, state: Path, ledger: Ledger
+    ) -> Envelope:
         has_limits = policy.most_seconds or policy.most_memory_gb
         asked = question.identity()[:16] if question and has_limits else ""
         with within_limits(
-            policy, state / f"given-up-{zlib.crc32(terms.attempt.encode())}-{asked}-{policy.fingerprint()[:16]}"
+            policy, state / f"given-up-{zlib.crc32(config.attempt.encode())}-{asked}-{policy.fingerprint()[:16]}"
         ):
-            rows = self._own_rows(terms, policy, state)
+            rows = self._own_rows(config, policy, state)
             if question is None:
-                return Envelope.of(self._greeting(rows, terms, policy))
+                return Envelope.of(self._info(rows, config, policy))
             if isinstance(question, Headcount):
-                return Envelope(arrays=sums.encode(question.reply, rows.headcount(_sample(terms, policy, state))))
-            with limit_threads(policy.threads):
-                ledger = Ledger(FolderStore(self._folder), terms.run, policy.lifetime_budget)
-                return reply_to(self._open(rows, terms, policy, state), question, ledger)
+                return Envelope(arrays=sums.encode(question.reply, rows.headcount(_sample(config, policy, state))))
+            with limit_threads(policy.threads, config.uses_torch):
+                return reply_to(self._open(rows, config, policy, state), question, ledger)
 
-    def _own_rows(self, terms: RunConfig, policy: Policy, state: Path) -> OwnRows:
+    def _own_rows(self, config: RunConfig, policy: Policy, state: Path) -> OwnRows:
         """Read anew for each run, so that new files count. Within a run they must stay the same."""
-        told = terms.model_dump(include=TOLD_SETTINGS)
-        if not self._rows or self._rows[0] != (terms.run, told, policy.fewest_rows):
+        told = config.model_dump(include=TOLD_SETTINGS)
+        if not self._rows or self._rows[0] != (config.run, told, policy.fewest_rows):
             self._rows = self._site = None
-            _log.info("Reading the rows for the run %s.", terms.run)
+            _log.info("Reading the rows for the run %s.", config.run)
             is_capped = bool(policy.lifetime_budget)
             read = partial(OwnRows.read, self._files, fewest_rows=policy.fewest_rows, is_lenient=is_capped)
-            rows = read(settings := Settings(**told))
+            rows = read(options := DataOptions(**told))
             fingerprint = _first(state / "rows", rows.fingerprint())
-            # A run from 0.1 has no first terms here, and a `leave_out` that is added to it must not show in a failure.
-            if fingerprint != rows.fingerprint() and fingerprint != read(settings.replace(leave_out=())).fingerprint():
+            # A run from 0.1 has no first configuration here, and a `leave_out` added to it must not show in a failure.
+            if fingerprint != rows.fingerprint() and fingerprint != read(replace(options, leave_out=())).fingerprint():
                 raise RunError("its rows, or its `fewest_rows`, changed after this run began. Restore them there")
-            self._rows = (terms.run, told, policy.fewest_rows), rows
+            self._rows = (config.run, told, policy.fewest_rows), rows
         return self._rows[1]
 
-    def _greeting(self, rows: OwnRows, terms: RunConfig, policy: Policy) -> SiteInfo:
+    def _info(self, rows: OwnRows, config: RunConfig, policy: Policy) -> SiteInfo:
         return SiteInfo(
             site=self._name,
             version=__version__,
             layout=rows.dataset.given_layout,
             columns=rows.dataset.columns,
             classes=rows.class_names,
-            hardware=choose_hardware(policy.device, policy.precision, policy.threads),
+            hardware=choose_hardware(policy.device, policy.precision, policy.threads, config.uses_torch),
             refuses=policy.refused,
             has_test_files=rows.dataset.test_tables > 0,
             synthetic=rows.dataset.synthetic,
-            samples_rows=policy.samples_rows(terms),
+            samples_rows=policy.samples_rows(config),
         )
 
-    def _open(self, rows: OwnRows, terms: RunConfig, policy: Policy, state: Path) -> Site:
-        if not self._site or self._site[0] != (terms, policy):
-            self._site, known = None, self._greeting(rows, terms, policy)
-            cap = Cap(np.array(terms.keep_rates or [1.0] * len(known.classes)), terms.split_seed)
-            split = rows.fetch(cap, policy.fewest_rows, sample := _sample(terms, policy, state))
+    def _open(self, rows: OwnRows, config: RunConfig, policy: Policy, state: Path) -> Site:
+        if not self._site or self._site[0] != (config, policy):
+            self._site, known = None, self._info(rows, config, policy)
+            cap = Cap(np.array(config.keep_rates or [1.0] * len(known.classes)), config.split_seed)
+            split = rows.fetch(cap, policy.fewest_rows, sample := _sample(config, policy, state))
             site = Site(self._name, known.layout, known.columns, known.classes, split, known.hardware)
             site.vault, site.fewest_rows, site.secret_sample = FolderStore(state), policy.fewest_rows, sample
-            self._site = (terms, policy), site
+            self._site = (config, policy), site
         return self._site[1]
 
-    def _receive(self, bundle: Bundle, terms: RunConfig) -> Verdict:
+    def _receive(self, bundle: Bundle, config: RunConfig) -> Verdict:
         """A model that comes again is not judged again, so that a promotion or a rollback in between stands."""
-        name = (models := SiteModels(self._folder)).store(bundle, terms.run)
+        name = (models := SiteModels(self._folder)).store(bundle, config.run)
         if not (verdict := models.verdict(name)):
-            models.record(name, verdict := judge(models, name, self._files, terms.split_seed))
+            models.record(name, verdict := judge(models, name, self._files, config.split_seed))
             if verdict.outcome == "live":
                 _log.info("The model %s is live. %s", name, verdict.reason)
             else:
@@ -185,15 +186,15 @@ class RealSite:
             file.write(json.dumps(line) + "\n")
 
 
-def _sample(terms: RunConfig, policy: Policy, state: Path) -> SecretSample | None:
-    return SecretSample.of(FolderStore(state), terms.cohort) if policy.samples_rows(terms) else None
+def _sample(config: RunConfig, policy: Policy, state: Path) -> SecretSample | None:
+    return SecretSample.of(FolderStore(state), config.cohort) if policy.samples_rows(config) else None
 
 
-def _hold_to_first_config(terms: RunConfig, state: Path) -> None:
-    """Before any row is read. Whether other terms would give other rows depends on which rows there are."""
-    lasting = terms.model_dump_json(include={*TOLD_SETTINGS, "is_masked", "is_private"})
-    if json.loads(_first(state / "terms", lasting)) != json.loads(lasting):
-        raise RunError("the run began on other terms. Resume it with its own settings, or start a new one")
+def _hold_to_first_config(config: RunConfig, state: Path) -> None:
+    """Before any row is read. Whether another configuration would give other rows depends on which rows there are."""
+    lasting = config.model_dump_json(include={*TOLD_SETTINGS, "is_masked", "is_private"})
+    if json.loads(_first(state / "config", lasting)) != json.loads(lasting):
+        raise RunError("the run began with another configuration. Resume it with its own settings, or start a new one")
 
 
 def _first(file: Path, text: str) -> str:

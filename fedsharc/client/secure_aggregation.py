@@ -12,14 +12,14 @@ from fedsharc.core.limits import MIN_COHORT
 from fedsharc.core.records import Record
 from fedsharc.privacy import keys, secure_aggregation
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages import (
+from fedsharc.shared.messages.question import Question
+from fedsharc.shared.messages.secure_aggregation import (
     Handshake,
     Identity,
     MakeOffer,
     MaskWith,
     Offer,
     OwnSeedShares,
-    Question,
     Unmask,
     Unmasking,
 )

@@ -11,9 +11,11 @@ from fedsharc.client.secret_sample import SecretSample
 from fedsharc.client.stores import Store
 from fedsharc.core.hardware import Hardware
 from fedsharc.core.records import Arrays
+from fedsharc.core.version import __version__
 from fedsharc.data.layouts.layout import Layout
 from fedsharc.data.row_hashes import uniform_from_hash
 from fedsharc.data.split import Part, Split
+from fedsharc.shared.messages.question import SiteInfo
 
 Kept = TypeVar("Kept")
 
@@ -30,8 +32,11 @@ class Site:
     vault: Store | None = None  # for what nobody else knows, where it must outlive the process
     fewest_rows: int = 0  # behind a statistic, by its policy
     secret_sample: SecretSample | None = None  # that its training rows are
-    mates: Sequence["Site"] = field(default=(), repr=False)  # simulated sites that train as one stack, with this one
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
+
+    def info(self) -> SiteInfo:
+        about = {name: getattr(self, name) for name in ("layout", "columns", "classes", "hardware")}
+        return SiteInfo(site=self.name, version=__version__, **about)
 
     def values(self, part: Part, features: Sequence[str]) -> np.ndarray:
         return self.rows[part].values[:, [self.columns.index(name) for name in features]]

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 from urllib.parse import quote
 
 import safetensors.numpy
 
 from fedsharc.core.atomic import write_atomically
-from fedsharc.core.records import Arrays, Record
+from fedsharc.core.records import Arrays, Kind, Record
 from fedsharc.shared.envelope import Envelope
-
-Kind = TypeVar("Kind", bound=Record)
 
 
 class Store(Protocol):
@@ -44,8 +42,7 @@ class FolderStore:
 def load(store: Store, slot: str, kind: type[Kind]) -> Kind | None:
     if (arrays := store.get(slot)) is None:
         return None
-    envelope = Envelope.from_arrays(arrays)
-    return kind.unpack(envelope.header, envelope.arrays)
+    return Envelope.from_arrays(arrays).open(kind)
 
 
 def save(store: Store, slot: str, record: Record) -> None:

@@ -1,21 +1,26 @@
-"""Files that a reader finds whole or not at all."""
+"""Writing files so that a reader finds them whole or not at all."""
 
 import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import mkstemp
+from typing import IO
+
+from fedsharc.core.errors import InputError
 
 
-def write_atomically(path: Path, contents: bytes, flush_to_disk: bool = True, mode: int = 0o600) -> None:
-    """Without `flush_to_disk`, a power cut may still leave it damaged."""
-    descriptor, partial = mkstemp(dir=path.parent, prefix=".partial-")
+@contextmanager
+def replacing(path: Path, mode: int = 0o600, flush_to_disk: bool = False) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` if the block ends well. Unless flushed, a power cut may damage it."""
+    partial = path.with_name(f".partial-{secrets.token_hex(8)}")
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(contents)
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            yield file
             file.flush()
             if flush_to_disk:
-                os.fsync(descriptor)
-        Path(partial).chmod(mode)
-        Path(partial).replace(path)
+                os.fsync(file)
+        partial.replace(path)
         if flush_to_disk:
             folder = os.open(path.parent, os.O_RDONLY)
             try:
@@ -23,4 +28,19 @@ def write_atomically(path: Path, contents: bytes, flush_to_disk: bool = True, mo
             finally:
                 os.close(folder)
     finally:
-        Path(partial).unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, contents: bytes, flush_to_disk: bool = True, mode: int = 0o600) -> None:
+    with replacing(path, mode, flush_to_disk) as file:
+        file.write(contents)
+
+
+@contextmanager
+def writing(place: Path, remedy: str = "Choose another --out.") -> Iterator[None]:
+    """Turns a full disk or a missing permission into an InputError."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"{place}: cannot be written ({cause}). {remedy}") from error

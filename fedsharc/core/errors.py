@@ -11,3 +11,7 @@ class TooFewRowsError(InputError):
 
 class RunError(RuntimeError):
     """The input was acceptable but the run failed. The command line exits with status 1."""
+
+
+class BehindError(RunError):
+    """The site restarted or joined late, and needs what earlier questions brought."""

@@ -1,8 +1,10 @@
 """Where a site or the coordinator computes, and how precisely."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Literal
+from contextlib import ExitStack, contextmanager
+from typing import Any, Literal
+
+from pydantic import model_validator
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.records import Record
@@ -15,17 +17,21 @@ class Hardware(Record):
     device: Device = "cpu"
     precision: Precision = "float32"  # of training; scoring and SHAP always use float32
     threads: int = 1
-    stacks: bool = False  # trains by `descend_stacked`
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_format_1(cls, fields: Any) -> Any:
+        """Checkpoints of format 1 also say whether the sites trained as one stack."""
+        return {name: value for name, value in dict(fields).items() if name != "stacks"}
 
     def __str__(self) -> str:
-        return (
-            f"{self.device}, {self.precision}, {self.threads} thread{'s' * (self.threads > 1)} per site"
-            + ", stacked" * self.stacks
-        )
+        return f"{self.device}, {self.precision}, {self.threads} thread{'s' * (self.threads > 1)} per site"
 
 
-def choose_hardware(device: Device, precision: Precision, threads: int) -> Hardware:
-    """Resolve "auto" for this machine."""
+def choose_hardware(device: Device, precision: Precision, threads: int, uses_torch: bool = True) -> Hardware:
+    """Resolve "auto" for this machine. Trees run on the CPU."""
+    if not uses_torch:
+        return Hardware(threads=threads)
     import torch
 
     available = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
@@ -39,18 +45,18 @@ def choose_hardware(device: Device, precision: Precision, threads: int) -> Hardw
 
 
 @contextmanager
-def limit_threads(threads: int) -> Iterator[None]:
+def limit_threads(threads: int, uses_torch: bool = True) -> Iterator[None]:
     """Hold PyTorch and BLAS to a thread count, on which the last bits of their results depend."""
-    import torch
     from threadpoolctl import threadpool_limits
 
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with threadpool_limits(threads, user_api="blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
+    with ExitStack() as stack:
+        if uses_torch:
+            import torch
+
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+        stack.enter_context(threadpool_limits(threads, user_api="blas"))
+        yield
 
 
 def _fastest_precision(device: Device) -> Precision:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -28,6 +28,8 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
     def replace(self, **changes: Any) -> Self:
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
         return self.model_copy(update=changes)
 
     def pack(self) -> tuple[dict[str, Any], Arrays]:
@@ -61,3 +63,6 @@ class Record(BaseModel):
         """Equal for records with equal contents."""
         header, arrays = self.pack()
         return hashlib.sha256(json.dumps(header).encode() + safetensors.numpy.save(arrays)).hexdigest()
+
+
+Kind = TypeVar("Kind", bound=Record)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from fedsharc.data.cache.segments import Segment, StoredTable
 from fedsharc.data.columns import as_texts, feature_values
-from fedsharc.data.layouts.labels import may_be_benign
+from fedsharc.data.labels import may_be_benign
 from fedsharc.data.layouts.layout import WINDOW, Layout, Task
 from fedsharc.data.readers.names import plain
 

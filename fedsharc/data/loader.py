@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from fedsharc.data.cache.entries import remembered
 from fedsharc.data.cache.parser import ParseRequest, store_tables
 from fedsharc.data.cache.segments import Segment, StoredTable
 from fedsharc.data.dataset import Dataset, column_values, even_sample
-from fedsharc.data.layouts.column_screen import screen_columns
-from fedsharc.data.layouts.labels import (
+from fedsharc.data.labels import (
     LabelPlace,
     adopt_labels,
     check_label_count,
@@ -23,6 +22,7 @@ from fedsharc.data.layouts.labels import (
     unknown_labels,
 )
 from fedsharc.data.layouts.layout import WINDOW, Layout
+from fedsharc.data.layouts.leakage_checks import screen_columns
 from fedsharc.data.layouts.recognition import (
     Draft,
     check_layout,
@@ -32,42 +32,36 @@ from fedsharc.data.layouts.recognition import (
     named,
 )
 from fedsharc.data.layouts.window_rules import comes_from_packets, rules_in, with_one_rule
+from fedsharc.data.options import DataOptions
 from fedsharc.data.readers.names import plain
 from fedsharc.data.readers.notation import is_mostly_numbers
 from fedsharc.data.readers.tables import Table
 from fedsharc.data.row_hashes import hash_rows
 
 
-@dataclass(frozen=True)
-class Reading:
-    """The settings that decide how tables are read."""
-
-    label: str = ""
-    layout: str = ""
-    keep_artefacts: bool = False
-    site_column: str = ""
-
-
 def read_dataset(
-    data: Sequence[Table], test: Sequence[Table] = (), reading: Reading | None = None, progress: Progress | None = None
+    data: Sequence[Table],
+    test: Sequence[Table] = (),
+    options: DataOptions | None = None,
+    progress: Progress | None = None,
 ) -> Dataset:
     """A label that the layout lacks becomes a class. A row with no label is left out and counted."""
-    reading = reading or Reading()
-    draft = draft_layout(data[0], reading.label, reading.layout, reading.site_column)
-    return _read(draft, [*data, *test], len(data), reading, progress or Progress())
+    options = options or DataOptions()
+    draft = draft_layout(data[0], options.label, options.layout, options.site_column)
+    return _read(draft, [*data, *test], len(data), options, progress or Progress())
 
 
-def _read(draft: Draft, tables: Sequence[Table], data_tables: int, reading: Reading, progress: Progress) -> Dataset:
+def _read(draft: Draft, tables: Sequence[Table], data_tables: int, options: DataOptions, progress: Progress) -> Dataset:
     tables = [named(table, draft.layout) for table in tables]
     layout = _without_absent_artefacts(draft.layout, tables)
-    requests = [_request(table, layout, draft.guessed_columns, reading) for table in tables]
+    requests = [_request(table, layout, draft.guessed_columns, options) for table in tables]
     places = [LabelPlace.find(table, layout) for table in tables]
     stored = store_tables(requests, progress)
 
     counts = [place.count(table) for place, table in zip(places, stored, strict=True)]
     all_counts, title = sum(counts, Counter[str]()), _title(tables[:data_tables])
     if (closest := closest_by_labels(draft, all_counts)) is not draft.layout:
-        return _read(replace(draft, layout=closest, rivals=()), tables, data_tables, reading, progress)
+        return _read(replace(draft, layout=closest, rivals=()), tables, data_tables, options, progress)
     notes = _on_named_labels(places)
     if comes_from_packets(layout):
         layout = with_one_rule(layout, _window_rules(stored, layout))
@@ -99,10 +93,10 @@ def _read(draft: Draft, tables: Sequence[Table], data_tables: int, reading: Read
         if numeric := [name for name in draft.undecided if is_mostly_numbers(sample[name].tolist())]:
             textual = {name: values for name, values in layout.categorical.items() if name not in numeric}
             decided = replace(draft, layout=draft.layout.replace(categorical=textual), undecided=())
-            return _read(decided, tables, data_tables, reading, progress)
+            return _read(decided, tables, data_tables, options, progress)
         layout, findings = screen_columns(layout, sample, sample_labels)
         notes += findings
-    columns = layout.kept_columns(reading.keep_artefacts)
+    columns = layout.kept_columns(options.keep_artefacts)
     dropped = _dropped_columns(tables, places, layout, columns)
     if not columns:
         why = "; ".join(f"{name} {reason}" for name, reason in dropped.items())
@@ -123,10 +117,10 @@ def _without_absent_artefacts(layout: Layout, tables: Sequence[Table]) -> Layout
     return layout.replace(columns=columns)
 
 
-def _request(table: Table, layout: Layout, needs_all: bool, reading: Reading) -> ParseRequest:
+def _request(table: Table, layout: Layout, needs_all: bool, options: DataOptions) -> ParseRequest:
     """Artefacts are read too, so that one entry in the cache serves with and without them."""
     own = {plain(name): name for name in table.names}
-    needed = layout.columns if needs_all else layout.kept_columns(reading.keep_artefacts)
+    needed = layout.columns if needs_all else layout.kept_columns(options.keep_artefacts)
     if lacking_columns(table, layout):
         check_layout(table, layout, whose="the other rows are")
     if lacking := [name for name in needed if plain(name) not in own]:
@@ -134,15 +128,15 @@ def _request(table: Table, layout: Layout, needs_all: bool, reading: Reading) ->
             f"{table.title}: lacks the columns {', '.join(lacking)} of the other rows. "
             "Export it again with them, or leave the file out."
         )
-    if reading.site_column and not table.find(reading.site_column):
-        raise InputError(f"{table.title}: has no column '{reading.site_column}'. Correct site_column, or add it.")
+    if options.site_column and not table.find(options.site_column):
+        raise InputError(f"{table.title}: has no column '{options.site_column}'. Correct site_column, or add it.")
     label = LabelPlace.find(table, layout).column
     if label:
         check_label_count(table.first_cells(label), table.title, label)
     check_unrepeated(table, layout, [*needed, label] if label else needed)
     numeric = {plain(name) for name in layout.columns if name not in layout.categorical}
     numeric |= {plain(WINDOW)} if comes_from_packets(layout) else set()
-    textual = {plain(name) for name in (*layout.columns, label, reading.site_column) if name} - numeric
+    textual = {plain(name) for name in (*layout.columns, label, options.site_column) if name} - numeric
     return ParseRequest(
         table, *(tuple(name for key, name in own.items() if key in kind) for kind in (numeric, textual))
     )

@@ -7,26 +7,26 @@ import numpy as np
 
 from fedsharc.core.errors import InputError
 from fedsharc.data.dataset import Dataset
+from fedsharc.data.options import DataOptions
 from fedsharc.data.split import MAX_COPIES, TEST_SHARE, assign_parts, first_copies
-from fedsharc.shared.settings import Settings
 
 TRAIN, VALIDATION, TEST, NO_PART = 0, 1, 2, -1
 
 
-def part_rows(dataset: Dataset, classes: np.ndarray, settings: Settings) -> tuple[np.ndarray, Counter[str]]:
+def part_rows(dataset: Dataset, classes: np.ndarray, options: DataOptions) -> tuple[np.ndarray, Counter[str]]:
     """Each row's part, and why labelled rows have none. Given test rows are taken as they are."""
     own = slice(dataset.first_given_test_row)
     parts = np.full(len(classes), TEST, np.int8)
-    test_share = 0 if dataset.test_tables else settings.test_share or TEST_SHARE
-    parts[own] = assign_parts(dataset.hashes[own], settings.split_seed, test_share)
+    test_share = 0 if dataset.test_tables else options.test_share or TEST_SHARE
+    parts[own] = assign_parts(dataset.hashes[own], options.split_seed, test_share)
     parts[classes < 0] = NO_PART
     copies = np.flatnonzero(~first_copies(dataset.hashes[own], classes[own]) & (classes[own] >= 0))
     parts[copies] = NO_PART
-    kept_out = is_labelled(dataset, settings.leave_out) & (parts != TEST) & (parts != NO_PART)
+    kept_out = is_labelled(dataset, options.leave_out) & (parts != TEST) & (parts != NO_PART)
     parts[kept_out] = NO_PART
     reasons = {
         f"copy of a row beyond {MAX_COPIES}": len(copies),
-        f"kept out of training as {', '.join(settings.leave_out)}": int(kept_out.sum()),
+        f"kept out of training as {', '.join(options.leave_out)}": int(kept_out.sum()),
     }
     return parts, Counter(reasons)
 

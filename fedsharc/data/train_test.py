@@ -12,23 +12,22 @@ from fedsharc.core.progress import Progress
 from fedsharc.data.dataset import Dataset
 from fedsharc.data.input_files import open_tables, stem
 from fedsharc.data.layouts.recognition import draft_layout
-from fedsharc.data.loader import Reading, read_dataset
+from fedsharc.data.loader import read_dataset
+from fedsharc.data.options import DATAFRAME, DataOptions
 from fedsharc.data.readers.names import plain
 from fedsharc.data.readers.tables import Table
 from fedsharc.data.readers.typed_tables import FrameTable
-from fedsharc.shared.settings import DATAFRAME, Settings
 
 
-def read_given(
-    settings: Settings,
+def read_train_and_test(
+    options: DataOptions,
     data: pd.DataFrame | None = None,
     test: pd.DataFrame | None = None,
     progress: Progress | None = None,
 ) -> Dataset:
     """The frames, where given, take the place of the settings' paths."""
-    reading = reading_of(settings)
-    (tables, notes), (given, test_notes) = _open(settings.data, data), _open(settings.test, test)
-    if not settings.test_share and (official := _official_test(tables, reading)):
+    (tables, notes), (given, test_notes) = _open(options.data, data), _open(options.test, test)
+    if not options.test_share and (official := _official_test(tables, options)):
         use = "gives no training rows" if given else "gives the test rows"
         notes.append(f"{Path(official[0].title).name} is the publishers' test file, and {use}.")
         tables, given = [table for table in tables if table not in official], given or official
@@ -37,14 +36,10 @@ def read_given(
     tables = [table for table in tables if table not in both]
     if not tables:
         raise InputError("test: names the very files of DATA. Give other files, or drop --test to hold a fifth out.")
-    dataset = read_dataset(tables, given, reading, progress)
-    check_task(dataset, settings)
+    dataset = read_dataset(tables, given, options, progress)
+    check_task(dataset, options)
     synthetic = any(table.is_synthetic for table in (*tables, *given))
     return replace(dataset, notes=[*notes, *test_notes, *dataset.notes], synthetic=synthetic)
-
-
-def reading_of(settings: Settings) -> Reading:
-    return Reading(settings.label, settings.layout, settings.keep_artefacts, settings.site_column)
 
 
 def _open(paths: Sequence[str], frame: pd.DataFrame | None) -> tuple[list[Table], list[str]]:
@@ -55,8 +50,8 @@ def _open(paths: Sequence[str], frame: pd.DataFrame | None) -> tuple[list[Table]
     return open_tables(paths)
 
 
-def _official_test(tables: Sequence[Table], reading: Reading) -> list[Table]:
-    name = plain(draft_layout(tables[0], reading.label, reading.layout).layout.official_test)
+def _official_test(tables: Sequence[Table], options: DataOptions) -> list[Table]:
+    name = plain(draft_layout(tables[0], options.label, options.layout).layout.official_test)
     found = [table for table in tables if name and table.source and stem(table.source) == name]
     return found if len(found) < len(tables) else []
 
@@ -65,36 +60,36 @@ def _is_same_file(table: Table, other: Table) -> bool:
     return bool(table.source and other.source and table.source.path.resolve() == other.source.path.resolve())
 
 
-def check_task(dataset: Dataset, settings: Settings) -> None:
+def check_task(dataset: Dataset, options: DataOptions) -> None:
     """It does not depend on the rows, unless the layout came from them."""
     layout, title = dataset.layout, dataset.tables[0].title
-    if settings.task == "binary" and not layout.benign:
+    if options.task == "binary" and not layout.benign:
         raise InputError(
             f"{title}: the binary task needs a benign label, and none of {', '.join(layout.labels)} is known to be. "
             "Name it as `benign` in a --layout file."
         )
 
 
-def check_labels(dataset: Dataset, settings: Settings, must_be_listed: bool) -> None:
+def check_labels(dataset: Dataset, options: DataOptions, must_be_listed: bool) -> None:
     """`must_be_listed` where the classes may not come from the rows: at a real site, and in a private run."""
     layout, title = dataset.layout, dataset.tables[0].title + " or another of the files" * (len(dataset.tables) > 1)
     remedy = "Correct it, or list it in a layout file, starting from `fedsharc inspect --save-layout`."
-    if settings.task == "binary" and dataset.maybe_benign:
+    if options.task == "binary" and dataset.maybe_benign:
         raise InputError(
             f"{title}: the label '{dataset.maybe_benign[0]}' may be a misspelling of {layout.benign}, or an attack. "
             + remedy
         )
-    if settings.task != "binary" and must_be_listed and dataset.added_labels:
+    if options.task != "binary" and must_be_listed and dataset.added_labels:
         raise InputError(
             f"{title}: the label '{dataset.added_labels[0]}' is not {layout.name}'s, and the classes may not be "
             f"worked out from the rows here. {remedy} In the binary task it counts as an attack."
         )
-    check_fine_labels(dataset, settings)
+    check_fine_labels(dataset, options)
 
 
-def check_fine_labels(dataset: Dataset, settings: Settings) -> None:
+def check_fine_labels(dataset: Dataset, options: DataOptions) -> None:
     layout, title = dataset.layout, dataset.tables[0].title
-    known = layout.class_of_label(settings.task)
+    known = layout.class_of_label(options.task)
     is_open = np.append([label not in known for label in layout.label_names], False)
     if is_open.any() and (rows := is_open[dataset.labels]).any():
         raise InputError(

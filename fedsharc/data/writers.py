@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO
 
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
+from fedsharc.core.atomic import replacing, writing
 from fedsharc.core.errors import InputError
 from fedsharc.data.spreadsheets import write_batches
 
@@ -26,15 +26,10 @@ def write_table(batches: Iterable[pa.RecordBatch], schema: pa.Schema, out: Path 
         return write_batches(batches, schema, out)
     if out.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"{out}: rows are written as .csv or .parquet. End the name in one of those.")
-    try:
+    with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=out.parent) as scratch:
-            partial = Path(scratch) / out.name
-            with partial.open("wb") as file:
-                (write_batches if out.suffix.lower() == ".csv" else _write_parquet)(batches, schema, file)
-            partial.replace(out)
-    except OSError as error:
-        raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from error
+        with replacing(out, mode=0o666) as file:
+            (write_batches if out.suffix.lower() == ".csv" else _write_parquet)(batches, schema, file)
     return None
 
 

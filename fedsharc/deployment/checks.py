@@ -17,12 +17,12 @@ from fedsharc.core.errors import InputError
 from fedsharc.core.hardware import choose_hardware
 from fedsharc.core.openmp import needing_openmp
 from fedsharc.core.version import __version__
+from fedsharc.data.options import DataOptions
 from fedsharc.data.parts import NO_PART, check_training_rows
 from fedsharc.data.train_test import check_labels
 from fedsharc.deployment.flower.fleet import MAX_SECONDS_AHEAD, MAX_SECONDS_BEHIND, knock
 from fedsharc.deployment.gates import VERSION_HEADER
 from fedsharc.deployment.site_folder import CONFIG, SiteFolder
-from fedsharc.shared.settings import Settings
 
 _RENEW = "Have the coordinator run `fedsharc coordinator init --renew`, and copy its new invitation.toml here."
 _NOTICE = timedelta(days=90)
@@ -45,9 +45,9 @@ def local_checks(site: SiteFolder) -> Iterator[Check]:
     yield _attempt("device", lambda: f"{choose_hardware(policy.device, policy.precision, policy.threads)}.")
     yield _attempt("libraries", _describe_libraries)
     try:
-        rows = OwnRows.read(site.files, Settings(), policy.fewest_rows, is_lenient=True)
+        rows = OwnRows.read(site.files, DataOptions(), policy.fewest_rows, is_lenient=True)
         # A site with a cap may not fail a run over its rows, so it must not start with labels that a run would drop.
-        check_labels(rows.dataset, Settings(), must_be_listed=bool(policy.lifetime_budget))
+        check_labels(rows.dataset, DataOptions(), must_be_listed=bool(policy.lifetime_budget))
         check_training_rows(rows.dataset, rows.parts)
     except InputError as error:
         yield Check("data", False, f"{error} The files and the layout are named in {site.path / CONFIG}.")

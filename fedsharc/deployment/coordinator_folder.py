@@ -42,7 +42,7 @@ class CoordinatorFolder:
     @classmethod
     def create(cls, path: Path, address: str) -> "CoordinatorFolder":
         listen = _listening_address(address)
-        with folders.writing(path):
+        with folders.changing(path):
             folders.make_private(path)
             key = keys.write_new_key(path / _KEY)
             Invitation(address=address, certificate=certificates.certify_authority(key)).write(path / INVITATION)
@@ -53,7 +53,7 @@ class CoordinatorFolder:
     def renew(self, address: str | None) -> None:
         """A new invitation for the same key, so that the fingerprint stays."""
         listen, certificate = address and _listening_address(address), certificates.certify_authority(self.key)
-        with folders.writing(self.path):
+        with folders.changing(self.path):
             Invitation(address=address or self.invitation.address, certificate=certificate).write(self.invitation_file)
             if listen:
                 CoordinatorConfig(listen=listen).write(self.path / CONFIG)
@@ -105,7 +105,7 @@ class CoordinatorFolder:
 
     @contextmanager
     def _changing_roster(self) -> Iterator[dict[str, str]]:
-        with folders.writing(self.path), FileLock(self.path / ".sites.lock"):
+        with folders.changing(self.path), FileLock(self.path / ".sites.lock"):
             sites = dict(read_record(Roster, self.path / _ROSTER).sites)
             yield sites
             Roster(sites=dict(sorted(sites.items()))).write(self.path / _ROSTER)

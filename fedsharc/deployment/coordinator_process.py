@@ -12,14 +12,13 @@ from typing import Any
 import anyio.to_thread
 import uvicorn
 
-from fedsharc.core.atomic import write_atomically
+from fedsharc.core.atomic import write_atomically, writing
 from fedsharc.core.errors import InputError
 from fedsharc.deployment import certificates
 from fedsharc.deployment.control import Control
 from fedsharc.deployment.coordinator_folder import CONFIG, CoordinatorFolder
 from fedsharc.deployment.enrolment import split_address
 from fedsharc.deployment.flower.superlink import build_superlink, is_own_reply
-from fedsharc.deployment.folders import writing
 from fedsharc.deployment.gates import App, control_gate, sites_gate
 from fedsharc.deployment.supervision import run_as_child
 from fedsharc.privacy import keys

@@ -1,20 +1,17 @@
 """What the coordinator's folder and a site's have in common."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError
 
 
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be written ({error.strerror}). Check its owner and the disk.") from error
+def changing(folder: Path) -> AbstractContextManager[None]:
+    return writing(folder, "Check its owner and the disk.")
 
 
 def make_private(folder: Path) -> None:
@@ -26,7 +23,7 @@ def make_private(folder: Path) -> None:
 
 
 def require(file: Path, command: str) -> None:
-    with writing(file.parent):
+    with changing(file.parent):
         if not file.is_file():
             raise InputError(f"{file.parent}: has no {file.name}. Run `fedsharc {command} init`, or give its --folder.")
 
@@ -34,7 +31,7 @@ def require(file: Path, command: str) -> None:
 @contextmanager
 def alone(folder: Path, command: str) -> Iterator[None]:
     """The lock ends with the process, however that ends."""
-    with writing(folder):
+    with changing(folder):
         try:
             held = FileLock(_lock(folder, command), timeout=1).acquire()  # `is_running` holds it for a moment
         except Timeout as error:

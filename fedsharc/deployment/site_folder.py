@@ -61,7 +61,7 @@ class SiteFolder:
             test=tuple(str(file.absolute()) for file in test),
             layout=str(Path(layout).absolute()) if layout.endswith(".toml") else layout,
         )
-        with folders.writing(path):
+        with folders.changing(path):
             folders.make_private(path)
             key = keys.write_new_key(path / _KEY)
             EnrolmentRequest(name=name, public_key=keys.public_pem(key.public_key())).write(path / REQUEST)

@@ -18,7 +18,7 @@ from fedsharc.deployment.supervision import Child
 from fedsharc.server.app import Job, build_server_app
 from fedsharc.server.configuration import chosen_in
 from fedsharc.server.run_plan import absolute, plan_run
-from fedsharc.shared.settings import SIMULATION_SETTINGS, Settings
+from fedsharc.shared.settings import default_of, tagged
 from fedsharc.strategies import strategy_of
 
 
@@ -31,10 +31,10 @@ def train(
     progress: Progress,
 ) -> Path:
     """Returns the run folder. `config` may be a simulation's settings.toml."""
-    if wrong := [name for name in changes if name in SIMULATION_SETTINGS]:
+    if wrong := [name for name in changes if name in tagged("simulation")]:
         raise InputError(f"{wrong[0]}: is a setting of simulations. Real sites name their own rows. Remove it.")
     from_file = chosen_in(config, read_toml(config)) if config else {}
-    unused = {name: from_file.pop(name) for name in SIMULATION_SETTINGS if name in from_file}
+    unused = {name: from_file.pop(name) for name in tagged("simulation") if name in from_file}
     chosen, enrolled = from_file | dict(changes) | {"engine": "deployment"}, coordinator.nodes()
     if not resume:
         chosen["sites"] = max(sum(name not in listed(chosen.get("without", ())) for name in enrolled), 1)
@@ -71,4 +71,4 @@ def run_job(coordinator: CoordinatorFolder, job: Job, watched: Sequence[Child] =
 
 
 def _default(name: str) -> list[Any]:
-    return list(listed(Settings.model_fields[name].default))
+    return list(listed(default_of(name)))

@@ -28,7 +28,7 @@ class Detector:
     """Scores the rows of a DataFrame. Columns are found by name; their order and extra ones do not matter."""
 
     def __init__(self, bundle: Bundle, graph: bytes, provenance: Provenance) -> None:
-        self.bundle, self.score = bundle, Scorer(graph)
+        self.bundle, self.graph, self.score = bundle, graph, Scorer(graph)
         self.name, self.run, self.date = provenance.name, provenance.run, provenance.date
         self.classes_ = np.array(bundle.model.classes)
         self.feature_names_in_ = np.array(bundle.model.features)
@@ -88,8 +88,7 @@ class Detector:
     def count_rare(self, values: np.ndarray) -> Counter[str]:
         """Feature -> cells with a categorical value that training saw seldom or never."""
         model = self.bundle.model
-        orders = model.encoding.orders if model.kind == "network" else model.bins.orders
-        return Counter({model.features[column]: cells for column, cells in orders.count_rare(values).items()})
+        return Counter({model.features[column]: cells for column, cells in model.categories.count_rare(values).items()})
 
     def check_window_rules(self, rules: Iterable[int], title: str) -> None:
         """A model of the publishers' rows has seen both of their sizes."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pyarrow as pa
 
 from fedsharc.core.errors import InputError
@@ -16,8 +17,9 @@ from fedsharc.detection.drift import FAR, Ranges
 from fedsharc.detection.findings import Findings
 from fedsharc.detection.lime import fit_lime
 from fedsharc.detection.scored import Scored, Traffic
-from fedsharc.models.export.scorer import Scorer
-from fedsharc.models.neural.export import gate_graph
+from fedsharc.models.export.scorer import INPUT, Scorer
+from fedsharc.models.neural.architecture import Architecture
+from fedsharc.models.neural.network import Network
 from fedsharc.reports.explained import Explained, ExplainedRow, format_number
 
 _MAX_ROWS = 20
@@ -51,6 +53,7 @@ def explain(detector: Detector, traffic: Traffic, numbers: Collection[int] = ())
         np.array([row.scored.probabilities.argmax() for row in rows]),
     )
     shap = np.concatenate(list(map_in_order(detector.shap_values, np.array_split(values, -(-len(values) // 16)))))
+    shape = model.architecture if isinstance(model, Network) and isinstance(model.architecture, Architecture) else None
     return Explained(
         title=Path(traffic.title).name,
         layout=layout.name,
@@ -65,9 +68,17 @@ def explain(detector: Detector, traffic: Traffic, numbers: Collection[int] = ())
         values=values,
         predicted=predicted,
         shap=shap[np.arange(len(rows)), :, predicted],
-        gate=Scorer(gate_graph(model))(values) if model.kind == "network" and model.architecture.gate else None,
-        features_per_position=2 ** len(model.architecture.channels) if model.kind == "network" else 0,
+        gate=_gate_weights(detector, values) if shape and shape.gate else None,
+        features_per_position=2 ** len(shape.channels) if shape else 0,
     )
+
+
+def _gate_weights(detector: Detector, values: np.ndarray) -> np.ndarray:
+    """[rows, positions]. The gate is the first sigmoid in the model's graph."""
+    model = onnx.load_from_string(detector.graph)
+    gate = next(node.output[0] for node in model.graph.node if node.op_type == "Sigmoid")
+    model.graph.output.append(onnx.ValueInfoProto(name=gate))
+    return Scorer(model.SerializeToString()).session.run([gate], {INPUT: values})[0][: len(values), :, 0]
 
 
 def _pick(

@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from fedsharc.core.limits import MAX_LABELS
 from fedsharc.data.columns import as_texts
-from fedsharc.data.layouts.labels import is_empty, is_word_for_benign, may_be_benign
+from fedsharc.data.labels import is_empty, is_word_for_benign, may_be_benign
 from fedsharc.data.layouts.layout import ATTACK
 from fedsharc.data.readers.names import plain_label
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.scored import Scored
 from fedsharc.evaluation.metrics import confusion_scores, count_confusion
-from fedsharc.shared.results import Scores
+from fedsharc.evaluation.scores import Scores
 
 
 class Findings:

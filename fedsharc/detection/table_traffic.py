@@ -9,7 +9,7 @@ import pyarrow as pa
 from fedsharc.core.errors import InputError
 from fedsharc.core.parallel import map_in_order
 from fedsharc.data.input_files import open_tables
-from fedsharc.data.layouts.labels import LabelPlace
+from fedsharc.data.labels import LabelPlace
 from fedsharc.data.layouts.layout import WINDOW
 from fedsharc.data.layouts.window_rules import BY_LABEL, LONG, SHORT, comes_from_packets, rules_in
 from fedsharc.data.readers.names import plain

@@ -7,7 +7,7 @@ import numpy as np
 from fedsharc.core.limits import MIN_ROWS
 from fedsharc.core.records import Arrays
 from fedsharc.core.sums import Reply, Sum, zeros
-from fedsharc.shared.results import Averages, Calibration, ClassCurves, ClassScores, Curves, Scores
+from fedsharc.evaluation.scores import Averages, Calibration, ClassCurves, ClassScores, Curves, Scores
 
 # Evenly spaced in log-odds, since a confident model puts most scores next to 0 or 1.
 SCORE_EDGES = 1 / (1 + np.exp(np.linspace(12, -12, 511)))

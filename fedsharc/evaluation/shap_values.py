@@ -1,9 +1,13 @@
-"""SHAP values of any model, estimated from permutations in large batches."""
+"""SHAP values of any model, estimated from permutations in large batches, and their sums."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fedsharc.core.records import Arrays
+
+SHAP_SUMS = ("absolute_all_outputs", "absolute_own_output", "signed_own_output")
 _EVALUATIONS_PER_BATCH = 8192
 
 
@@ -38,3 +42,13 @@ def permutation_shap(
 def _antithetic_turns(seed: int, pairs: int, features: int) -> np.ndarray:
     turns = np.random.default_rng(seed).permuted(np.tile(np.arange(features), (pairs, 1)), axis=1)
     return np.concatenate([turns, features - 1 - turns])
+
+
+def shap_sums(shap_values: np.ndarray, labels: np.ndarray, clip_norm: float = math.inf) -> Arrays:
+    """[classes, features], by each row's true class. A row's three vectors are clipped together."""
+    own = shap_values[np.arange(len(labels)), :, labels]
+    vectors = np.stack([np.abs(shap_values).mean(axis=2), np.abs(own), own])
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=(0, 2)) / clip_norm, 1)[:, None]
+    totals = np.zeros((len(SHAP_SUMS), shap_values.shape[2], shap_values.shape[1]))
+    np.add.at(totals.swapaxes(0, 1), labels, vectors.swapaxes(0, 1))
+    return dict(zip(SHAP_SUMS, totals, strict=True))

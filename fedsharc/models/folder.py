@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ import safetensors.numpy
 from fedsharc.core.errors import InputError
 from fedsharc.core.records import Record
 from fedsharc.data.layouts.layout import Layout, Task
+from fedsharc.models.export.graph import Graph
 from fedsharc.models.profile import Profile
-from fedsharc.models.spec import Model
+from fedsharc.models.spec import AnyModel, Model
 
 FORMAT = 1
 RUN_ID = r"\d{8}-\d{6}-[0-9a-f]{8}"
@@ -21,7 +23,7 @@ _DESCRIPTION, _ARRAYS, GRAPH = "model.json", "model.safetensors", "model.onnx"
 
 
 class Bundle(Record):
-    model: Model
+    model: AnyModel
     profile: Profile
     layout: Layout
     task: Task
@@ -38,9 +40,6 @@ class Provenance(Record):
 
 
 def write_bundle(bundle: Bundle, folder: Path, run: str) -> None:
-    # Not at the top: a detector only reads folders, and should start quickly.
-    from fedsharc.models.export.onnx_file import to_onnx
-
     header, arrays = bundle.pack()
     files = {_ARRAYS: safetensors.numpy.save(arrays), GRAPH: to_onnx(bundle.model, bundle.layout.categorical)}
     folder.mkdir()
@@ -91,3 +90,13 @@ def _checksums(description: dict[str, Any], files: dict[str, bytes]) -> dict[str
     contents = {_DESCRIPTION: json.dumps(description["bundle"], sort_keys=True).encode()} | files
     contents |= {key: str(description[key]).encode() for key in ("run", "date") if key in description}
     return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+
+
+def to_onnx(model: Model, categorical: Mapping[str, Sequence[str]] | None = None) -> bytes:
+    """Its metadata names the features, the classes and the listed values of the `categorical` features."""
+    listed = {name: values for name, values in (categorical or {}).items() if name in model.features}
+    described = {"features": model.features, "classes": model.classes, "categorical": listed}
+    graph = Graph()
+    probabilities = model.export(graph)
+    metadata = {key: json.dumps(value) for key, value in described.items()}
+    return graph.finish(probabilities, len(model.features), len(model.classes), metadata)

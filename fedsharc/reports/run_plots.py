@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedsharc.evaluation.metrics import held_class_f1
+from fedsharc.evaluation.scores import Curves, Scores
 from fedsharc.reports.figures import ACCENT, INK, MUTED, embedded, heatmap, line_style, panels
-from fedsharc.shared.results import Curves, Features, ModelResults, Scores, SiteResults, VoteResult
+from fedsharc.shared.results import Features, ModelResults, SiteResults, VoteResult
 
 
 @embedded

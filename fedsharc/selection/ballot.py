@@ -1,31 +1,16 @@
 """One site's vote, with any selector, for each class that it can judge."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import mannwhitneyu
 
 from fedsharc.core.limits import MIN_ROWS
-from fedsharc.selection import baselines
 from fedsharc.selection.boruta import out_of_bag_probabilities
-from fedsharc.selection.rules import Ranking, Rules, Sample
-from fedsharc.selection.shap_ranking import boruta_shap, forest_shap
-from fedsharc.selection.shap_rfecv import shap_rfecv
+from fedsharc.selection.selector import SELECTORS, Rules, Sample
 
 _MAX_ROWS = 10_000
 _EVIDENCE_LEVEL = 1e-4
-
-SELECTORS: dict[str, Callable[[Sample], Ranking]] = {
-    "boruta-shap": boruta_shap,
-    "shap-rfecv": shap_rfecv,
-    "shap": forest_shap,
-    "univariate": baselines.univariate,
-    "rfe": baselines.recursive_elimination,
-    "forest": baselines.forest_importance,
-    "forward": baselines.forward,
-    "information-gain": baselines.information_gain,
-}
 
 
 @dataclass(frozen=True)
@@ -54,9 +39,9 @@ def cast_ballot(codes: np.ndarray, labels: np.ndarray, classes: int, rules: Rule
     if not has_evidence.any():
         return ballot
     benign = next((place for place, label in enumerate(held) if label == rules.benign), None)
-    choice = SELECTORS[rules.selector](Sample(codes, labels, rules.replace(benign=benign), rng))
-    ballot.shares[held] = choice.shares * has_evidence[:, None]
-    return Ballot(ballot.shares, choice.confirmed)
+    ranking = SELECTORS[rules.selector].rank(Sample(codes, labels, rules.replace(benign=benign), rng))
+    ballot.shares[held] = ranking.shares * has_evidence[:, None]
+    return Ballot(ballot.shares, ranking.confirmed)
 
 
 def _sample_evenly(labels: np.ndarray, classes: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:

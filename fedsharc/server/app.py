@@ -16,9 +16,10 @@ from fedsharc.server.federation.federation import Federation
 from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.run_folder import open_run_folder, resume_advice, write_run
-from fedsharc.server.training.trainer import Trainer
+from fedsharc.server.stages.state import Train
+from fedsharc.server.training.trainer import TRAINERS
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages import Deliver
+from fedsharc.shared.messages.deployment import Deliver
 from fedsharc.shared.results import Origin
 from fedsharc.shared.run_config import run_config_of
 from fedsharc.shared.settings import Settings
@@ -45,7 +46,7 @@ class Job:
     rows: str = ""  # a fingerprint of a simulation's rows, which must be the same on resuming
     roster: EnrolledNodes | None = None  # of a deployment
     add_files: Callable[[Path], None] = lambda out: None  # for what only a simulation knows
-    trainer: Trainer | None = None  # for a pooled run, which has the rows at hand
+    train: Train | None = None  # for a pooled run, which has the rows at hand
     cache: TotalsCache | None = None
     is_resumable: bool = True  # a study starts its unfinished runs afresh
     cancelled: Event = field(default_factory=Event)  # for engines that run the ServerApp in a thread
@@ -61,12 +62,12 @@ def build_server_app(open_job: Callable[[Context], Job]) -> ServerApp:
         advice = resume_advice(job.out) if job.is_resumable else ""
         with (
             open_run_folder(job.out, settings, job.rows, job.resume, advice) as checkpoint,
-            limit_threads(settings.threads),
+            limit_threads(settings.threads, settings.is_network),
         ):
-            real = RealSites(job.roster, settings, run_config_of(settings, checkpoint.run)) if job.roster else None
+            real = real_sites(job.roster, settings, checkpoint.run) if job.roster else None
             transport = GridTransport(grid, settings.sites, job.cancelled)
             federation = Federation(transport, progress, job.cache, checkpoint, real, settings.masking)
-            summary, bundle = run_pipeline(federation, settings, job.origin, job.trainer)
+            summary, bundle = run_pipeline(federation, settings, job.origin, job.train)
             progress.begin("report", 0)
             job.add_files(job.out)
             write_run(job.out, settings, summary, bundle, checkpoint.run)
@@ -75,6 +76,10 @@ def build_server_app(open_job: Callable[[Context], Job]) -> ServerApp:
                 _deliver(federation, Deliver(bundle=bundle), progress)
 
     return app
+
+
+def real_sites(roster: EnrolledNodes, settings: Settings, run: str) -> RealSites:
+    return RealSites(roster, settings, run_config_of(settings, run), TRAINERS[settings.spec.kind].consents(settings))
 
 
 def _deliver(federation: Federation, question: Deliver, progress: Progress) -> None:

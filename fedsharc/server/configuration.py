@@ -1,39 +1,42 @@
 """From what the user chose, on the command line or in a file, to the settings of a run."""
 
-import difflib
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from fedsharc.core.errors import InputError
+from fedsharc.core.limits import MIN_COHORT
 from fedsharc.core.records import listed
-from fedsharc.core.toml_files import read_toml
-from fedsharc.shared.recipes import IMPLIED_SETTINGS, NOT_POOLED, implied_by
-from fedsharc.shared.settings import FILE_SETTINGS, Settings
+from fedsharc.core.toml_files import explaining_faults, read_toml
+from fedsharc.models.spec import MODELS
+from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PRIVATE
+from fedsharc.shared.settings import FILE_SETTINGS, Settings, default_of, scopes, tagged
+from fedsharc.strategies import STRATEGIES, strategy_defaults
+
+_SEEDS = ("split_seed", "partition_seed", "training_seed")
+# Those that follow from other choices, unless they are chosen themselves.
+_IMPLIED = {*PAPER, *PAPER_SIZE, *PRIVATE, *_SEEDS, "masking", "sites", *scopes("models")}
 
 
 def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = None) -> Settings:
     """The recipe's defaults, then the file `config`, then `changes`."""
-    chosen = chosen_in(Path(config), read_toml(Path(config))) if config else {}
-    chosen |= changes
+    chosen = (chosen_in(Path(config), read_toml(Path(config))) if config else {}) | dict(changes)
     if chosen.get("pooled") is True:
-        chosen = {name: value for name, value in chosen.items() if name not in NOT_POOLED}
-    try:
-        return Settings(**implied_by(chosen) | chosen | {"implied": sorted(IMPLIED_SETTINGS - chosen.keys())})
-    except ValidationError as error:
-        faults = [
-            _describe(fault, config if fault["loc"] and fault["loc"][0] not in changes else None)
-            for fault in error.errors()
-            if not fault["loc"] or fault["loc"][0] in chosen
-        ]
-        raise InputError("\n".join(faults)) from error
+        # So that one setting turns any run into its control.
+        chosen = {name: value for name, value in chosen.items() if name not in tagged("federated")}
+    sources = dict.fromkeys(chosen, config or "") | dict.fromkeys(("", *changes), "")
+    with explaining_faults(Settings, sources.get, "setting"):
+        settings = Settings(**_implied_by(chosen) | chosen | {"implied": sorted(_IMPLIED - chosen.keys())})
+    if settings.strategy not in STRATEGIES.names and not settings.strategy.endswith(".py"):
+        names = ", ".join(STRATEGIES.names)
+        raise InputError(f"strategy: should be one of {names}, or a .py file, not {settings.strategy!r}.")
+    return settings
 
 
 def chosen_in(file: Path, written: Mapping[str, Any]) -> dict[str, Any]:
     """A file's settings, less the implied ones that are unedited, and with paths taken as relative to the file."""
-    implied = {name: Settings.model_fields[name].default for name in IMPLIED_SETTINGS} | implied_by(written)
+    implied = {name: default_of(name) for name in _IMPLIED} | _implied_by(written)
     unchosen = [name for name in listed(written.get("implied", ())) if (name, written.get(name)) in implied.items()]
     chosen = {name: value for name, value in written.items() if name not in (*unchosen, "implied")}
     for name in chosen.keys() & {"data", "test"}:
@@ -44,12 +47,25 @@ def chosen_in(file: Path, written: Mapping[str, Any]) -> dict[str, Any]:
     return chosen
 
 
-def _describe(fault: Mapping[str, Any], config: str | Path | None) -> str:
-    if not fault["loc"]:
-        return f"{fault['ctx']['error']}."
-    place = f"{config}: {fault['loc'][0]}" if config else fault["loc"][0]
-    if fault["type"] == "extra_forbidden":
-        name = "dirichlet_alpha" if fault["loc"][0] == "alpha" else fault["loc"][0]
-        close = difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0.45)
-        return f"{place}: no such setting. " + (f"Did you mean {close[0]}?" if close else "Remove it.")
-    return f"{place}: {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}."
+def _implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The departures from the defaults that these choices bring. A choice itself always outranks them."""
+    implied = dict.fromkeys(_SEEDS, chosen.get("seed", 0))
+    if chosen.get("recipe") == "paper":
+        implied |= PAPER
+    in_effect = implied | dict(chosen)
+    implied |= strategy_defaults(str(in_effect.get("strategy", "default")))
+    if in_effect.get("size") == "paper":
+        implied |= PAPER_SIZE
+    if in_effect.get("encoding") == "standard":
+        implied |= {"tables": False}
+    spec = MODELS[in_effect["model"] if in_effect.get("model") in MODELS.names else "network"]
+    implied |= spec.defaults
+    if spec.kind != "network" and in_effect.get("smote"):
+        implied["balance"] = 0.0  # the papers take SMOTE or class weights
+    if in_effect.get("pooled"):
+        implied |= {"sites": 1, "stand_in_vote": False} | ({"rehearsal": False} if spec.kind == "network" else {})
+    if in_effect.get("epsilon", math.inf) != math.inf:
+        implied |= PRIVATE
+    if in_effect.get("engine") == "deployment":
+        implied["masking"] = in_effect.get("sites") not in range(MIN_COHORT)
+    return implied

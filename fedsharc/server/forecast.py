@@ -5,10 +5,10 @@ from statistics import median
 
 from fedsharc.server.stages.mixtures import EM_STEPS
 from fedsharc.server.stages.survey import MAX_EXCHANGES as SURVEY_EXCHANGES
+from fedsharc.server.training.trainer import TRAINERS
 from fedsharc.shared.settings import Settings
 
 _RECENT = 9
-_TREE_EXCHANGES = 50  # a guess, as they depend on the rows
 
 
 class Forecast:
@@ -16,10 +16,7 @@ class Forecast:
 
     def __init__(self, settings: Settings) -> None:
         retrainings = sum(k > 0 for k in settings.top_k)
-        first = later = _TREE_EXCHANGES if settings.family == "forest" else settings.rounds * settings.depth
-        if settings.family == "network":
-            first = settings.rounds + settings.refit_steps
-            later = sum(settings.split_rounds(settings.warm_retrain)) + settings.refit_steps
+        first, later = (TRAINERS[settings.spec.kind].most_exchanges(settings, is_first) for is_first in (True, False))
         if settings.is_private:
             first, later = settings.rounds, math.ceil(settings.rounds / 4)
         # Each model is shifted, explained and scored twice, and a private one watched four times.

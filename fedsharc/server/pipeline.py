@@ -1,46 +1,51 @@
 """The six stages."""
 
+from dataclasses import replace
+
 from fedsharc.core.version import __version__
 from fedsharc.models.folder import Bundle
 from fedsharc.server.federation.federation import Federation
-from fedsharc.server.stage_sets import ExactStages, PrivateStages
-from fedsharc.server.stages.evaluation import Candidate
 from fedsharc.server.stages.explanation import profile_of, top_features
+from fedsharc.server.stages.mixtures import with_mixtures
+from fedsharc.server.stages.selection import heed_expert
+from fedsharc.server.stages.stages import exact_stages
+from fedsharc.server.stages.state import RunState, Train
 from fedsharc.server.summary import summarise
-from fedsharc.server.training.trainer import Trainer
+from fedsharc.server.training.trainer import TRAINERS
 from fedsharc.shared.results import Origin, Summary
 from fedsharc.shared.settings import Settings
 
 
 def run_pipeline(
-    federation: Federation, settings: Settings, origin: Origin | None, trainer: Trainer | None = None
+    federation: Federation, settings: Settings, origin: Origin | None, train: Train | None = None
 ) -> tuple[Summary, Bundle]:
-    """`trainer` takes the place of the model's own, as in a pooled run."""
+    """`train` takes the place of the model's own trainer, as in a pooled run."""
     started = federation.history.clock()
-    stages = (
-        PrivateStages(federation, settings, origin)
-        if settings.is_private
-        else ExactStages(federation, settings, trainer)
-    )
+    if settings.is_private:
+        from fedsharc.server.dp.stages import private_stages  # it loads PyTorch
 
-    survey = stages.survey
-    voted, vote = stages.select()
-    trained = stages.train(voted, "train")
-    importance = stages.explain(trained.model, "explain")
+        stages = private_stages(federation, settings, origin)
+    else:
+        stages = exact_stages(federation, settings, train or TRAINERS[settings.spec.kind].train)
 
-    candidates = [Candidate(trained, importance)]
-    for k in settings.top_k:
-        model = trained.model
-        if k and not importance.rows:
+    state = with_mixtures(RunState(federation, survey := heed_expert(stages.survey(), settings), settings))
+    voted, vote = stages.select(state)
+    trained = stages.train(replace(state, features=voted), "train")
+    importance = stages.explain(state, trained.model, "explain")
+
+    candidates = [replace(trained, importance=importance)]
+    for k in filter(None, settings.top_k):
+        if not importance.rows:
             federation.notice(f"No retraining on the top {k}: there are no SHAP values to choose them by.")
-        elif 0 < k < len(model.features):
-            trained = stages.train(top_features(model, importance, k, settings.keep), f"retrain on {k}", model)
-            importance = stages.explain(trained.model, f"explain {k}")
-            candidates.append(Candidate(trained, importance))
-        elif k:
-            federation.notice(f"No retraining on the top {k}: the model has only {len(model.features)} features.")
+        elif k >= (count := len(trained.model.features)):
+            federation.notice(f"No retraining on the top {k}: the model has only {count} features.")
+        else:
+            best = top_features(trained.model, importance, k, settings.keep)
+            trained = stages.train(replace(state, features=best, previous=trained), f"retrain on {k}")
+            importance = stages.explain(state, trained.model, f"explain {k}")
+            candidates.append(replace(trained, importance=importance))
 
-    evaluation = stages.evaluate(candidates)
+    evaluation = stages.evaluate(state, candidates)
     origin = origin or survey.origin
     assert origin
     bundle = Bundle(

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from fedsharc.core.atomic import write_atomically
+from fedsharc.core.atomic import write_atomically, writing
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.data.spreadsheets import write_csv
 from fedsharc.models.folder import Bundle, write_bundle
@@ -79,15 +79,13 @@ def open_run_folder(out: Path, settings: Settings, rows: str, resume: bool, advi
 
 def _claim(out: Path, settings: Settings, rows: str) -> None:
     check_unused(out)
-    try:
+    with writing(out):
         out.mkdir(parents=True, exist_ok=True)
         # It fails if another run got here first. Its totals say more than the report does, so it is private.
         (out / CHECKPOINT).mkdir(mode=0o700)
         (out / SETTINGS).write_text(settings.to_toml(), encoding="utf-8")
         identity = {"format": _CHECKPOINT_FORMAT, "run": new_run_id(), "rows": rows}
         write_atomically(out / CHECKPOINT / _IDENTITY, json.dumps(identity).encode())
-    except OSError as error:
-        raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from error
 
 
 def _identify(out: Path, rows: str) -> str:

@@ -8,9 +8,10 @@ from typing import Any
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.toml_files import read_toml
+from fedsharc.data.options import DATAFRAME
 from fedsharc.server.configuration import chosen_in, resolve_settings
 from fedsharc.server.run_folder import SETTINGS, SUMMARY, check_unused, is_unfinished
-from fedsharc.shared.settings import DATAFRAME, WAITING_SETTINGS, Settings
+from fedsharc.shared.settings import Settings, tagged
 
 
 def plan_run(
@@ -31,7 +32,7 @@ def plan_run(
     chosen = (chosen_in(Path(config), read_toml(Path(config))) if config else {}) | dict(changes)
     before, now = (absolute(resolve_settings(given)) for given in (saved, saved | chosen))
     for name, value in before:
-        if name not in (*WAITING_SETTINGS, "implied") and getattr(now, name) != value:
+        if name not in (*tagged("waiting"), "implied") and getattr(now, name) != value:
             raise InputError(
                 f"{name}: the run in {folder} has {value!r}, and cannot go on with {getattr(now, name)!r}. "
                 "Drop that setting, or start a new run."

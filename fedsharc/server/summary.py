@@ -6,11 +6,12 @@ from statistics import fmean
 from fedsharc.core.limits import MIN_ROWS
 from fedsharc.core.version import __version__
 from fedsharc.data.split import PARTS
+from fedsharc.evaluation.scores import Scores
 from fedsharc.features.histograms import MISSING
 from fedsharc.server.federation.federation import Federation
 from fedsharc.server.stages.evaluation import Evaluation
 from fedsharc.server.stages.survey import Survey
-from fedsharc.shared.results import Data, Features, Origin, Privacy, Scores, Summary, VoteResult
+from fedsharc.shared.results import Data, Features, Origin, Privacy, Summary, VoteResult
 from fedsharc.shared.settings import Settings
 
 
@@ -65,7 +66,7 @@ def summarise(
             *_on_classes(data, delivered.scores, survey.hidden),
             *history.notices,
         ],
-        hardware=sorted({str(greeting.hardware) for greeting in survey.greetings}),
+        hardware=sorted({str(info.hardware) for info in survey.site_infos}),
         data=data,
         attendance=history.attendance,
         sites=evaluation.sites,

@@ -9,7 +9,7 @@ import safetensors
 import safetensors.numpy
 from pydantic import Field
 
-from fedsharc.core.records import Arrays, Record
+from fedsharc.core.records import Arrays, Kind, Record
 
 # Flower moves each record of a message in one request, so few and bounded records are both quick and safe.
 PIECE_BYTES = 2**22
@@ -23,7 +23,7 @@ Fault = Literal["failed", "refused", "behind", "lost", "stale"]
 class Envelope(Record):
     header: dict[str, Any] = Field(default_factory=dict)
     arrays: Arrays = Field(default_factory=dict)
-    terms: dict[str, Any] | None = None  # on every message to a real site
+    terms: dict[str, Any] | None = None  # the `RunConfig`, on every message to a real site. Ledgers store the name
     masking: dict[str, Any] | None = None  # on a question whose reply is to be masked
     fault: Fault | None = None  # on a reply that holds no answer
     reason: str = ""
@@ -32,6 +32,9 @@ class Envelope(Record):
     def of(cls, record: Record) -> Self:
         header, arrays = record.pack()
         return cls(header=header, arrays=arrays)
+
+    def open(self, kind: type[Kind]) -> Kind:
+        return kind.unpack(self.header, self.arrays)
 
     @property
     def size(self) -> int:

@@ -15,7 +15,7 @@ TOLD_SETTINGS = {"task", "split_seed", "keep_artefacts", "leave_out"}  # a site 
 
 
 class RunConfig(Record):
-    """They ride on every message, so a site that restarts or joins late needs no other introduction."""
+    """It rides on every message, so a site that restarts or joins late needs no other introduction."""
 
     version: str
     run: str = Field(pattern=f"^{RUN_ID}$")
@@ -26,6 +26,7 @@ class RunConfig(Record):
     leave_out: tuple[str, ...]
     is_masked: bool
     is_private: bool
+    uses_torch: bool = True
     cohort: tuple[str, ...] = ()  # the sites that take part now
     keep_rates: tuple[float, ...] | None = None  # of each class, once the sites have been counted
 
@@ -36,5 +37,5 @@ def new_run_id() -> str:
 
 def run_config_of(settings: Settings, run: str) -> RunConfig:
     told = settings.model_dump(include=TOLD_SETTINGS)
-    told |= {"is_masked": settings.masking, "is_private": settings.is_private}
+    told |= {"is_masked": settings.masking, "is_private": settings.is_private, "uses_torch": settings.is_network}
     return RunConfig(version=__version__, run=run, attempt=secrets.token_hex(4), **told)

@@ -1,31 +1,40 @@
-"""Every setting of a run. `docs/settings.md` says what each one means."""
+"""Every setting of a run, with its meaning and where it applies. The checks, the options and the manual's page follow.
+
+`models` and `partitions` name those for which a setting does something; with none, it does for all. Its `tags`:
+
+    simulation  real sites name their own files and no one deals their rows, so a deployment has no use for it
+    federated   a pooled run passes over it
+    exact       a private run refuses any other value than its default there
+    waiting     it decides whom a deployment waits for, and may change when a run is resumed
+    rows        it changes which rows there are, so a study's controls follow it
+    skew        it shapes the partition
+"""
 
 import math
+from dataclasses import fields
+from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 import tomli_w
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from fedsharc.core.hardware import Device, Precision
+from fedsharc.core.hardware import Device, Hardware, Precision, choose_hardware
 from fedsharc.core.limits import MAX_MASKED_SITES, MIN_CLIP_NORM, MIN_COHORT
 from fedsharc.core.records import Names, Record, listed
 from fedsharc.data.layouts.layout import Task
+from fedsharc.data.options import DataOptions
+from fedsharc.models.neural.architecture import Size
 from fedsharc.models.neural.local_work import Optimiser
-from fedsharc.models.neural.network import Size
-from fedsharc.selection.rules import SelectorName
-from fedsharc.shared.recipes import (
-    MODEL_SETTINGS,
-    MODELS,
-    PRIVATE,
-    STRATEGIES,
-)
+from fedsharc.models.spec import MODELS, ModelSpec
+from fedsharc.selection.selector import SELECTORS
+from fedsharc.shared.recipes import PRIVATE
 
 Recipe = Literal["default", "paper"]
 Partition = Literal["iid", "dirichlet", "classes", "quantity", "files", "column"]
+SkewBy = Literal["category", "fine"]
 Engine = Literal["local", "ray", "flwr", "deployment"]
 
-DATAFRAME = "<DataFrame>"  # stands in the settings for rows that were passed in memory
 MAX_SITES = 10_000
 MAX_LEAVES = 1024
 _MIN_CAP = 100
@@ -33,145 +42,138 @@ _MAX_EPSILON = 100
 # Settings that name a file when they end in this way.
 FILE_SETTINGS = {"strategy": ".py", "layout": ".toml"}
 
-# Settings that would silently do nothing under another partition, or for the other model.
-_PARTITION_SETTINGS = {
-    "dirichlet_alpha": ("dirichlet", "quantity"),
-    "classes_per_site": ("classes",),
-    "skew_by": ("dirichlet", "classes"),
-}
-# Real sites name their own files, and no one deals their rows.
-SIMULATION_SETTINGS = (
-    *("data", "test", "layout", "label", "sites", "partition", "dirichlet_alpha", "classes_per_site", "skew_by"),
-    *("site_column", "smallest_site", "flipping_sites", "scaling_sites", "update_scale", "partition_seed"),
-    *("engine", "ray_address", "gpus_per_site", "pooled", "test_share", "stack_sites"),
-)
-# These decide whom a run waits for, and are the only ones that may change when it is resumed.
-WAITING_SETTINGS = ("deadline", "round_grace", "without")
-_WITHOUT_PRIVATE_FORM = (
-    *("model", "recipe", "strategy", "smote", "encoding", "class_cap", "boruta_alpha"),
-    *("stand_in_vote", "rehearsal", "refit_steps", "patience", "local_steps", "local_epochs", "optimiser", "schedule"),
-    *("fine_tune_share", "participation", "server_momentum", "server_learning_rate", "proximal_mu"),
-    *("control_variates", "logit_adjustment", "scaling_sites", "pooled_share", "warm_start_steps"),
-    *("selector", "pooled", "stack_sites"),
-)
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+TopK = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(listed)]
+ModelName = Annotated[str, AfterValidator(MODELS.check)]
+SelectorName = Annotated[str, AfterValidator(lambda name: SELECTORS.check(name, "none"))]
+
+
+def _setting(
+    group: str, usual_tags: str, default: Any, meaning: str, tags: str = "", models: str = "", **limits: Any
+) -> Any:
+    scope = {"group": [group], "tags": f"{usual_tags} {tags}".split(), "models": models.split()}
+    scope["partitions"] = limits.pop("partitions", "").split()
+    return Field(default, description=meaning, json_schema_extra=cast(Any, scope), **limits)
+
+
+_rows, _sites = partial(_setting, "Rows", "rows"), partial(_setting, "Sites", "simulation")
+_features, _training = partial(_setting, "Features", ""), partial(_setting, "Training", "")
+_network, _trees = partial(_setting, "Network", "", models="network"), partial(_setting, "Trees", "")
+_recipe = partial(_setting, "Default recipe", "", models="network")
+_strategy = partial(_setting, "Strategies", "exact", models="network")
+_privacy, _seed = partial(_setting, "Privacy", ""), partial(_setting, "Seeds", "")
+_machine, _waiting = partial(_setting, "Machine", ""), partial(_setting, "Deployment", "waiting federated")
+_IN_ROUNDS, _DEALT, _SIMULATED = "network boosting", "federated skew", "simulation federated"
 
 
 class Settings(Record):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    # Rows
-    data: Names = ()
-    test: Names = ()
-    test_share: float = Field(0.0, ge=0, le=0.9)
-    layout: str = ""
-    label: str = ""
-    task: Task = "category"
-    class_cap: int = Field(100_000, ge=0)
-    keep_artefacts: bool = False
-    leave_out: Names = ()
+    data: Names = _rows((), "Tables, or folders or zips of them. With none, the traffic is synthetic.", "simulation")
+    test: Names = _rows((), "Test rows, scored as given. With none, a fifth of the rows is held out.", "simulation")
+    test_share: float = _rows(0.0, "Above 0, the share of all files' rows to hold out.", "simulation", ge=0, le=0.9)
+    layout: str = _rows("", "A TOML file that describes the table, or a built-in layout's name.", "simulation")
+    label: str = _rows("", "The label column, if it is not the layout's.", "simulation")
+    task: Task = _rows("category", "Which classes to tell apart.")
+    class_cap: int = _rows(100_000, "About the most training rows of a class; 100 up, or 0 for all.", "exact", ge=0)
+    keep_artefacts: bool = _rows(False, "Keep the columns that give the label away.")
+    leave_out: Names = _rows((), "Categories or fine labels to keep out of training.")
 
-    # Sites
-    pooled: bool = False
-    sites: int = Field(10, ge=1, le=MAX_SITES)
-    partition: Partition = "iid"
-    dirichlet_alpha: float = Field(0.5, gt=0)
-    classes_per_site: int = Field(2, ge=1)
-    skew_by: Literal["category", "fine"] = "category"
-    site_column: str = ""
-    smallest_site: int = Field(20, ge=1)
-    flipping_sites: int = Field(0, ge=0)
-    scaling_sites: int = Field(0, ge=0)
-    update_scale: float = Field(-10.0, ge=-1000, le=1000)
+    pooled: bool = _sites(False, "All rows at one site, and trees from the published libraries.", "exact")
+    sites: int = _sites(10, "How many sites to simulate.", "federated", ge=1, le=MAX_SITES)
+    partition: Partition = _sites("iid", "How the rows are dealt to the sites.", _DEALT)
+    dirichlet_alpha: float = _sites(
+        0.5, "The smaller, the more non-IID.", _DEALT, partitions="dirichlet quantity", gt=0
+    )
+    classes_per_site: int = _sites(2, "How many classes each site holds.", _DEALT, partitions="classes", ge=1)
+    skew_by: SkewBy = _sites("category", "The labels that are spread.", _DEALT, partitions="dirichlet classes")
+    site_column: str = _sites("", "The column that names each row's site.", "rows skew")
+    smallest_site: int = _sites(20, "The fewest training rows at a site.", "federated", ge=1)
+    flipping_sites: int = _sites(0, "Attackers that flip their training labels.", "federated", ge=0)
+    scaling_sites: int = _sites(0, "Attackers that scale their updates.", "federated exact", "network", ge=0)
+    update_scale: float = _sites(-10.0, "The factor by which they scale them.", "federated", ge=-1000, le=1000)
 
-    # Features
-    selector: SelectorName = "boruta-shap"
-    features: int = Field(30, ge=1)
-    keep: Names = ()
-    strike: Names = ()
-    fixed_features: Names = ()
-    boruta_alpha: float = Field(0.05, gt=0, lt=1)
-    top_k: Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(listed)] = (20,)
+    selector: SelectorName = _features("boruta-shap", "How each site ranks the features for the vote.", "exact")
+    features: int = _features(30, "The most features that the vote keeps.", ge=1)
+    keep: Names = _features((), "Columns to force in.")
+    strike: Names = _features((), "Columns to force out.")
+    fixed_features: Names = _features((), "Columns to use in place of the vote.")
+    boruta_alpha: float = _features(0.05, "Boruta's significance level.", "exact", gt=0, lt=1)
+    top_k: TopK = _features((20,), "Retrain on this many features; a falling list repeats that, and 0 skips it.")
 
-    # Training
-    model: str = "network"
-    recipe: Recipe = "default"
-    rounds: int = Field(46, ge=1)
-    learning_rate: float = Field(0.003, gt=0)
+    model: ModelName = _training("network", "The kind of model.")
+    recipe: Recipe = _training("default", "How the network is trained: our way, or as published.", "exact", "network")
+    rounds: int = _training(46, "The most rounds of training.", models=_IN_ROUNDS, ge=1)
+    learning_rate: float = _training(0.003, "The size of a step, at its peak.", models=_IN_ROUNDS, gt=0)
 
-    # The network and its local work
-    encoding: Literal["rank", "standard"] = "rank"
-    size: Size = "compact"
-    tables: bool = True
-    direct_path: bool = True
-    smote: bool = False
-    local_steps: int = Field(12, ge=1)
-    local_epochs: float = Field(0.0, ge=0)
-    batch_size: int = Field(0, ge=0)
-    optimiser: Optimiser = "adam"
-    schedule: Literal["cosine", "constant"] = "cosine"
-    fine_tune_share: float = Field(0.0, ge=0, le=1)
-    focal_gamma: float = Field(2.0, ge=0)
-    clip_norm: float = Field(5.0, ge=0)
+    encoding: Literal["rank", "standard"] = _network("rank", "Whether inputs are ranks or z-scores.", "exact")
+    size: Size = _network("compact", "The paper's size also turns the next two off.")
+    tables: bool = _network(True, "Feature embeddings: a learned vector for each level of a feature's rank.")
+    direct_path: bool = _network(True, "A skip connection around the convolutions and the GRU.")
+    smote: bool = _training(False, "Oversample the two smallest classes at each site.", "exact")
+    local_steps: int = _network(12, "Steps at each site in a round.", "exact", ge=1)
+    local_epochs: float = _network(0.0, "Above 0, passes over a site's rows in place of those steps.", "exact", ge=0)
+    batch_size: int = _network(0, "0 takes the power of two nearest 20 * sqrt(rows) / sites, from 32 to 2,048.", ge=0)
+    optimiser: Optimiser = _network("adam", "Each site starts a fresh one in each round.", "exact")
+    schedule: Literal["cosine", "constant"] = _network("cosine", "Of the learning rate over the rounds.", "exact")
+    fine_tune_share: float = _network(0.0, "The last rounds, with Adam and raised focal alphas.", "exact", ge=0, le=1)
+    focal_gamma: float = _network(2.0, "The focal loss's exponent; 0 gives cross-entropy.", ge=0)
+    clip_norm: float = _network(5.0, "The longest that a gradient may be; 0 for no limit.", ge=0)
 
-    # The parts of the default recipe
-    stand_in_vote: bool = True
-    warm_start_steps: int = Field(500, ge=0)
-    rehearsal: bool = True
-    warm_retrain: bool = True
-    balance: float = Field(0.25, ge=0, le=1)
-    server_momentum: float = Field(0.5, ge=0, lt=1)
-    patience: int = Field(20, ge=0)
-    pooled_share: float = Field(0.5, ge=0, lt=1)
-    refit_steps: int = Field(5, ge=0)
-    shift_logits: bool = True
+    stand_in_vote: bool = _recipe(
+        True, "Vote against synthetic samples of other classes.", "exact federated", models=""
+    )
+    warm_start_steps: int = _recipe(500, "The coordinator's first steps, on 256 synthetic samples each.", "exact", ge=0)
+    rehearsal: bool = _recipe(True, "Sites fill their batches with synthetic samples.", "exact federated")
+    warm_retrain: bool = _recipe(True, "A retraining starts from the first network.")
+    balance: float = _recipe(0.25, "A row weighs as its class's size to the minus this power.", models="", ge=0, le=1)
+    server_momentum: float = _recipe(0.5, "Momentum on the mean update.", "exact", ge=0, lt=1)
+    patience: int = _recipe(20, "Stop after this many rounds without a lower loss.", "exact", models=_IN_ROUNDS, ge=0)
+    pooled_share: float = _recipe(0.5, "The share of the rounds, the last, that are FedSGD.", "exact", ge=0, lt=1)
+    refit_steps: int = _recipe(5, "Newton steps on the last layer.", "exact", ge=0)
+    shift_logits: bool = _recipe(True, "Shift the logits for the best validation macro-F1.", models="")
 
-    # Strategies
-    strategy: str = "default"
-    participation: float = Field(1.0, gt=0, le=1)
-    server_learning_rate: float = Field(1.0, gt=0)
-    proximal_mu: float = Field(0.0, ge=0)
-    control_variates: bool = False
-    logit_adjustment: float = Field(0.0, ge=0)
-    distrusted_share: float = Field(0.2, ge=0, lt=0.5)
+    strategy: str = _strategy("default", "A published method in place of the default recipe, or a .py file.")
+    participation: float = _strategy(1.0, "The share of the sites that train in a round.", "federated", gt=0, le=1)
+    server_learning_rate: float = _strategy(1.0, "The coordinator's step along the update.", gt=0)
+    proximal_mu: float = _strategy(0.0, "FedProx's pull towards the shared weights.", ge=0)
+    control_variates: bool = _strategy(False, "SCAFFOLD's correction of local gradients.")
+    logit_adjustment: float = _strategy(0.0, "Multiple of a site's log class shares added to its logits.", ge=0)
+    distrusted_share: float = _setting("Strategies", "", 0.2, "For Krum and trimming.", "", "network", ge=0, lt=0.5)
 
-    # Trees
-    trees: int = Field(32, ge=1, le=500)
-    leaves: int = Field(256, ge=2, le=MAX_LEAVES)
-    split_share: float = Field(0.3, gt=0, le=1)
-    hierarchy: bool = False
-    depth: int = Field(6, ge=1, le=12)
-    tree_bins: int = Field(48, ge=2, le=255)
-    feature_share: float = Field(0.7, gt=0, le=1)
+    trees: int = _trees(32, "Trees in the forest.", models="forest", ge=1, le=500)
+    leaves: int = _trees(256, "The most leaves in a tree.", models="forest tree", ge=2, le=MAX_LEAVES)
+    split_share: float = _trees(0.3, "The share of the features drawn for each split.", models="forest", gt=0, le=1)
+    hierarchy: bool = _trees(False, "First tell benign from attack, then the attacks apart.", models="boosting")
+    depth: int = _trees(6, "The most levels of a boosted tree.", models="boosting", ge=1, le=12)
+    tree_bins: int = _trees(48, "The most bins for a feature.", models="boosting forest tree", ge=2, le=255)
+    feature_share: float = _trees(0.7, "The share of the features drawn for a round.", models="boosting", gt=0, le=1)
 
-    # Privacy
-    masking: bool = False
-    epsilon: float = Field(math.inf, ge=0.05, allow_inf_nan=True)
-    delta: float = Field(1e-6, ge=1e-15, le=1e-3)
+    masking: bool = _privacy(False, "Secure aggregation; on in a deployment of three or more sites.", "federated")
+    epsilon: float = _privacy(
+        math.inf, "Differential privacy: each site's budget, to 100.", ge=0.05, allow_inf_nan=True
+    )
+    delta: float = _privacy(1e-6, "The guarantee's delta.", ge=1e-15, le=1e-3)
 
-    # Seeds
-    seed: Seed = 0
-    split_seed: Seed = 0
-    partition_seed: Seed = 0
-    training_seed: Seed = 0
+    seed: Seed = _seed(0, "Seeds the split, the partition and training.", "rows")
+    split_seed: Seed = _seed(0, "Seeds the split alone.", "rows")
+    partition_seed: Seed = _seed(0, "Seeds the partition alone.", "simulation")
+    training_seed: Seed = _seed(0, "Seeds training alone.", "rows")
 
-    # Machine
-    engine: Engine = "local"
-    device: Device = "auto"
-    precision: Precision = "auto"
-    threads: int = Field(1, ge=1)
-    stack_sites: bool = False
-    ray_address: str = ""
-    gpus_per_site: float = Field(0.25, gt=0, le=1)
+    engine: Engine = _machine("local", "What runs the simulated sites.", _SIMULATED)
+    device: Device = _machine("auto", "Where a network runs. Trees run on the CPU.")
+    precision: Precision = _machine("auto", "Of a network's training.")
+    threads: int = _machine(1, "Threads for each site.", ge=1)
+    stack_sites: bool = _machine(False, "Several sites use the GPU at once.", "simulation exact", "network")
+    ray_address: str = _machine("", "An existing Ray cluster.", _SIMULATED)
+    gpus_per_site: float = _machine(0.25, "The share of a GPU that a site claims under Ray.", _SIMULATED, gt=0, le=1)
 
-    # Real sites
-    deadline: float = Field(3600.0, gt=0)
-    round_grace: float = Field(120.0, ge=0)
-    without: Names = ()
+    deadline: float = _waiting(3600.0, "Seconds that one exchange may take.", gt=0)
+    round_grace: float = _waiting(120.0, "Seconds that a round waits for the rest, once half have answered.", ge=0)
+    without: Names = _waiting((), "Enrolled sites to leave out.")
 
-    # The settings that nobody chose, and that may therefore follow a new recipe, strategy or seed.
-    implied: Names = ()
+    implied: Names = _setting("Files", "", (), "The settings that nobody chose, which follow a new recipe or seed.")
 
     @model_validator(mode="after")
     def _check_privacy(self) -> Self:
@@ -183,11 +185,13 @@ class Settings(Record):
             raise ValueError(f"masking: it cannot protect fewer than {MIN_COHORT} sites. Add sites")
         if self.masking and self.sites > MAX_MASKED_SITES:
             raise ValueError(f"masking: it is limited to {MAX_MASKED_SITES} sites. Use fewer, or --no-masking")
-        if not self.is_private and self.delta != Settings.model_fields["delta"].default:
+        if not self.is_private and self.delta != default_of("delta"):
             raise ValueError("delta: does nothing without --epsilon. Add that, or remove delta")
-        for name in _WITHOUT_PRIVATE_FORM if self.is_private else ():
-            if (value := getattr(self, name)) != PRIVATE.get(name, Settings.model_fields[name].default):
+        for name in tagged("exact") if self.is_private else ():
+            if (value := getattr(self, name)) != PRIVATE.get(name, default_of(name)):
                 raise ValueError(f"{name}: {value!r} has no private form. Remove it, or drop --epsilon")
+        if self.is_private and not self.is_network:
+            raise ValueError(f"model: {self.model!r} has no private form. Remove it, or drop --epsilon")
         if self.is_private and self.clip_norm < MIN_CLIP_NORM:
             raise ValueError(
                 f"clip_norm: a private run must clip each row's gradient. Make it at least {MIN_CLIP_NORM}"
@@ -214,20 +218,16 @@ class Settings(Record):
             raise ValueError("engine: a deployment's sites do not play attackers. Use another engine for that")
         if self.engine == "deployment" and self.test_share:
             raise ValueError("test_share: a deployment's sites hold out a fifth. Use another engine for that")
-        for name in WAITING_SETTINGS if self.engine != "deployment" else ():
-            if getattr(self, name) != Settings.model_fields[name].default:
+        for name in tagged("waiting") if self.engine != "deployment" else ():
+            if getattr(self, name) != default_of(name):
                 raise ValueError(f"{name}: only a deployment uses it. Remove it, or add --engine deployment")
-        if self.strategy not in STRATEGIES and not self.strategy.endswith(".py"):
-            raise ValueError(
-                f"strategy: should be one of {', '.join(STRATEGIES)}, or a .py file, not {self.strategy!r}"
-            )
         if self.server_momentum and self.strategy in ("fedadam", "fedyogi"):
             raise ValueError(f"server_momentum: {self.strategy} has a momentum of its own. Remove it")
         # With one site, the column is merely dropped, as it must be for a study's pooled controls.
         if (self.partition == "column") != bool(self.site_column) and not (self.site_column and self.sites == 1):
             raise ValueError("site_column: it goes with the column partition. Give both, or neither")
-        for name, partitions in _PARTITION_SETTINGS.items():
-            if self.partition not in partitions and getattr(self, name) != Settings.model_fields[name].default:
+        for name, partitions in scopes("partitions").items():
+            if self.partition not in partitions and getattr(self, name) != default_of(name):
                 raise ValueError(
                     f"{name}: does nothing under the {self.partition} partition. Add --partition {partitions[0]}"
                 )
@@ -237,11 +237,8 @@ class Settings(Record):
 
     @model_validator(mode="after")
     def _check_method(self) -> Self:
-        if not (kind := MODELS.get(self.model)):
-            raise ValueError(f"model: should be one of {', '.join(MODELS)}, not {self.model!r}")
         for name, reason in self.unused.items():
-            default = kind.implied.get(name, Settings.model_fields[name].default)
-            if name not in self.implied and getattr(self, name) != default:
+            if name not in self.implied and getattr(self, name) != self.spec.defaults.get(name, default_of(name)):
                 raise ValueError(f"{name}: {reason}. Remove it, from the --config file too")
         if both := set(self.strike) & {*self.keep, *self.fixed_features}:
             raise ValueError(f"strike: {min(both)} is also to be kept. Choose one")
@@ -252,8 +249,7 @@ class Settings(Record):
     @property
     def unused(self) -> dict[str, str]:
         """The settings that this model and selector have no use for, and why."""
-        foreign = sorted(MODEL_SETTINGS - set(MODELS[self.model].settings))
-        unused = dict.fromkeys(foreign, f"does not apply to the {self.model} model")
+        unused = dict.fromkeys(foreign_to(self.spec), f"does not apply to the {self.model} model")
         if self.fixed_features:
             return unused | dict.fromkeys(
                 ("selector", "features", "boruta_alpha"), "does nothing beside fixed_features"
@@ -262,8 +258,20 @@ class Settings(Record):
         return unused | {name: f"does nothing beside the selector {self.selector}" for name in needs if not needs[name]}
 
     @property
-    def family(self) -> str:
-        return MODELS[self.model].family
+    def spec(self) -> ModelSpec:
+        return MODELS[self.model]
+
+    @property
+    def is_network(self) -> bool:
+        return self.spec.kind == "network"
+
+    @property
+    def data_options(self) -> DataOptions:
+        return DataOptions(**{field.name: getattr(self, field.name) for field in fields(DataOptions)})
+
+    def hardware(self) -> Hardware:
+        """This machine's."""
+        return choose_hardware(self.device, self.precision, self.threads, self.is_network)
 
     @property
     def has_vote(self) -> bool:
@@ -288,7 +296,7 @@ class Settings(Record):
 
     @property
     def needs_mixtures(self) -> bool:
-        for_network = self.family == "network" and (self.rehearsal or self.warm_start_steps > 0)
+        for_network = self.is_network and (self.rehearsal or self.warm_start_steps > 0)
         return for_network or (self.stand_in_vote and self.has_vote)
 
     @property
@@ -312,4 +320,24 @@ class Settings(Record):
         return -(-(self.rounds - pooled) // (1 + is_warm_retraining)), pooled
 
     def to_toml(self, of_real_sites: bool = False) -> str:
-        return tomli_w.dumps(self.model_dump(exclude=set(SIMULATION_SETTINGS) if of_real_sites else None))
+        return tomli_w.dumps(self.model_dump(exclude=set(tagged("simulation")) if of_real_sites else None))
+
+
+def default_of(name: str) -> Any:
+    return Settings.model_fields[name].default
+
+
+@cache
+def scopes(aspect: str) -> dict[str, list[str]]:
+    """For each setting that declares any: its `group`, `tags`, `models` or `partitions`."""
+    declared = {name: cast(Any, field.json_schema_extra)[aspect] for name, field in Settings.model_fields.items()}
+    return {name: scope for name, scope in declared.items() if scope}
+
+
+@cache
+def tagged(tag: str, aspect: str = "tags") -> tuple[str, ...]:
+    return tuple(name for name, scope in scopes(aspect).items() if tag in scope)
+
+
+def foreign_to(spec: ModelSpec) -> list[str]:
+    return sorted(name for name, models in scopes("models").items() if set(models).isdisjoint(spec.takes))

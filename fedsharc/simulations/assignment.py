@@ -61,8 +61,8 @@ def assign(
             "layout that lists them, starting from `fedsharc inspect --save-layout`, and give it with --layout."
         )
     _check_left_out(dataset, settings.leave_out)
-    check_labels(dataset, settings, must_be_listed=settings.is_private)
-    parts, left_out = part_rows(dataset, classes, settings)
+    check_labels(dataset, settings.data_options, must_be_listed=settings.is_private)
+    parts, left_out = part_rows(dataset, classes, settings.data_options)
     check_training_rows(dataset, parts)
     sites, has_part = np.zeros(len(parts), np.int16), parts != NO_PART
     if settings.partition in ("files", "column"):

@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from fedsharc.core.errors import InputError
+from fedsharc.core.atomic import writing
 from fedsharc.core.progress import Progress
 from fedsharc.data.dataset import Dataset
 from fedsharc.data.input_files import open_tables
 from fedsharc.data.inspection import Inspection, inspect_dataset
 from fedsharc.data.loader import read_dataset
 from fedsharc.data.readers.typed_tables import FrameTable
-from fedsharc.data.train_test import check_fine_labels, check_task, read_given, reading_of
+from fedsharc.data.train_test import check_fine_labels, check_task, read_train_and_test
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.synthetic import synthetic_traffic
@@ -28,8 +28,8 @@ def read_inputs(
 ) -> Dataset:
     """The frames, where given, take the place of the settings' paths."""
     if settings.data:
-        return read_given(settings, data, test, progress)
-    dataset = read_dataset([FrameTable(synthetic_traffic(), "synthetic traffic")], (), reading_of(settings), progress)
+        return read_train_and_test(settings.data_options, data, test, progress)
+    dataset = read_dataset([FrameTable(synthetic_traffic(), "synthetic traffic")], (), settings.data_options, progress)
     return replace(dataset, synthetic=True)
 
 
@@ -38,15 +38,12 @@ def inspect_inputs(changes: Mapping[str, Any], progress: Progress, layout_file: 
     settings = resolve_settings(changes)
     progress.begin("read", 1)
     tables, notes = open_tables(settings.data)
-    dataset = read_dataset(tables, (), reading_of(settings), progress)
-    check_task(dataset, settings)
-    check_fine_labels(dataset, settings)
+    dataset = read_dataset(tables, (), settings.data_options, progress)
+    check_task(dataset, settings.data_options)
+    check_fine_labels(dataset, settings.data_options)
     found = inspect_dataset(replace(dataset, notes=[*notes, *dataset.notes]), settings.task)
     progress.end()
     if layout_file:
-        try:
-            with layout_file.open("x", encoding="utf-8") as file:
-                file.write(dataset.layout.to_toml())
-        except OSError as error:
-            raise InputError(f"{layout_file}: cannot be written ({error.strerror}). Choose another name.") from error
+        with writing(layout_file, "Choose another name."), layout_file.open("x", encoding="utf-8") as file:
+            file.write(dataset.layout.to_toml())
     return found

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedsharc.client.site import Site
-from fedsharc.core.hardware import choose_hardware
 from fedsharc.core.version import __version__
 from fedsharc.data.layouts.layout import Layout
 from fedsharc.data.parts import NO_PART, TRAIN
 from fedsharc.data.row_groups import fetch_groups
-from fedsharc.data.split import PARTS, Split
+from fedsharc.data.rows import Rows
+from fedsharc.data.split import PARTS, Part, Split
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.assignment import Assignment
@@ -31,10 +31,12 @@ class Population:
         name = list(self.sites)[index]
         return replace(self, sites={name: self.sites[name]})
 
+    def pooled(self, part: Part) -> Rows:
+        return Rows.join([split[part] for split in self.sites.values()])
+
     def open_sites(self, settings: Settings) -> list[Site]:
         """The sites, on this machine's hardware."""
-        hardware = choose_hardware(settings.device, settings.precision, settings.threads)
-        hardware = hardware.replace(stacks=settings.stack_sites)
+        hardware = settings.hardware()
         return [
             ScalingSite(name, self.layout, self.columns, self.classes, rows, hardware, factor=settings.update_scale)
             if name in self.origin.scaling_sites

@@ -10,11 +10,12 @@ import pandas as pd
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.progress import Progress
+from fedsharc.data.options import DATAFRAME
 from fedsharc.detection.detector import Detector, load_model
+from fedsharc.evaluation.scores import Scores
 from fedsharc.server import run_folder
 from fedsharc.server.run_plan import absolute, plan_run
-from fedsharc.shared.results import Scores, Summary
-from fedsharc.shared.settings import DATAFRAME
+from fedsharc.shared.results import Summary
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines import run_engine
 

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
+from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError
 from fedsharc.core.progress import Progress
 from fedsharc.data.dataset import spans
@@ -67,13 +68,11 @@ def split_into_files(
     assignment = assign(settings, progress=progress)
     progress.end()
     layout, sites = assignment.dataset.layout, len(assignment.names)
-    try:
+    with writing(out):
         write_site_files(assignment, out)
         is_built_in = layout.name in [known.name for known in built_in_layouts()]
         if settings.label or settings.layout or assignment.dataset.added_labels or not is_built_in:
             (out / LAYOUT).write_text(layout.to_toml(), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from error
     has_part = assignment.parts != NO_PART
     counts = np.bincount(assignment.sites[has_part] * len(PARTS) + assignment.parts[has_part], minlength=3 * sites)
     return pd.DataFrame(counts.reshape(sites, -1), assignment.names, PARTS), assignment.origin

@@ -1,25 +1,24 @@
-"""What the coordinator does with a round's updates. An update is a site's trained weights less the shared ones.
+"""How a round's updates become the next weights. An update is a site's trained weights less the shared ones.
 
-FedProx, SCAFFOLD and logit adjustment change local training instead, through the settings that they imply.
+Each file here is one `--strategy`, and assigns `strategy` as a user's own file does. It may also assign `defaults`,
+the settings that choosing it brings. Without those, the default recipe's parts are off.
 """
 
 import runpy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
-from scipy.stats import trim_mean
 
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.records import Arrays
+from fedsharc.core.registry import Registry
+from fedsharc.shared.recipes import PARTS_OFF
 from fedsharc.shared.settings import Settings
 
-# Reddi et al., "Adaptive Federated Optimization" (2021), Algorithm 2.
-_BETA_1, _BETA_2, _TAU = 0.9, 0.99, 1e-3
 _SUMMED_STEPS = ("pooled_share", "refit_steps", "control_variates")
 
 
@@ -31,61 +30,40 @@ def momentum_step(update: np.ndarray, state: Arrays, settings: Settings) -> tupl
 
 @dataclass(frozen=True)
 class Strategy:
-    """`step` turns the combined update [weights] and its state into a change of the weights and a new state.
+    """How the coordinator turns a round's updates into a change of the network's weights.
 
-    `combine` turns the single updates [sites, weights], in the order of the sites' names, and the sites'
-    weighted rows [sites] into one update. Without it the coordinator asks only for their weighted sum.
+    Assign one to `strategy` in a Python file, and pass the file as `--strategy`.
+
+    Attributes:
+        step: Takes the combined update [weights], its state (a dict of arrays, at first empty) and the settings.
+            Returns the change [weights] and the next state. By default the change is the update.
+        combine: Takes the single updates [sites, weights] in the order of the sites' names, the sites' weighted
+            rows [sites] and the settings. Returns one update [weights]. Without it, the coordinator sees only
+            the weighted sum.
+
+    Raises:
+        RunError: During the run, if either raises or does not return one finite number for each weight.
+
+    Example:
+        >>> strategy = fedsharc.Strategy(step=lambda update, state, settings: (0.5 * update, state))
     """
 
     step: Callable[[np.ndarray, Arrays, Settings], tuple[np.ndarray, Arrays]] = momentum_step
     combine: Callable[[np.ndarray, np.ndarray, Settings], np.ndarray] | None = None
 
 
-def _adaptive_step(
-    drift: Callable[[np.ndarray, np.ndarray], np.ndarray], update: np.ndarray, state: Arrays, settings: Settings
-) -> tuple[np.ndarray, Arrays]:
-    mean = _BETA_1 * state.get("mean", 0) + (1 - _BETA_1) * update
-    variance = state.get("variance", np.full_like(update, _TAU**2))
-    variance = variance - (1 - _BETA_2) * drift(variance, update**2)
-    return settings.server_learning_rate * mean / (np.sqrt(variance) + _TAU), {"mean": mean, "variance": variance}
+STRATEGIES = Registry[Strategy](__name__, "strategy")
 
 
-def _adam_drift(variance: np.ndarray, square: np.ndarray) -> np.ndarray:
-    return variance - square
-
-
-def _yogi_drift(variance: np.ndarray, square: np.ndarray) -> np.ndarray:
-    return square * np.sign(variance - square)
-
-
-def _median(updates: np.ndarray, rows: np.ndarray, settings: Settings) -> np.ndarray:
-    return np.median(updates, axis=0)
-
-
-def _trimmed_mean(updates: np.ndarray, rows: np.ndarray, settings: Settings) -> np.ndarray:
-    return trim_mean(updates, settings.distrusted_share, axis=0)
-
-
-def _krum(updates: np.ndarray, rows: np.ndarray, settings: Settings) -> np.ndarray:
-    """Blanchard et al. (2017): the update that is closest to its n - f - 2 nearest neighbours."""
-    neighbours = max(len(updates) - int(settings.distrusted_share * len(updates)) - 2, 1)
-    distances = np.sort(cdist(updates, updates, "sqeuclidean"), axis=1)
-    return updates[distances[:, 1 : neighbours + 1].sum(axis=1).argmin()]
-
-
-_STRATEGIES = {
-    "fedadam": Strategy(step=partial(_adaptive_step, _adam_drift)),
-    "fedyogi": Strategy(step=partial(_adaptive_step, _yogi_drift)),
-    "median": Strategy(combine=_median),
-    "trimmed-mean": Strategy(combine=_trimmed_mean),
-    "krum": Strategy(combine=_krum),
-}
+def strategy_defaults(name: str) -> Mapping[str, Any]:
+    """A user's file is not run for this, and is a baseline like any other."""
+    return getattr(STRATEGIES.module(name), "defaults", PARTS_OFF) if name in STRATEGIES.names else PARTS_OFF
 
 
 def load_strategy(name: str) -> Strategy:
     """A built-in strategy, or the one that a Python file assigns to `strategy`. The file runs only here."""
     if not name.endswith(".py"):
-        return _STRATEGIES.get(name, Strategy())
+        return STRATEGIES[name]
     try:
         found = runpy.run_path(name).get("strategy")
     except Exception as error:

@@ -12,8 +12,8 @@ from fedsharc.features.histograms import Bins
 from fedsharc.privacy.accounting import Budget
 from fedsharc.privacy.keys import new_key
 from fedsharc.server.configuration import resolve_settings
-from fedsharc.shared import messages
 from fedsharc.shared.envelope import Envelope
+from fedsharc.shared.messages.dp import NoisedCounts, NoisedHistograms
 from fedsharc.shared.run_config import new_run_id, run_config_of
 
 RELEASE = {"budget": Budget(epsilon=8, delta=1e-6), "noise": 30}
@@ -66,21 +66,21 @@ def test_nor_does_a_run_from_before_the_terms_were_kept_show_which_classes_there
 def test_terms_that_leave_no_rows_or_do_not_suit_a_label_are_answered(neighbours, changes):
     classes = len(load_layout("ciciot2023-39").classes(changes.get("task", "category")))
     assert outcome(neighbours, None, terms := new_terms(**changes)) is None
-    assert outcome(neighbours, messages.NoisedCounts(classes=classes, **RELEASE), terms) is None
+    assert outcome(neighbours, NoisedCounts(classes=classes, **RELEASE), terms) is None
 
 
 def test_keep_rates_for_some_classes_only_are_refused(neighbours):
-    assert outcome(neighbours, messages.NoisedCounts(classes=8, **RELEASE), new_terms(keep_rates=(1,))) == "refused"
+    assert outcome(neighbours, NoisedCounts(classes=8, **RELEASE), new_terms(keep_rates=(1,))) == "refused"
 
 
 def test_a_release_that_some_rows_would_fail_fails_everywhere(neighbours):
     def histograms(cuts=(1, 2), **fields):
         bins = Bins(cuts=np.tile(np.array(cuts, np.float32), (COLUMNS, 1)), **fields)
-        return messages.NoisedHistograms(classes=("Benign", "Web"), bins=bins, **RELEASE)
+        return NoisedHistograms(classes=("Benign", "Web"), bins=bins, **RELEASE)
 
     # As a category, a rate of a million is an index past the table.
     as_category = CategoryEncoder(places=(None,) * 3 + (np.zeros(10**6, np.uint8),) + (None,) * (COLUMNS - 4))
     assert outcome(neighbours, histograms(), terms := new_terms()) is None
     assert outcome(neighbours, histograms(orders=as_category), terms) == "failed"
     assert outcome(neighbours, histograms(cuts=(2, 1)), terms) == "failed"
-    assert outcome(neighbours, messages.NoisedCounts(classes=8, **RELEASE | {"noise": 1e12}), terms) is None
+    assert outcome(neighbours, NoisedCounts(classes=8, **RELEASE | {"noise": 1e12}), terms) is None

@@ -12,7 +12,7 @@ from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.site_folder import SiteFolder
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages import Deliver
+from fedsharc.shared.messages.deployment import Deliver
 from fedsharc.shared.run_config import run_config_of
 from tests.deployments import cli
 

@@ -23,7 +23,7 @@ from fedsharc.deployment.site_folder import SiteFolder
 from fedsharc.simulations.site_files import split_into_files
 from fedsharc.simulations.synthetic import synthetic_traffic
 from tests.real_sites import Sites
-from tests.server.test_resuming import Interrupt
+from tests.server.federation.test_resuming import Interrupt
 
 LAYOUT = """\
 label_column = "label"

@@ -22,7 +22,7 @@ from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.run_folder import read_summary
 from tests.deployments import NAMES, cli
 from tests.real_sites import Sites
-from tests.server.test_resuming import Interrupt
+from tests.server.federation.test_resuming import Interrupt
 
 SOUND = 0.95  # macro-F1; the classes lie four deviations apart
 

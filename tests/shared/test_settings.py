@@ -2,7 +2,7 @@ import pytest
 
 from fedsharc.core.errors import InputError
 from fedsharc.server.configuration import resolve_settings
-from fedsharc.shared.recipes import STRATEGIES
+from fedsharc.strategies import STRATEGIES
 
 
 def saved(tmp_path, **changes):
@@ -35,7 +35,7 @@ def test_an_edit_to_an_implied_value_holds(tmp_path):
     assert resolve_settings({"seed": 1}, file).training_seed == 9
 
 
-@pytest.mark.parametrize("strategy", [*list(STRATEGIES)[1:], "mine.py"])
+@pytest.mark.parametrize("strategy", [*sorted({*STRATEGIES.names} - {"default"}), "mine.py"])
 def test_a_named_strategy_keeps_the_local_work_and_drops_the_recipe_unless_asked(strategy):
     default, named = resolve_settings({}), resolve_settings({"strategy": strategy})
     shared = {"encoding", "tables", "direct_path", "rounds", "local_steps", "optimiser", "learning_rate"}

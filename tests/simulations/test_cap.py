@@ -44,7 +44,7 @@ def test_a_site_alone_and_rows_in_a_mapped_file_equal_the_usual_ones(monkeypatch
     settings = resolve_settings({"data": "frame", "sites": 3, "class_cap": 2000})
     assignment = assign(settings, FRAME)
     usual = population.populate(assignment, settings).only(1)
-    monkeypatch.setattr(fetching, "_MAX_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("fedsharc.data.row_groups._MAX_BYTES_IN_MEMORY", 0)
     alone = population.populate(assignment, settings, only=1)
     assert alone.fingerprint() == usual.fingerprint()
     assert (alone.sites["site-2"].test.values == usual.sites["site-2"].test.values).all()

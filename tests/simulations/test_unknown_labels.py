@@ -6,9 +6,9 @@ import pytest
 import fedsharc
 from fedsharc.client.own_rows import OwnRows, SiteFiles
 from fedsharc.core.errors import InputError
-from fedsharc.data.layouts.labels import may_be_benign
+from fedsharc.data.labels import may_be_benign
 from fedsharc.data.layouts.layout import load_layout
-from fedsharc.shared.settings import Settings
+from fedsharc.data.options import DataOptions
 from tests.real_sites import Sites
 from tests.tables import detect
 
@@ -50,10 +50,10 @@ def test_other_words_are(label):
 
 def test_a_real_site_counts_them_as_attacks_or_refuses_and_names_them_to_nobody(traffic_files, disguised):
     files = SiteFiles(data=str(traffic_files[0]), test=str(disguised))
-    rows = OwnRows.read(files, Settings(task="binary"))
+    rows = OwnRows.read(files, DataOptions(task="binary"))
     assert (rows.classes[-400:].sum(), rows.dataset.given_layout) == (300, load_layout("ciciot2023-39"))
     with pytest.raises(InputError, match="'Teardrop' is not ciciot2023-39's"):
-        OwnRows.read(files, Settings())
+        OwnRows.read(files, DataOptions())
 
 
 def test_a_class_that_the_noise_hides_counts_as_zero(traffic, tmp_path):

@@ -10,7 +10,7 @@ from fedsharc.data.split import Part
 from fedsharc.models.neural.descent import Examples, LocalBatches, shuffled_batches
 from fedsharc.models.neural.rehearsal import rehearsal_mix
 from fedsharc.models.smote import oversample
-from fedsharc.shared.messages import Gradient, TrainNetwork
+from fedsharc.shared.messages.network import Gradient, TrainNetwork
 
 _MIN_SHARE = 1e-4  # stands in for a share of zero under a logarithm
 

@@ -6,14 +6,14 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import NamedTemporaryFile, mkdtemp
+from tempfile import mkdtemp
 
 import numpy as np
 
-from fedsharc.core.errors import InputError
+from fedsharc.core.atomic import replacing, writing
 from fedsharc.core.version import __version__
 from fedsharc.data.cache.segments import Segment, StoredTable
 from fedsharc.data.readers.sources import Source
@@ -94,22 +94,13 @@ def remembered(table: StoredTable, key: object, compute: Callable[[], np.ndarray
     with suppress(OSError, ValueError, EOFError):
         return np.load(file, mmap_mode="r")
     array = compute()
-    with writing_cache():
-        with NamedTemporaryFile(dir=table.folder, delete=False) as partial:
-            np.save(partial, array)
-        Path(partial.name).replace(file)
+    with writing_cache(), replacing(file) as partial:
+        np.save(partial, array)
     return array
 
 
-@contextmanager
-def writing_cache() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"{cache_folder()}: the cache cannot be written ({os.strerror(error.errno) if error.errno else error}). "
-            "Make room there, or set FEDSHARC_CACHE to another folder."
-        ) from error
+def writing_cache() -> AbstractContextManager[None]:
+    return writing(cache_folder(), "Make room there for the cache, or set FEDSHARC_CACHE to another folder.")
 
 
 def _delete_orphans() -> None:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import tomli_w
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_LABELS
 from fedsharc.core.records import Names, Record
-from fedsharc.core.toml_files import read_toml
+from fedsharc.core.toml_files import explaining_faults, read_toml
 from fedsharc.data.categories import MAX_LISTED
 from fedsharc.data.readers.names import plain, plain_label
 
@@ -105,13 +105,8 @@ def load_layout(name: str) -> Layout:
         return built_in[name]
     if not name.endswith(".toml"):
         raise InputError(f"layout: should be a .toml file or one of {', '.join(built_in)}, not '{name}'.")
-    try:
+    with explaining_faults(Layout, lambda _: name):
         return _build({"name": Path(name).stem} | read_toml(Path(name)))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place, keys = ".".join(map(str, fault["loc"])), ", ".join(Layout.model_fields)
-        said = f"{place}: {fault['msg']}. A layout has the keys {keys}" if place else fault["ctx"]["error"]
-        raise InputError(f"{name}: {said}.") from error
 
 
 @cache

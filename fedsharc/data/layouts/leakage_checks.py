@@ -1,6 +1,7 @@
 """Columns that would let a model score well without learning anything about traffic."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from fedsharc.core.limits import MIN_ROWS
+from fedsharc.data.categories import EMPTY, MAX_LISTED
 from fedsharc.data.layouts.layout import Layout
-from fedsharc.data.readers.names import plain
+from fedsharc.data.readers.names import plain, plain_value
 
 _NEARLY_ALL = 0.99
 _CLOCK_NAME = re.compile(r"ts|time|date|datetime|epoch|.*timestamp.*|[sl]time|(flow)?(start|end)time|(first|last)seen")
@@ -120,3 +122,38 @@ def _sorts_the_labels(values: np.ndarray, labels: np.ndarray) -> bool:
     by_chance = len(labels) - np.square(class_rows).sum() / len(labels)
     changes = np.count_nonzero(np.diff(in_order)) - (len(class_rows) - 1)
     return by_chance >= MIN_ROWS and changes <= 0.05 * by_chance
+
+
+def screen_columns(layout: Layout, sample: pd.DataFrame, labels: np.ndarray) -> tuple[Layout, list[str]]:
+    """The layout without the columns that give the label away, and notes on what was found."""
+    suspects = find_leaks(sample.drop(columns=list(layout.artefacts)), labels, layout)
+    listed = {
+        remedy: {name: found.reason for name, found in suspects.items() if found.remedy == remedy}
+        for remedy in ("identifiers", "artefacts", "keep")
+    }
+    columns = tuple(name for name in layout.columns if name not in listed["identifiers"])
+    screened = layout.replace(
+        columns=columns,
+        identifiers=layout.identifiers | listed["identifiers"],
+        artefacts=layout.artefacts | listed["artefacts"],
+        categorical={
+            name: values or _common_values(sample[name])
+            for name, values in layout.categorical.items()
+            if name in columns
+        },
+    )
+    notes = [
+        f"The column {name} {reason}. It was kept: check that it is a feature."
+        for name, reason in listed["keep"].items()
+    ]
+    return screened, notes
+
+
+def _common_values(cells: pd.Series) -> tuple[str, ...]:
+    """The list goes into the model folder, so it holds no value of only a few rows."""
+    counts = Counter[str]()
+    for text, rows in cells.value_counts().items():
+        counts[plain_value(text)] += rows
+    return tuple(
+        sorted(value for value, rows in counts.most_common(MAX_LISTED) if rows >= MIN_ROWS and value not in EMPTY)
+    )

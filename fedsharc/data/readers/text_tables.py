@@ -89,8 +89,8 @@ class TextTable(Table):
         ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
         if len(too_long := np.flatnonzero(np.diff(ends, prepend=-1) > MAX_LINE_LENGTH + 1)):
             raise InputError(
-                f"{self.title}, line {first_line + too_long[0]}: is longer than the limit of {MAX_LINE_LENGTH:,} bytes. "
-                "Check that the file has one row on each line."
+                f"{self.title}, line {first_line + too_long[0]}: is longer than the limit of {MAX_LINE_LENGTH:,} "
+                "bytes. Check that the file has one row on each line."
             )
         return len(ends)
 

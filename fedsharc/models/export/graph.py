@@ -1,15 +1,15 @@
-"""An ONNX graph under construction."""
+"""An ONNX graph under construction. A detector only runs graphs, so `onnx` is imported when one is built."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
 
 from fedsharc.models.export.scorer import INPUT, OUTPUT
 
-_OPSETS = {"": 17, "ai.onnx.ml": 3}
+OPSET = 17
+_OPSETS = {"": OPSET, "ai.onnx.ml": 3}
 _IR_VERSION = 8  # that of those opsets, so that onnxruntime 1.12 and later load the file
 
 
@@ -20,12 +20,24 @@ class Graph:
 
     def add(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
         """The name of the node's last output. An input that is not a name becomes a constant."""
+        from onnx import helper
+
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         result = f"{operator}_{len(self._nodes)}"
         self._nodes.append(helper.make_node(operator, names, [*[""] * (outputs - 1), result], **attributes))
         return result
 
+    def inline(self, other: Any, inputs: str) -> str:
+        """Adds another graph of one input and one output, and returns that output's name."""
+        for node in other.node:
+            node.input[:] = [inputs if name == other.input[0].name else name for name in node.input]
+        self._nodes += other.node
+        self._constants += other.initializer
+        return other.output[0].name
+
     def finish(self, probabilities: str, features: int, classes: int, metadata: Mapping[str, str]) -> bytes:
+        from onnx import TensorProto, helper
+
         self._nodes.append(helper.make_node("Identity", [probabilities], [OUTPUT]))
         graph = helper.make_graph(
             self._nodes,
@@ -40,6 +52,8 @@ class Graph:
         return model.SerializeToString()
 
     def _constant(self, value: Any) -> str:
+        from onnx import numpy_helper
+
         array = np.asarray(value)
         kind = {"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64)
         self._constants.append(numpy_helper.from_array(array.astype(kind), f"constant_{len(self._constants)}"))

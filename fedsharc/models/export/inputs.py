@@ -3,14 +3,15 @@
 from itertools import count
 
 import numpy as np
-from onnx import TensorProto
 
 from fedsharc.data.categories import CODES
 from fedsharc.features.category_encoder import NO_PLACE, CategoryEncoder
-from fedsharc.features.encoding import MAX_Z_SCORE, StandardEncoding
+from fedsharc.features.encoding import MAX_Z_SCORE, Encoding, RankEncoding
 from fedsharc.features.histograms import MISSING, Bins
 from fedsharc.models.export.graph import Ensemble, Graph
 from fedsharc.models.export.scorer import INPUT
+
+_INT64 = 7  # ONNX's number for that type
 
 
 def look_up(graph: Graph, bins: Bins, table: np.ndarray) -> str:
@@ -24,7 +25,9 @@ def look_up(graph: Graph, bins: Bins, table: np.ndarray) -> str:
     return ensemble.add_to(graph, _placed(graph, bins.orders), len(table))
 
 
-def z_scores(graph: Graph, encoding: StandardEncoding) -> str:
+def add_encoding(graph: Graph, encoding: Encoding) -> str:
+    if isinstance(encoding, RankEncoding):
+        return look_up(graph, encoding.bins, encoding.ranks)
     values = _placed(graph, encoding.orders)
     # In float32, a mean of 1e9 would swallow a deviation of 10, so its remainder comes off separately.
     mean = encoding.mean.astype(np.float32)
@@ -56,7 +59,7 @@ def _placed(graph: Graph, orders: CategoryEncoder) -> str:
     table[table == NO_PLACE] = np.nan
     applies = graph.add("And", is_ordered, _is_finite(graph, INPUT))
     codes = graph.add("Where", applies, graph.add("Clip", INPUT, 0.0, CODES - 1.0), 0.0)
-    cells = graph.add("Add", graph.add("Cast", codes, to=TensorProto.INT64), CODES * np.arange(len(table)))
+    cells = graph.add("Add", graph.add("Cast", codes, to=_INT64), CODES * np.arange(len(table)))
     return graph.add("Where", applies, graph.add("Gather", table.ravel(), cells), INPUT)
 
 

@@ -14,8 +14,8 @@ class Scorer:
         onnxruntime.disable_telemetry_events()  # for a program that imported it before fedsharc
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        self._classes = self._session.get_outputs()[0].shape[1]
+        self.session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._classes = self.session.get_outputs()[0].shape[1]
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """float32 probabilities [rows, classes] for raw values [rows, features]."""
@@ -25,5 +25,5 @@ class Scorer:
         )
         for start in range(0, len(values), _BATCH):
             batch = slice(start, start + _BATCH)
-            probabilities[batch] = self._session.run([OUTPUT], {INPUT: values[batch]})[0]
+            probabilities[batch] = self.session.run([OUTPUT], {INPUT: values[batch]})[0]
         return probabilities

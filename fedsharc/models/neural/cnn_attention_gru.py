@@ -1,15 +1,12 @@
 """The CNN-Attention-GRU of AutoSHARC. The paper's layer table was not available: this is a reconstruction."""
 
-from collections.abc import Callable, Iterable
 from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedsharc.core.records import Arrays
-from fedsharc.models.neural.network import Architecture
+from fedsharc.models.neural.architecture import Architecture
 
 
 class FeatureEmbeddings(nn.Module):
@@ -23,17 +20,15 @@ class FeatureEmbeddings(nn.Module):
         self.steps = nn.Parameter(torch.empty(features, levels, width))
 
     def forward(self, ranks: Tensor) -> Tensor:
-        return look_up(self.steps.unsqueeze(0), ranks.unsqueeze(0)).squeeze(0)
+        """[rows, features] to [rows, features, width]."""
+        features, levels, width = self.steps.shape
+        table = self.steps.cumsum(dim=1)
+        table = (table - table.mean(dim=1, keepdim=True)).view(-1, width)
+        entries = self.levels(ranks) + levels * torch.arange(features, device=ranks.device)
+        return table.index_select(0, entries.flatten()).view(-1, features, width)
 
-
-def look_up(steps: Tensor, ranks: Tensor) -> Tensor:
-    """[sites, rows, features, width], from each site's steps and its ranks [sites, rows, features]."""
-    sites, features, levels, width = steps.shape
-    table = steps.cumsum(dim=2)
-    table = (table - table.mean(dim=2, keepdim=True)).view(-1, width)
-    firsts = levels * torch.arange(sites * features, device=ranks.device).view(sites, 1, features)
-    entries = (ranks * levels).long().clamp(0, levels - 1) + firsts
-    return table.index_select(0, entries.flatten()).view(*ranks.shape, width)
+    def levels(self, ranks: Tensor) -> Tensor:
+        return (ranks * self.steps.shape[1]).long().clamp(0, self.steps.shape[1] - 1)
 
 
 def windows(sequence: Tensor) -> Tensor:
@@ -42,19 +37,19 @@ def windows(sequence: Tensor) -> Tensor:
     return torch.cat([padded[..., :-2, :], padded[..., 1:-1, :], padded[..., 2:, :]], dim=-1)
 
 
-def last_state(from_inputs: Iterable[Tensor], from_state: Callable[[Tensor | None], Tensor]) -> Tensor:
-    """By the equations of `torch.nn.GRU`, from each step's projected input. None is the first state, of zeros."""
-    state = None
-    for from_input in from_inputs:
-        units = from_input.shape[-1] // 3
-        (input_gates, input_new), (state_gates, state_new) = (
-            each.split([2 * units, units], dim=-1) for each in (from_input, from_state(state))
+class Convolution(nn.Conv2d):
+    """Of height 1 on channels-last rows, which is Conv1d without its transposes."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, (1, 3), padding=(0, 1))
+
+    def forward(self, image: Tensor) -> Tensor:
+        if self.in_channels > 1:
+            return super().forward(image)
+        # oneDNN is slow on a single channel.
+        return functional.linear(windows(image.permute(0, 2, 3, 1)), self.weight.flatten(1), self.bias).permute(
+            0, 3, 1, 2
         )
-        reset, update = (input_gates + state_gates).sigmoid().chunk(2, dim=-1)
-        new = (input_new + reset * state_new).tanh()
-        state = new - update * (new if state is None else new - state)
-    assert state is not None
-    return state
 
 
 class CnnAttentionGru(nn.Module):
@@ -62,14 +57,11 @@ class CnnAttentionGru(nn.Module):
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
+        # The attributes' names are those of the stored weights.
         self.tables = (
             FeatureEmbeddings(shape.features, shape.table_levels, shape.table_width) if shape.table_levels else None
         )
-        # Conv2d of height 1 on channels-last rows is Conv1d without its transposes.
-        self.convolutions = nn.ModuleList(
-            nn.Conv2d(inputs, outputs, (1, 3), padding=(0, 1))
-            for inputs, outputs in pairwise((shape.table_width, *shape.channels))
-        )
+        self.convolutions = nn.ModuleList(Convolution(*pair) for pair in pairwise((shape.table_width, *shape.channels)))
         self.gate = nn.Linear(shape.channels[-1], 1) if shape.gate else None
         self.gru = nn.GRU(shape.channels[-1], shape.gru, batch_first=True) if shape.gru else None
         self.direct = nn.Linear(shape.features * shape.table_width, shape.direct) if shape.direct else None
@@ -92,41 +84,8 @@ class CnnAttentionGru(nn.Module):
         image = sequence[:, None].permute(0, 3, 1, 2)
         for convolution in self.convolutions:
             # Pooling commutes with ReLU, and halves its work when it comes first.
-            image = functional.max_pool2d(_convolve(convolution, image), (1, 2), ceil_mode=True).relu()
+            image = functional.max_pool2d(convolution(image), (1, 2), ceil_mode=True).relu()
         sequence = image[:, :, 0].transpose(1, 2)
         if self.gate is not None:
             sequence = sequence * self.gate(sequence).sigmoid()
-        if self.gru is None:
-            return sequence.flatten(1)
-        # Quicker on a CPU than the module's own loop, which multiplies the first state's zeros too.
-        gru = dict(self.gru.named_parameters())
-        steps = functional.linear(sequence.transpose(0, 1).contiguous(), gru["weight_ih_l0"], gru["bias_ih_l0"])
-        weight, bias = (gru[name].to(steps.dtype) for name in ("weight_hh_l0", "bias_hh_l0"))
-        # With one step, the weight must still get a gradient, if only of zeros.
-        first = bias if len(steps) > 1 else bias + 0 * weight[:, 0]
-        return last_state(steps, lambda state: first if state is None else functional.linear(state, weight, bias))
-
-
-def _convolve(convolution: nn.Module, image: Tensor) -> Tensor:
-    """oneDNN is slow on a single channel."""
-    assert isinstance(convolution, nn.Conv2d)
-    if convolution.in_channels > 1:
-        return convolution(image)
-    product = functional.linear(windows(image.permute(0, 2, 3, 1)), convolution.weight.flatten(1), convolution.bias)
-    return product.permute(0, 3, 1, 2)
-
-
-def initial_weights(shape: Architecture, rng: np.random.Generator) -> Arrays:
-    """Drawn with NumPy, so that they are the same on every device and PyTorch's global seed stays untouched."""
-    with torch.device("meta"):
-        parameters = dict(CnnAttentionGru(shape).named_parameters())
-    weights = {}
-    for name, parameter in parameters.items():
-        if parameter.ndim == 1:
-            deviation = 0.0
-        elif name == "tables.steps":
-            deviation = 0.1
-        else:
-            deviation = parameter[0].numel() ** -0.5
-        weights[name] = rng.normal(0, deviation, tuple(parameter.shape)).astype(np.float32)
-    return weights
+        return sequence.flatten(1) if self.gru is None else self.gru(sequence)[1][0]

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from fedsharc.core.hardware import Hardware
 from fedsharc.models.neural.local_work import Descent
-from fedsharc.models.neural.optimisers import Directions, loss_scale, tamed
+from fedsharc.models.neural.optimisers import OPTIMISERS
 
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 16384}
+_FLOAT16_SCALE = 1024  # of the loss, or small gradients would vanish
 
-# The gradient, as one vector in the order of `sorted_parameters` -> the gradient to step along.
-Correction = Callable[[Tensor], Tensor]
+# From the gradient, and how far the weights have moved in this round, to the gradient to step along. All are vectors.
+Correction = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def focal_loss(logits: Tensor, labels: Tensor, focal_alpha: Tensor, gamma: float
 
 @dataclass(frozen=True)
 class LocalBatches:
-    """What one site trains on."""
+    """What one site trains on in a round."""
 
     examples: Examples
     batches: list[np.ndarray]  # the rows of each step
@@ -78,11 +79,11 @@ def descend(
 ) -> float:
     """Take one step for each batch with a fresh optimiser, and return the mean loss."""
     parameters = sorted_parameters(module)
-    vector, dtype = _as_one_vector(parameters), getattr(torch, hardware.precision)
-    directions = Directions(descent.optimiser, vector)
+    vector, scale = _as_one_vector(parameters), _FLOAT16_SCALE if hardware.precision == "float16" else 1
+    optimiser = OPTIMISERS[descent.optimiser]([vector], descent.learning_rate)
     focal_alpha = torch.tensor(descent.focal_alpha, device=hardware.device)
     offsets = torch.tensor(local_batches.logit_offsets, dtype=torch.float32, device=hardware.device)
-    losses = []
+    losses, start = [], vector.clone()
     for batch in local_batches:
         with _mixed_precision(hardware):
             logits = module(batch.inputs)
@@ -91,10 +92,15 @@ def descend(
             loss = focal_loss(logits, batch.labels, focal_alpha, descent.focal_gamma).mean()
         else:
             loss = nn.functional.cross_entropy(logits, batch.labels)
-        gradient = tamed(_gradient(loss * loss_scale(dtype), parameters), dtype, descent.clip_norm)
+        gradient = _gradient(loss * scale, parameters)
+        if scale > 1:
+            gradient.masked_fill_(~gradient.isfinite().all(), 0).div_(scale)  # one that overflowed counts as zero
+        if descent.clip_norm:
+            gradient *= (descent.clip_norm / (gradient.norm() + 1e-6)).clamp(max=1)
         for correction in corrections:
-            gradient = correction(gradient)
-        vector.sub_(directions.of(gradient), alpha=descent.learning_rate)
+            gradient = correction(gradient, vector - start)
+        vector.grad = gradient
+        optimiser.step()
         # Left on the device: reading it here would stall a GPU at every step.
         losses.append(loss.detach())
     return torch.stack(losses).mean().item()

@@ -3,7 +3,7 @@
 PyTorch is imported only when a network runs, so that commands which run none start quickly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -11,55 +11,19 @@ import numpy as np
 from fedsharc.core.hardware import Hardware
 from fedsharc.core.records import Arrays, Record
 from fedsharc.evaluation.shap_values import permutation_shap
+from fedsharc.features.category_encoder import CategoryEncoder
 from fedsharc.features.encoding import Encoding
-
-Size = Literal["compact", "paper"]
-
-# What each kind of network changes in the published one.
-VARIANTS: dict[str, dict[str, Any]] = {
-    "network": {},
-    "no-gate": {"gate": False},
-    "no-gru": {"gru": 0},
-    "cnn": {"gate": False, "gru": 0},
-    "mlp": {"channels": (), "gate": False, "gru": 0, "direct": 128},
-}
+from fedsharc.models.export.inputs import add_encoding
+from fedsharc.models.neural.architecture import Architecture, CatalogArchitecture
+from fedsharc.models.spec import ModelSpec
 
 
-class Architecture(Record):
-    features: int
-    classes: int
-    channels: tuple[int, ...]  # of each convolution block
-    gate: bool = True
-    gru: int  # 0: the dense layer sees all positions
-    dense: int
-    table_levels: int  # 0: a feature is one channel, its encoded value
-    table_width: int
-    direct: int  # units on the path that bypasses the convolutions and the GRU; 0: none
+def network_spec(title: str, build: Callable[[int, int], Any] | None = None, **changes: Any) -> ModelSpec:
+    """The CNN-Attention-GRU with `changes` to its `Architecture`; or the `nn.Module` that `build` returns.
 
-    @property
-    def positions(self) -> int:
-        """What pooling leaves of the sequence of features."""
-        return -(-self.features // 2 ** len(self.channels))
-
-    @property
-    def read(self) -> int:
-        """The numbers that come out of the convolutions and the GRU."""
-        return self.gru or (self.positions * self.channels[-1] if self.channels else 0)
-
-    @classmethod
-    def of_size(cls, size: Size, features: int, classes: int, tables: bool, direct_path: bool) -> "Architecture":
-        channels, gru = {"compact": ((16, 32, 32), 32), "paper": ((64, 128, 256), 256)}[size]
-        levels, width = (64, 16) if tables else (0, 1)
-        return cls(
-            features=features,
-            classes=classes,
-            channels=channels,
-            gru=gru,
-            dense=64,
-            table_levels=levels,
-            table_width=width,
-            direct=128 if direct_path else 0,
-        )
+    `build` takes the numbers of features and classes. Its module turns [rows, features] into logits [rows, classes].
+    """
+    return ModelSpec(title, Network, ("network",), variant={"build": build} if build else changes)
 
 
 class Network(Record):
@@ -69,12 +33,16 @@ class Network(Record):
     features: tuple[str, ...]
     classes: tuple[str, ...]
     encoding: Encoding
-    architecture: Architecture
+    architecture: Architecture | CatalogArchitecture
     weights: Arrays  # float32, under PyTorch's parameter names
 
     @property
     def parameters(self) -> int:
         return sum(weight.size for weight in self.weights.values())
+
+    @property
+    def categories(self) -> CategoryEncoder:
+        return self.encoding.orders
 
     def vector(self) -> np.ndarray:
         """All weights as one vector, in name order."""
@@ -86,12 +54,6 @@ class Network(Record):
         return self.replace(
             weights={name: piece.reshape(self.weights[name].shape) for name, piece in zip(names, pieces, strict=True)}
         )
-
-    @property
-    def tables(self) -> np.ndarray:
-        """[features, levels, width]: the vector for each level of each feature."""
-        sums = self.weights["tables.steps"].cumsum(axis=1)
-        return sums - sums.mean(axis=1, keepdims=True)
 
     @property
     def last_layer(self) -> np.ndarray:
@@ -110,6 +72,7 @@ class Network(Record):
     def restricted(self, features: Sequence[str]) -> "Network":
         """The network on some of its features, with all that it learned about those."""
         kept, weights = [self.features.index(name) for name in features], dict(self.weights)
+        assert isinstance(self.architecture, Architecture)
         if "tables.steps" in weights:
             weights["tables.steps"] = weights["tables.steps"][kept]
         if "direct.weight" in weights:
@@ -141,3 +104,10 @@ class Network(Record):
         module = load_module(self, hardware)
         rows, starts = self.encoding.apply(values), self.encoding.apply(background)
         return permutation_shap(lambda inputs: predict(module, inputs), rows, starts, seeds)
+
+    def export(self, graph: Any) -> str:
+        from fedsharc.models.neural.export import add_module
+        from fedsharc.models.neural.runtime import load_module
+
+        inputs = add_encoding(graph, self.encoding)
+        return graph.add("Softmax", add_module(graph, load_module(self, Hardware()), inputs, len(self.features)))

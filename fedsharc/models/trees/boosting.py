@@ -8,12 +8,15 @@ import scipy
 
 from fedsharc.core.hardware import Hardware
 from fedsharc.core.records import Record
-from fedsharc.evaluation.shap_values import permutation_shap
 from fedsharc.features.histograms import MISSING, Bins
-from fedsharc.models.trees.forest import Forest
+from fedsharc.models.trees.export import add_linear, add_logits, add_scores, bin_codes, tree_ensemble
+from fedsharc.models.trees.forest import Forest, OnBins
 from fedsharc.models.trees.linear import Linear
 from fedsharc.models.trees.link import Link
 from fedsharc.models.trees.nodes import LEAF, Trees
+
+BOOSTING_DEFAULTS = {"rounds": 80, "learning_rate": 0.25, "balance": 0.0, "patience": 10}
+ENSEMBLE_DEFAULTS = BOOSTING_DEFAULTS | {"hierarchy": True, "balance": 0.5}
 
 
 class Start(Record):
@@ -32,7 +35,7 @@ class Start(Record):
         return scores + self.link.scores(self.model.from_codes(codes)) if self.model else scores
 
 
-class BoostedTrees(Record):
+class BoostedTrees(OnBins):
     kind: Literal["boosting"] = "boosting"
     features: tuple[str, ...]
     classes: tuple[str, ...]
@@ -51,9 +54,6 @@ class BoostedTrees(Record):
         """TreeSHAP serves only where the logits are a plain sum of trees."""
         return "probability" if self.start.model or self.start.link.benign is not None else "logits"
 
-    def shifted(self, offsets: np.ndarray) -> "BoostedTrees":
-        return self.replace(offsets=self.offsets + offsets)
-
     def from_codes(self, codes: np.ndarray) -> np.ndarray:
         from fedsharc.models.trees.loops import add_leaf_values
 
@@ -61,17 +61,22 @@ class BoostedTrees(Record):
         add_leaf_values(scores, codes, self.trees.roots, self.trees.splits, self.trees.value)
         return scipy.special.softmax(self.start.link.logits(scores) + self.offsets, axis=1)
 
-    def probabilities(self, values: np.ndarray, hardware: Hardware) -> np.ndarray:
-        """float32 [rows, classes] for raw feature values [rows, features]."""
-        return self.from_codes(self.bins.codes(values)).astype(np.float32)
-
     def shap_values(
         self, values: np.ndarray, background: np.ndarray, seeds: Sequence[int], hardware: Hardware
     ) -> np.ndarray:
         """[rows, features, classes]."""
         if self.shap_unit == "logits":
             return self._tree_shap(values)
-        return permutation_shap(self.from_codes, self.bins.codes(values), self.bins.codes(background), seeds)
+        return super().shap_values(values, background, seeds, hardware)
+
+    def export(self, graph: Any) -> str:
+        codes, classes, start = bin_codes(graph, self.bins), len(self.classes), self.start
+        ensemble = tree_ensemble(self.trees, lambda tree, node: {tree % classes: self.trees.value[node, 0]})
+        scores = graph.add("Add", ensemble.add_to(graph, codes, classes), start.intercepts)
+        if first := start.model:
+            begun = first.export(graph, codes) if isinstance(first, Forest) else add_linear(graph, first, self.bins)
+            scores = graph.add("Add", scores, add_scores(graph, start.link, begun, classes))
+        return graph.add("Softmax", graph.add("Add", add_logits(graph, start.link, scores, classes), self.offsets))
 
     def _tree_shap(self, values: np.ndarray) -> np.ndarray:
         """Exact. The nodes' row counts take the place of a background."""

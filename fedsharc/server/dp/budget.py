@@ -18,7 +18,8 @@ from fedsharc.privacy.accounting import (
     share_of,
 )
 from fedsharc.server.federation.federation import Federation
-from fedsharc.shared.messages import Release, Spending, Spent
+from fedsharc.shared.messages.dp import Spending, Spent
+from fedsharc.shared.messages.question import Release
 from fedsharc.shared.results import Privacy
 from fedsharc.shared.settings import Settings
 
@@ -49,7 +50,7 @@ class BudgetAllocator:
         self._stretch: dict[str, float] = {}  # part -> what is left of its budget, over what the plan still asks for
         self._is_reconciled = not (federation.checkpoint and federation.checkpoint.is_resumed)
 
-    def terms(self, use: str, of: float = 1.0, sample_rate: float = 1.0, count: int = 1) -> dict[str, Any]:
+    def allot(self, use: str, of: float = 1.0, sample_rate: float = 1.0, count: int = 1) -> dict[str, Any]:
         """The fields of a release, `count` of which take the fraction `of` of that use's share."""
         noise = noise_for(self._budget, _SHARES[use] * of, sample_rate, count)
         (noise,) = self._federation.settled_array(np.array([noise])).tolist()

@@ -8,29 +8,28 @@ import numpy as np
 from fedsharc.core.errors import RunError
 from fedsharc.data.split import Part
 from fedsharc.evaluation import metrics
+from fedsharc.evaluation.scores import Calibration, Curves, Importance
 from fedsharc.models.spec import Model
 from fedsharc.server.dp.budget import BudgetAllocator
-from fedsharc.server.federation.federation import Federation
-from fedsharc.server.stages.evaluation import Candidate, Evaluation, choose_delivered, model_results
+from fedsharc.server.stages.evaluation import Evaluation, choose_delivered, model_results
 from fedsharc.server.stages.explanation import draw_background, importance_from
+from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.stages.survey import Survey
-from fedsharc.shared.messages import NoisedConfusions, NoisedExplanation
-from fedsharc.shared.results import Calibration, Curves, Importance
+from fedsharc.shared.messages.dp import NoisedConfusions, NoisedExplanation
 
 _EXPLAINED_ROWS = 1536  # in all, shared evenly among the classes
 _EXPLAINED_RATE = 0.05  # at most, since a small rate is what makes it cheap
 _NO_CURVES = Curves(per_class={}, calibration=Calibration(confidence=[], accuracy=[], rows=[]))
 
 
-def explain_privately(
-    federation: Federation, allocator: BudgetAllocator, survey: Survey, model: Model, seed: int, stage: str
-) -> Importance:
+def explain_privately(state: RunState, model: Model, stage: str, allocator: BudgetAllocator) -> Importance:
+    federation, survey = state.federation, state.survey
     rates = np.minimum(_EXPLAINED_ROWS / len(model.classes) / survey.class_rows, _EXPLAINED_RATE)
     question = NoisedExplanation(
         model=model,
-        background=draw_background(survey.distribution.select(survey.places(model.features)), seed),
+        background=draw_background(state.distribution(model.features), state.settings.training_seed),
         thinning=(rates / rates.max()).tolist(),
-        **allocator.terms("explanation", 1 / allocator.models, sample_rate=rates.max()),
+        **allocator.allot("explanation", 1 / allocator.models, sample_rate=rates.max()),
     )
     with federation.stage(stage, 1):
         totals, _ = allocator.total(question)
@@ -40,12 +39,12 @@ def explain_privately(
     return importance_from(means | {"rows": rows}, model)
 
 
-def evaluate_privately(
-    federation: Federation, allocator: BudgetAllocator, survey: Survey, candidates: Sequence[Candidate]
-) -> Evaluation:
+def evaluate_privately(state: RunState, candidates: Sequence[Trained], allocator: BudgetAllocator) -> Evaluation:
+    federation, survey = state.federation, state.survey
+
     def scored(part: Part) -> list[tuple[np.ndarray, float]]:
-        terms = allocator.terms(part, count=len(candidates))
-        return [noised_confusions(allocator, survey, each.model, part, "final", terms) for each in candidates]
+        allotted = allocator.allot(part, count=len(candidates))
+        return [noised_confusions(allocator, survey, each.model, part, "final", allotted) for each in candidates]
 
     with federation.stage("evaluate", 2 * len(candidates)):
         validated = [metrics.macro_f1(confusions[0]) for confusions, _ in scored("validation")]
@@ -62,14 +61,14 @@ def noised_confusions(
     model: Model,
     part: Part,
     occasion: str,
-    terms: dict[str, Any],
+    allotted: dict[str, Any],
     offsets: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float]:
     """Whole counts, some negative, [shifts, true, predicted], and the standard deviation of the noise in each."""
     offsets = np.zeros((1, len(model.classes))) if offsets is None else offsets
     classes = survey.task_classes
     question = NoisedConfusions(
-        classes=len(classes), model=model, offsets=offsets, occasion=occasion, parts=(part,), **terms
+        classes=len(classes), model=model, offsets=offsets, occasion=occasion, parts=(part,), **allotted
     )
     totals, deviation = allocator.total(question)
     # Noise must not make up a class that has no rows, nor a prediction that the model cannot give. Nor may it

@@ -15,7 +15,7 @@ from fedsharc.server.dp.budget import BudgetAllocator
 from fedsharc.server.federation.federation import Federation
 from fedsharc.server.stages.headcount import origin_of
 from fedsharc.server.stages.survey import Survey
-from fedsharc.shared.messages import NoisedCells, NoisedCounts, NoisedHistograms
+from fedsharc.shared.messages.dp import NoisedCells, NoisedCounts, NoisedHistograms
 
 # Standard deviations of the noise that a count must pass to be believed.
 _CLASS_THRESHOLD, _CELL_THRESHOLD = 3, 4
@@ -24,13 +24,15 @@ _PIECES = 16  # into which the heavy cells of a column are cut in all
 _TINY = np.finfo(np.float32).tiny
 
 
-def take_survey(federation: Federation, allocator: BudgetAllocator, test_classes: Collection[str] | None) -> Survey:
+def survey_privately(
+    federation: Federation, allocator: BudgetAllocator, test_classes: Collection[str] | None
+) -> Survey:
     """Without `test_classes`, any class that does not show in the counts may be hidden, and none is taken as absent."""
     with federation.stage("survey", 4):
-        greetings = federation.greet()
-        layout, columns, classes = greetings[0].layout, greetings[0].columns, greetings[0].classes
+        infos = federation.greet()
+        layout, columns, classes = infos[0].layout, infos[0].columns, infos[0].classes
         totals, deviation = allocator.total(
-            NoisedCounts(classes=len(classes), parts=PARTS, **allocator.terms("counts"))
+            NoisedCounts(classes=len(classes), parts=PARTS, **allocator.allot("counts"))
         )
         is_held = totals["rows"][0] > max(_CLASS_THRESHOLD * deviation, MIN_ROWS)
         if is_held.sum() < 2:
@@ -44,14 +46,14 @@ def take_survey(federation: Federation, allocator: BudgetAllocator, test_classes
 
         is_categorical = np.array([name in layout.categorical for name in columns])
         grid = _grid(is_categorical)
-        totals, deviation = allocator.total(NoisedCells(grid=grid, **allocator.terms("cells")))
+        totals, deviation = allocator.total(NoisedCells(grid=grid, **allocator.allot("cells")))
         believed = np.where(totals["counts"] > _CELL_THRESHOLD * deviation, totals["counts"], 0)
         bins, typical = _bins(grid, believed, is_categorical)
-        totals, _ = allocator.total(NoisedHistograms(classes=trained, bins=bins, **allocator.terms("histograms")))
+        totals, _ = allocator.total(NoisedHistograms(classes=trained, bins=bins, **allocator.allot("histograms")))
         counts = _denoised(totals["counts"], bins, believed[:, -1] > 0, rows[0, is_held])
         distribution = Distribution(bins=bins, counts=counts, typical=typical, class_rows=rows[0, is_held])
     return Survey(
-        greetings=greetings,
+        site_infos=infos,
         layout=layout,
         task_classes=classes,
         rows=rows,
@@ -62,7 +64,7 @@ def take_survey(federation: Federation, allocator: BudgetAllocator, test_classes
         distribution=distribution,
         counted=distribution,
         encoding=RankEncoding.fit(distribution),
-        origin=origin_of(greetings) if federation.real else None,
+        origin=origin_of(infos) if federation.real else None,
         hidden=tuple(
             name
             for name, shown in zip(classes, rows.any(axis=0), strict=True)

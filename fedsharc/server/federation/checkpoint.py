@@ -11,20 +11,17 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import Field
 
 from fedsharc.core.atomic import write_atomically
-from fedsharc.core.records import Arrays, Record
+from fedsharc.core.records import Arrays, Kind, Record
 from fedsharc.core.version import __version__
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages import Disclosure, Question, SiteInfo
+from fedsharc.shared.messages.question import Disclosure, Question, SiteInfo
 
 _STEP, _PLEDGE = "step", "pledge"
 _DIGEST_BYTES = 32
-
-Kind = TypeVar("Kind", bound=Record)
 
 
 class Exchange(Record):
@@ -39,7 +36,7 @@ class Exchange(Record):
     reply_bytes: int = 0
     totals: Arrays = Field(default_factory=dict)
     replies: tuple[Arrays, ...] = ()  # of a disclosure, in the order of `answered`
-    greetings: tuple[SiteInfo, ...] = ()
+    greetings: tuple[SiteInfo, ...] = ()  # the first exchange's replies
 
     def answers(self, question: Question | None, fingerprint: str) -> bool:
         """A fingerprint covers a question's fields, but not what its reply holds."""
@@ -145,6 +142,5 @@ def _read(file: Path, kind: type[Kind]) -> Kind | None:
     with suppress(FileNotFoundError):
         stored = file.read_bytes()
         if hashlib.sha256(packed := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
-            envelope = Envelope.from_bytes(packed)
-            return kind.unpack(envelope.header, envelope.arrays)
+            return Envelope.from_bytes(packed).open(kind)
     return None

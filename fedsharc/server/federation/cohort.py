@@ -10,7 +10,7 @@ from fedsharc.core.progress import Progress
 from fedsharc.server.federation.agreement import check_agreement, check_consents, check_site_info, differences
 from fedsharc.server.federation.dispatcher import Dispatcher, Query, Timeouts, Transport, check_record
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages import Inquiry, SiteInfo
+from fedsharc.shared.messages.question import Consent, Inquiry, SiteInfo
 from fedsharc.shared.run_config import RunConfig
 from fedsharc.shared.settings import Settings
 
@@ -21,7 +21,8 @@ EnrolledNodes = Callable[[], Mapping[str, int]]  # the node of each site that is
 class RealSites:
     roster: EnrolledNodes
     settings: Settings
-    terms: RunConfig
+    config: RunConfig
+    consents: Collection[Consent] = ()  # which the model needs of every site
 
     def wanted(self) -> dict[str, int]:
         return {name: node for name, node in self.roster().items() if name not in self.settings.without}
@@ -43,7 +44,7 @@ class Cohort:
 
     def addressed(self, envelope: Envelope) -> Envelope:
         return (
-            envelope.replace(terms=self.real.terms.replace(cohort=self.names).model_dump()) if self.real else envelope
+            envelope.replace(terms=self.real.config.replace(cohort=self.names).model_dump()) if self.real else envelope
         )
 
     def ask(self, query: Query, names: Collection[str], needed: int) -> Iterator[tuple[str, Envelope]]:
@@ -68,15 +69,15 @@ class Cohort:
             names = {node: name for name, node in self.real.wanted().items()}
         else:
             names = dict.fromkeys(self._transport.simulated_nodes(), "a site")
-        greetings, faults = self._greetings(names, None)
+        infos, faults = self._infos(names, None)
         if faults:
             is_wrong = any(reply.fault == "refused" for reply in faults.values())
             lines = sorted(f"{names[node]}: {reply.reason}." for node, reply in faults.items())
             raise (InputError if is_wrong else RunError)("\n".join(["Not every site can take part.", *lines]))
-        self.nodes = {greeting.site: node for node, greeting in greetings.items()}
+        self.nodes = {info.site: node for node, info in infos.items()}
         self.names = tuple(sorted(self.nodes))
-        check_agreement(ordered := [greetings[self.nodes[name]] for name in self.names])
-        for warning in check_consents(ordered, self.real.settings) if self.real else ():
+        check_agreement(ordered := [infos[self.nodes[name]] for name in self.names])
+        for warning in check_consents(ordered, self.real.consents) if self.real else ():
             self._progress.note(warning)
         return ordered
 
@@ -103,21 +104,21 @@ class Cohort:
         new = {node: name for name, node in wanted.items() if name not in (*self.names, *self._turned_away)}
         online = self._transport.online() if new else ()
         names = {node: name for node, name in new.items() if node in online}
-        greetings, faults = self._greetings(names, self.real.settings.round_grace or 1) if names else ({}, {})
+        infos, faults = self._infos(names, self.real.settings.round_grace or 1) if names else ({}, {})
         reasons = {names[node]: reply.reason for node, reply in faults.items() if reply.fault != "lost"}
-        reasons |= {found.site: why for found in greetings.values() if (why := differences(found, usual))}
+        reasons |= {found.site: why for found in infos.values() if (why := differences(found, usual))}
         for name, reason in reasons.items():
             self._turned_away.add(name)
             self._progress.note(f"{name} cannot join: {reason}.")
-        return {greeting.site for greeting in greetings.values()} - self._turned_away
+        return {info.site for info in infos.values()} - self._turned_away
 
-    def _greetings(
+    def _infos(
         self, names: Mapping[int, str], deadline: float | None
     ) -> tuple[dict[int, SiteInfo], dict[int, Envelope]]:
         query = Query(SiteInfo.message_type, self.addressed(Envelope()), 0, check_site_info)
         replies = dict(self._dispatcher.ask(query, names, len(names), deadline))
-        greetings = {node: SiteInfo(**reply.header) for node, reply in replies.items() if not reply.fault}
+        infos = {node: SiteInfo(**reply.header) for node, reply in replies.items() if not reply.fault}
         if self.real:
             # A real site goes by the name that its key was enrolled under, whatever it says.
-            greetings = {node: greeting.replace(site=names[node]) for node, greeting in greetings.items()}
-        return greetings, {node: reply for node, reply in replies.items() if reply.fault}
+            infos = {node: info.replace(site=names[node]) for node, info in infos.items()}
+        return infos, {node: reply for node, reply in replies.items() if reply.fault}

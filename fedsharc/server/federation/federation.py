@@ -12,15 +12,15 @@ import numpy as np
 from fedsharc.core import sums
 from fedsharc.core.errors import RunError
 from fedsharc.core.progress import Progress
-from fedsharc.core.records import Arrays, Record
-from fedsharc.server.federation.checkpoint import Checkpoint, Exchange, Kind
+from fedsharc.core.records import Arrays, Kind, Record
+from fedsharc.server.federation.checkpoint import Checkpoint, Exchange
 from fedsharc.server.federation.cohort import Cohort, RealSites
 from fedsharc.server.federation.dispatcher import Query, Transport
 from fedsharc.server.federation.history import ExchangeHistory
 from fedsharc.server.federation.secure_sums import Collected, SecureSums
 from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages import OPTIONAL, Disclosure, Inquiry, Question, SiteInfo
+from fedsharc.shared.messages.question import OPTIONAL, Disclosure, Inquiry, Question, SiteInfo
 
 CatchUp = Callable[[], Question]
 
@@ -71,9 +71,9 @@ class Federation:
 
     def greet(self) -> list[SiteInfo]:
         def ask() -> Exchange:
-            greetings = self._cohort.greet()
+            infos = self._cohort.greet()
             self._progress.advance(1)
-            return Exchange(answered=self.sites, greetings=tuple(greetings))
+            return Exchange(answered=self.sites, greetings=tuple(infos))
 
         self._usual = list(self._exchange(None, ask).greetings)
         return self._usual

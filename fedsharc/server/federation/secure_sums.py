@@ -15,7 +15,8 @@ from fedsharc.server.federation.checkpoint import Checkpoint
 from fedsharc.server.federation.cohort import Cohort
 from fedsharc.server.federation.dispatcher import Query, check_record
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages import (
+from fedsharc.shared.messages.question import Question
+from fedsharc.shared.messages.secure_aggregation import (
     Handshake,
     Identity,
     Introduce,
@@ -23,7 +24,6 @@ from fedsharc.shared.messages import (
     MaskWith,
     Offer,
     OwnSeedShares,
-    Question,
     Unmask,
 )
 

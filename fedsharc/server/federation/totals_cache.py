@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 import numpy as np
 
+from fedsharc.core.atomic import replacing
 from fedsharc.core.records import Arrays
-from fedsharc.shared.messages import Question
+from fedsharc.shared.messages.question import Question
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,8 @@ class TotalsCache:
 
     def store(self, question: Question, totals: Arrays) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with NamedTemporaryFile(dir=self.folder, delete=False) as partial:
-            np.savez_compressed(partial, allow_pickle=False, **totals)
-        Path(partial.name).replace(self._path(question))
+        with replacing(self._path(question)) as file:
+            np.savez_compressed(file, allow_pickle=False, **totals)
 
     def _path(self, question: Question) -> Path:
         return self.folder / f"{question.message_type}-{question.fingerprint()[:24]}.npz"

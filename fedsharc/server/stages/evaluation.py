@@ -9,27 +9,18 @@ import numpy as np
 from fedsharc.core.limits import MIN_COHORT, MIN_ROWS
 from fedsharc.core.records import Arrays
 from fedsharc.evaluation import metrics
-from fedsharc.models.export.onnx_file import to_onnx
+from fedsharc.evaluation.scores import Curves, Scores
 from fedsharc.models.export.scorer import Scorer
+from fedsharc.models.folder import to_onnx
 from fedsharc.models.spec import Model
 from fedsharc.server.federation.federation import Federation
 from fedsharc.server.stages.explanation import draw_background
+from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.stages.survey import Survey
-from fedsharc.server.training.trainer import Trained
-from fedsharc.shared.messages import Evaluate, SiteScores
-from fedsharc.shared.results import Cost, Curves, Importance, ModelResults, Scores, SiteResults
+from fedsharc.shared.messages.evaluation import Evaluate, SiteScores
+from fedsharc.shared.results import Cost, ModelResults, SiteResults
 
 TOLERATED_LOSS = 0.01  # of validation macro-F1, for the sake of fewer features
-
-
-@dataclass(frozen=True)
-class Candidate:
-    trained: Trained
-    importance: Importance
-
-    @property
-    def model(self) -> Model:
-        return self.trained.model
 
 
 @dataclass(frozen=True)
@@ -40,7 +31,8 @@ class Evaluation:
     benign_scores: np.ndarray | None = None  # as in a `Profile`
 
 
-def evaluate(federation: Federation, survey: Survey, candidates: Sequence[Candidate]) -> Evaluation:
+def evaluate(state: RunState, candidates: Sequence[Trained]) -> Evaluation:
+    federation, survey = state.federation, state.survey
     classes = survey.task_classes
     with federation.stage("evaluate", 2 * len(candidates) + 1):
         validated = [
@@ -67,14 +59,14 @@ def evaluate(federation: Federation, survey: Survey, candidates: Sequence[Candid
 
 
 def model_results(
-    candidate: Candidate, delivered: bool, validation_macro_f1: float, scores: Scores, curves: Curves, survey: Survey
+    candidate: Trained, delivered: bool, validation_macro_f1: float, scores: Scores, curves: Curves, survey: Survey
 ) -> ModelResults:
     return ModelResults(
         features=list(candidate.model.features),
         delivered=delivered,
         validation_macro_f1=validation_macro_f1,
-        rounds=candidate.trained.rounds,
-        rounds_kept=candidate.trained.rounds_kept,
+        rounds=candidate.rounds,
+        rounds_kept=candidate.rounds_kept,
         importance=candidate.importance,
         scores=scores,
         curves=curves,
@@ -90,7 +82,7 @@ def choose_delivered(validation_macro_f1: Sequence[float]) -> int:
 
 def _may_show_sites(federation: Federation, survey: Survey) -> bool:
     """A masked total less the sites that show their scores is the sum of those that do not."""
-    hidden = set(federation.sites) - {each.site for each in survey.greetings if "own_scores" not in each.refuses}
+    hidden = set(federation.sites) - {each.site for each in survey.site_infos if "own_scores" not in each.refuses}
     return len(hidden) < len(federation.sites) and not (federation.is_masked and 0 < len(hidden) < MIN_COHORT)
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from fedsharc.core.hardware import Hardware
 from fedsharc.core.limits import MIN_ROWS
 from fedsharc.core.records import Arrays
+from fedsharc.evaluation.scores import Importance
 from fedsharc.features.histograms import Distribution
 from fedsharc.models.profile import Profile
 from fedsharc.models.spec import Model
-from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import Survey
-from fedsharc.shared.messages import Explain
-from fedsharc.shared.results import Importance
+from fedsharc.shared.messages.evaluation import Explain
 
 _EXPLAINED_ROWS = 512  # in all, shared evenly among the classes
 _BACKGROUND_ROWS = 16
@@ -22,10 +22,12 @@ _THRESHOLD_ROWS = 2000
 _MADE_UP_ALARMS = 0.02  # their features are uncorrelated, so they tend to raise more than real rows do
 
 
-def explain(federation: Federation, survey: Survey, model: Model, seed: int, stage: str) -> Importance:
+def explain(state: RunState, model: Model, stage: str) -> Importance:
+    federation, survey = state.federation, state.survey
+    seed = state.settings.training_seed
     rows_per_class = max(_EXPLAINED_ROWS / len(model.classes), 2 * MIN_ROWS)
     rates = np.minimum(rows_per_class / survey.class_rows, 1) * (survey.class_rows >= MIN_ROWS)
-    background = draw_background(survey.distribution.select(survey.places(model.features)), seed)
+    background = draw_background(state.distribution(model.features), seed)
     with federation.stage(stage, 1):
         totals = federation.total(Explain(model=model, background=background, sample_rates=rates.tolist(), seed=seed))
     return importance_from(totals, model)

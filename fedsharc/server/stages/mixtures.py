@@ -1,5 +1,7 @@
 """Fits the class mixtures by EM: the sites take the E step, and the coordinator the M step."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedsharc.core.limits import MIN_ROWS
@@ -7,8 +9,9 @@ from fedsharc.core.records import Arrays
 from fedsharc.features.encoding import RankEncoding
 from fedsharc.features.mixtures import Mixture, Mixtures, can_fit, first_guess, independent, maximise
 from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import Survey
-from fedsharc.shared.messages import MixtureStep
+from fedsharc.shared.messages.survey import MixtureStep
 from fedsharc.shared.settings import Settings
 
 EM_STEPS = 10
@@ -16,11 +19,12 @@ _MAX_COMPONENTS = 32
 _MAX_ROWS = 20_000  # of a class, chosen by hash; more would not change its mixture
 
 
-def fit_mixtures(federation: Federation, survey: Survey, settings: Settings) -> Mixtures | None:
+def fit_mixtures(state: RunState) -> Mixtures | None:
     """None if the sites' policies leave too few rows of every class."""
+    federation, survey, settings = state.federation, state.survey, state.settings
     by_class = list(_fit_large_classes(federation, survey, settings))
     # Nobody knows who holds a small class, so one site's refusal stands for all of them.
-    if not any("mixtures" in greeting.refuses for greeting in survey.greetings):
+    if not any("mixtures" in info.refuses for info in survey.site_infos):
         for label in np.flatnonzero(survey.class_rows >= MIN_ROWS).tolist():
             by_class[label] = by_class[label] or independent(survey.distribution, label)
     if not any(by_class):
@@ -54,3 +58,7 @@ def _fit_large_classes(federation: Federation, survey: Survey, settings: Setting
 def _maximised(totals: Arrays, label: int) -> Mixture | None:
     rows, first, second = (totals[f"{name} {label}"] for name in ("rows", "first", "second"))
     return maximise(rows, first, second) if can_fit(rows.sum().round(), first.shape[1]) else None
+
+
+def with_mixtures(state: RunState) -> RunState:
+    return replace(state, mixtures=fit_mixtures(state)) if state.settings.needs_mixtures else state

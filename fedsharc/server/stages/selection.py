@@ -9,27 +9,27 @@ from fedsharc.core.errors import InputError
 from fedsharc.core.records import Arrays
 from fedsharc.features.mixtures import Mixtures
 from fedsharc.selection.election import elect, elect_by_frequency, shares_from_histograms
-from fedsharc.selection.rules import Rules
-from fedsharc.server.federation.federation import Federation
+from fedsharc.selection.selector import SELECTORS, Rules
+from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import Survey
-from fedsharc.shared import messages
+from fedsharc.shared.messages.selection import Vote
 from fedsharc.shared.results import VoteResult
 from fedsharc.shared.settings import Settings
 
 
-def select_features(
-    federation: Federation, survey: Survey, settings: Settings, mixtures: Mixtures | None = None
-) -> tuple[tuple[str, ...], VoteResult | None]:
+def select_features(state: RunState) -> tuple[tuple[str, ...], VoteResult | None]:
     """The elected features, best first, and the vote behind them."""
+    federation, survey, settings = state.federation, state.survey, state.settings
     if not settings.has_vote:
         return _fixed_features(survey, settings), None
     with federation.stage("select", 1):
-        totals = federation.total(_ballot(survey, settings, mixtures))
+        totals = federation.total(_ballot(survey, settings, state.mixtures))
     return _count(totals, survey, settings)
 
 
-def select_by_histograms(survey: Survey, settings: Settings) -> tuple[tuple[str, ...], VoteResult | None]:
+def select_by_histograms(state: RunState) -> tuple[tuple[str, ...], VoteResult | None]:
     """For a private run: as if every site abstained, so that no row is read."""
+    survey, settings = state.survey, state.settings
     if not settings.has_vote:
         return _fixed_features(survey, settings), None
     return _count(sums.zeros(_ballot(survey, settings, None).reply, np.int64), survey, settings)
@@ -53,16 +53,16 @@ def heed_expert(survey: Survey, settings: Settings) -> Survey:
     )
 
 
-def _ballot(survey: Survey, settings: Settings, mixtures: Mixtures | None) -> messages.Vote:
+def _ballot(survey: Survey, settings: Settings, mixtures: Mixtures | None) -> Vote:
     benign = survey.layout.benign
     rules = Rules(
         selector=settings.selector,
         boruta_alpha=settings.boruta_alpha,
         # The other selectors' ballots serve any number of features, so a study can reuse them.
-        most=settings.features if settings.selector == "forward" else 0,
+        most=settings.features if SELECTORS[settings.selector].needs_count else 0,
         benign=survey.classes.index(benign) if benign in survey.classes else None,
     )
-    return messages.Vote(
+    return Vote(
         classes=survey.classes,
         features=survey.features,
         bins=survey.distribution.bins,
@@ -74,7 +74,7 @@ def _ballot(survey: Survey, settings: Settings, mixtures: Mixtures | None) -> me
 
 def _count(totals: Arrays, survey: Survey, settings: Settings) -> tuple[tuple[str, ...], VoteResult]:
     shares = totals["weighted_shares"] / np.maximum(totals["weights"], 1)[:, None]
-    if by_frequency := settings.selector == "shap-rfecv" and shares.any():
+    if by_frequency := SELECTORS[settings.selector].votes_by_frequency and shares.any():
         elected = elect_by_frequency(shares, settings.features)
     else:
         shares = np.where(totals["voters"][:, None] > 0, shares, shares_from_histograms(survey.counted))

@@ -15,7 +15,8 @@ from fedsharc.features.histograms import Distribution
 from fedsharc.features.smoothing import smooth
 from fedsharc.server.federation.federation import Federation
 from fedsharc.server.stages.headcount import count_heads
-from fedsharc.shared.messages import Categories, Census, Histograms, Moments, SiteInfo
+from fedsharc.shared.messages.question import SiteInfo
+from fedsharc.shared.messages.survey import Categories, Census, Histograms, Moments
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
 
@@ -25,7 +26,7 @@ MAX_EXCHANGES = 6 + _REFINEMENTS  # the greeting, the headcount, the census, his
 
 @dataclass(frozen=True)
 class Survey:
-    greetings: list[SiteInfo]
+    site_infos: list[SiteInfo]
     layout: Layout
     task_classes: tuple[str, ...]
     rows: np.ndarray  # [part, task class]
@@ -55,9 +56,9 @@ class Survey:
 
 def take_survey(federation: Federation, settings: Settings) -> Survey:
     with federation.stage("survey", 3 + _REFINEMENTS + (settings.encoding == "standard") + bool(federation.real)):
-        greetings = federation.greet()
-        layout, columns, classes = greetings[0].layout, greetings[0].columns, greetings[0].classes
-        origin = count_heads(federation, federation.real, greetings) if federation.real else None
+        infos = federation.greet()
+        layout, columns, classes = infos[0].layout, infos[0].columns, infos[0].classes
+        origin = count_heads(federation, federation.real, infos) if federation.real else None
         census = federation.total(Census(classes=len(classes), columns=len(columns)))
         _check_rows(census["rows"], classes)
         trained, asked = np.flatnonzero(census["rows"][0]), census["rows"][0] >= MIN_ROWS
@@ -85,7 +86,7 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
             .select(kept)
         )
     return Survey(
-        greetings=greetings,
+        site_infos=infos,
         layout=layout,
         task_classes=classes,
         rows=census["rows"],

@@ -1,6 +1,7 @@
 """Stages 3 and 5 for boosting, `hbb` and `residual`: a round grows a tree for each class, one exchange to a level."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,16 +9,16 @@ from fedsharc.core.records import Arrays
 from fedsharc.models.newton import minimise
 from fedsharc.models.trees.binned_rows import Binning
 from fedsharc.models.trees.boosting import BoostedTrees, Start
-from fedsharc.models.trees.forest import Forest
 from fedsharc.models.trees.level_wise import Limits, grow
 from fedsharc.models.trees.linear import Linear
 from fedsharc.models.trees.link import Link
 from fedsharc.models.trees.nodes import UNIT, Trees
 from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.stages.survey import Survey
 from fedsharc.server.training.forest import grow_forest, tree_inputs
-from fedsharc.server.training.trainer import RoundHistory, Trained, adjust_logits, round_scores
-from fedsharc.shared.messages import GrowLevel, LinearStep
+from fedsharc.server.training.trainer import RoundHistory, Trainer, adjust_logits, round_scores
+from fedsharc.shared.messages.trees import GrowLevel, LinearStep
 from fedsharc.shared.settings import Settings
 
 _L2 = 1.0
@@ -27,19 +28,19 @@ _LINEAR_STEPS = 8
 _MAX_STEP = 3.0
 
 
-def train_boosting(
-    federation: Federation, survey: Survey, settings: Settings, features: Sequence[str], stage: str, *_: object
-) -> Trained:
+def train_boosting(state: RunState, stage: str) -> Trained:
+    federation, survey, settings, features = state.federation, state.survey, state.settings, state.features
     rng, classes = np.random.default_rng(settings.training_seed), len(survey.classes)
     binning, weights, class_totals = tree_inputs(survey, settings, features)
     weights = federation.settled_array(weights)
+    fit_start: Any = {"forest": grow_forest, "linear": _fit_linear}.get(settings.spec.variant.get("start", ""))
     grown, history = list[Trees](), RoundHistory()
 
     def total(asked: GrowLevel) -> Arrays:
         return federation.total(asked, catch_up=lambda: asked.replace(start=start, finished=tuple(grown)))
 
     with federation.stage(stage, settings.rounds * settings.depth + settings.shift_logits):
-        first = _FIRST_MODELS[settings.model](federation, settings, binning, weights)
+        first = fit_start(federation, settings, binning, weights) if fit_start else None
         start = federation.settled(Start.of(first, class_totals / class_totals.sum(), link_of(survey, settings)))
         for index in range(settings.rounds):
             columns = rng.permutation(len(features))[: max(round(settings.feature_share * len(features)), 1)]
@@ -65,7 +66,7 @@ def train_boosting(
             grown.append(_grow_round(total, question, totals["histograms"], settings))
         kept = max(history.rounds_to_keep(len(grown)) if settings.patience else len(grown), 1)
         model = boosted(binning, start, grown[:kept])
-        return Trained(adjust_logits(federation, survey, settings, model), history.rounds, kept)
+        return Trained(adjust_logits(state, model), history.rounds, kept)
 
 
 def link_of(survey: Survey, settings: Settings) -> Link:
@@ -94,13 +95,6 @@ def _fit_linear(federation: Federation, settings: Settings, binning: Binning, we
     return linear.replace(layer=minimise(ask, linear.layer, _L2, _LINEAR_STEPS, federation.settled_array))
 
 
-_FIRST_MODELS: dict[str, Callable[[Federation, Settings, Binning, np.ndarray], Forest | Linear | None]] = {
-    "boosting": lambda *_: None,
-    "hbb": grow_forest,
-    "residual": _fit_linear,
-}
-
-
 def _grow_round(
     total: Callable[[GrowLevel], Arrays], question: GrowLevel, root_histograms: np.ndarray, settings: Settings
 ) -> Trees:
@@ -111,3 +105,6 @@ def _grow_round(
     # Friedman's factor: the classes' trees all step at once, though the logits have one degree of freedom less.
     rate = settings.learning_rate * (1 - 1 / len(trees.roots))
     return trees.replace(value=(rate * trees.value.clip(-_MAX_STEP, _MAX_STEP)).astype(np.float32))
+
+
+trainer = Trainer(train_boosting, lambda settings, _: settings.rounds * settings.depth, lambda _: ["trees"])

@@ -7,26 +7,22 @@ left in the weights.
 import math
 
 import numpy as np
-import torch
 
 from fedsharc.models.neural.network import Network
-from fedsharc.models.neural.optimisers import Directions
-from fedsharc.server.federation.federation import Federation
-from fedsharc.server.stages.survey import Survey
-from fedsharc.server.training.local_work import local_work
-from fedsharc.server.training.trainer import RoundHistory, Trained, round_scores
-from fedsharc.shared.messages import Gradient
-from fedsharc.shared.settings import Settings
+from fedsharc.models.neural.optimisers import ServerAdam
+from fedsharc.server.stages.state import RunState, Trained
+from fedsharc.server.training.local_rounds import local_work
+from fedsharc.server.training.trainer import RoundHistory, round_scores
+from fedsharc.shared.messages.network import Gradient
 
 _SAMPLE_ROWS = 24_000  # in all, so that a step costs the same on any number of rows
 _RATE = 2  # times the local one, since the batch is far larger
 _WARM_UP = 3
 
 
-def take_fedsgd_rounds(
-    federation: Federation, survey: Survey, settings: Settings, local: Trained, rounds: int, stage: str
-) -> Trained:
+def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str) -> Trained:
     """They start from the network that the `local` rounds kept."""
+    federation, survey, settings = state.federation, state.survey, state.settings
     network = local.model
     assert isinstance(network, Network)
     work, rows, first = local_work(survey.class_rows, settings, 0), survey.class_rows.sum(), len(local.rounds)
@@ -40,7 +36,7 @@ def take_fedsgd_rounds(
         round=0,
     )
     question, best, history = federation.settled(question), network, RoundHistory()
-    directions = Directions("adam", torch.tensor(network.vector()), betas=(0.8, 0.99))
+    adam = ServerAdam(network, betas=(0.8, 0.99))
     for step in range(rounds):
         # It waits for every site: without stand-ins, a step that lacked one would unlearn its classes.
         totals = federation.total(question.replace(network=network, round=step))
@@ -49,9 +45,9 @@ def take_fedsgd_rounds(
         if history.lowest == first + step:
             best = network
         schedule = min((step + 1) / _WARM_UP, 1) * (1 + math.cos(math.pi * step / rounds)) / 2
-        gradient = torch.tensor(totals["gradient"] / rows, dtype=torch.float32)
-        change = _RATE * settings.learning_rate * schedule * directions.of(gradient)
-        network = federation.settled(network.with_vector(network.vector() - change.numpy()))
+        network = federation.settled(
+            adam.step(network, totals["gradient"] / rows, _RATE * settings.learning_rate * schedule)
+        )
     kept = history.rounds_to_keep(first + rounds) if settings.patience else first + rounds
     if kept == first:
         return Trained(local.model, local.rounds + history.rounds, local.rounds_kept)

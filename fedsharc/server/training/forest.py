@@ -10,20 +10,20 @@ from fedsharc.models.trees.binned_rows import Binning
 from fedsharc.models.trees.forest import Forest
 from fedsharc.models.trees.nodes import Trees
 from fedsharc.server.federation.federation import Federation
+from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.stages.survey import Survey
-from fedsharc.server.training.trainer import Trained, adjust_logits, class_weights
-from fedsharc.shared.messages import GrowForest
+from fedsharc.server.training.trainer import Trainer, adjust_logits, class_weights
+from fedsharc.shared.messages.trees import GrowForest
 from fedsharc.shared.settings import Settings
 
 _MAX_NUMBERS = 2**20  # in one reply
+_USUAL_EXCHANGES = 50  # a guess, as they depend on the rows
 
 
-def train_forest(
-    federation: Federation, survey: Survey, settings: Settings, features: Sequence[str], stage: str, *_: object
-) -> Trained:
-    with federation.stage(stage, 0):
-        forest = grow_forest(federation, settings, *tree_inputs(survey, settings, features)[:2])
-        return Trained(adjust_logits(federation, survey, settings, forest), [], 0)
+def train_forest(state: RunState, stage: str) -> Trained:
+    with state.federation.stage(stage, 0):
+        binning, weights, _ = tree_inputs(state.survey, state.settings, state.features)
+        return Trained(adjust_logits(state, grow_forest(state.federation, state.settings, binning, weights)), [], 0)
 
 
 def tree_inputs(survey: Survey, settings: Settings, features: Sequence[str]) -> tuple[Binning, np.ndarray, np.ndarray]:
@@ -61,3 +61,6 @@ def grow_forest(federation: Federation, settings: Settings, binning: Binning, we
     return Forest(
         features=binning.features, classes=binning.classes, bins=binning.bins, trees=trees, offsets=np.zeros(classes)
     )
+
+
+trainer = Trainer(train_forest, lambda *_: _USUAL_EXCHANGES, lambda _: ["trees"])

@@ -5,17 +5,16 @@ import numpy as np
 from fedsharc.core.records import Arrays
 from fedsharc.models.neural.network import Network
 from fedsharc.models.newton import minimise
-from fedsharc.server.federation.federation import Federation
-from fedsharc.server.stages.survey import Survey
+from fedsharc.server.stages.state import RunState
 from fedsharc.server.training.trainer import class_weights
-from fedsharc.shared.messages import LastLayer
-from fedsharc.shared.settings import Settings
+from fedsharc.shared.messages.network import LastLayer
 
 _RIDGE = 30.0  # towards the trained layer, against a loss that is summed over rows
 _HESSIAN_ROWS = 12_000  # shared evenly among the classes; the gradient uses every row
 
 
-def refit_last_layer(federation: Federation, survey: Survey, settings: Settings, network: Network) -> Network:
+def refit_last_layer(state: RunState, network: Network) -> Network:
+    federation, survey, settings = state.federation, state.survey, state.settings
     question = LastLayer(
         network=network,
         class_weights=federation.settled_array(class_weights(survey.class_rows, settings.balance)),

@@ -1,17 +1,18 @@
 """What the training of every kind of model shares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
+from fedsharc.core.registry import Registry
 from fedsharc.evaluation.metrics import accuracy, macro_f1
-from fedsharc.features.mixtures import Mixtures
 from fedsharc.models.spec import Model
 from fedsharc.server.federation.checkpoint import Exchange
-from fedsharc.server.federation.federation import Federation
-from fedsharc.server.stages.survey import Survey
-from fedsharc.shared.messages import ShiftedScores
+from fedsharc.server.stages.state import RunState, Train
+from fedsharc.shared.messages.evaluation import ShiftedScores
+from fedsharc.shared.messages.question import Consent
 from fedsharc.shared.results import RoundScores
 from fedsharc.shared.settings import Settings
 
@@ -20,14 +21,15 @@ _SHIFTS = sorted(np.linspace(-0.5, 0.5, 9), key=abs)
 
 
 @dataclass(frozen=True)
-class Trained:
-    model: Model
-    rounds: list[RoundScores]
-    rounds_kept: int
+class Trainer:
+    """Each kind of model has a file of its name here, which assigns one to `trainer`."""
+
+    train: Train
+    most_exchanges: Callable[[Settings, bool], int]  # of the first training, or else of a retraining
+    consents: Callable[[Settings], Collection[Consent]]  # which every site must give
 
 
-# After the features comes the stage's name. Only a network uses the mixtures, and the model that a retraining follows.
-Trainer = Callable[[Federation, Survey, Settings, Sequence[str], str, Mixtures | None, Model | None], Trained]
+TRAINERS = Registry[Trainer]("fedsharc.server.training", "trainer")
 
 
 def class_weights(class_rows: np.ndarray, power: float) -> np.ndarray:
@@ -77,10 +79,14 @@ class RoundHistory:
         return rounds_done if self.lowest is None or self.lowest == self._compared[-1].round else self.lowest
 
 
-def adjust_logits(federation: Federation, survey: Survey, settings: Settings, model: Model) -> Model:
+def adjust_logits(state: RunState, model: Model) -> Model:
     """Undo the cap's effect, then add the multiple of the log class shares with the best validation macro-F1."""
-    model, class_rows = federation.settled(model.shifted(survey.cap_offsets)), survey.class_rows + survey.set_aside
-    if not settings.shift_logits:
+    federation, survey = state.federation, state.survey
+    model, class_rows = (
+        federation.settled(cast(Any, model.shifted(survey.cap_offsets))),
+        survey.class_rows + survey.set_aside,
+    )
+    if not state.settings.shift_logits:
         return model
     offsets = federation.settled_array(np.outer(_SHIFTS, np.log(class_rows / class_rows.sum())))
     confusions = federation.total(ShiftedScores(classes=len(survey.task_classes), model=model, offsets=offsets))

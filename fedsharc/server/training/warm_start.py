@@ -4,13 +4,11 @@ import math
 
 import numpy as np
 
-from fedsharc.core.hardware import choose_hardware
 from fedsharc.features.mixtures import Mixtures
 from fedsharc.models.neural.descent import Examples, LocalBatches, descend, shuffled_batches
 from fedsharc.models.neural.local_work import Descent
 from fedsharc.models.neural.network import Network
 from fedsharc.models.neural.runtime import load_module, read_weights
-from fedsharc.models.neural.stacked_descent import descend_stacked
 from fedsharc.server.training.trainer import class_weights
 from fedsharc.shared.settings import Settings
 
@@ -20,7 +18,7 @@ _RATES = (0.003, 0.003, 0.0015, 0.0005)  # of the equal stretches that the steps
 
 def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher: Network | None) -> Network:
     """With a teacher, which may see more features, its predictions take the place of the stand-ins' labels."""
-    hardware = choose_hardware(settings.device, settings.precision, settings.threads)
+    hardware = settings.hardware()
     rng, steps = np.random.default_rng(settings.training_seed), math.ceil(settings.warm_start_steps / len(_RATES))
     class_rows = mixtures.distribution.class_rows
     mix = class_weights(class_rows, settings.balance) * class_rows / class_rows.sum()
@@ -38,9 +36,6 @@ def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher
             clip_norm=settings.clip_norm,
         )
         local_batches = LocalBatches(examples, shuffled_batches(len(examples), _BATCH, steps, rng))
-        if settings.stack_sites:
-            network = network.with_vector(descend_stacked(network, [local_batches], descent, hardware)[0][0])
-        else:
-            descend(module := load_module(network, hardware), local_batches, descent, hardware)
-            network = network.replace(weights=read_weights(module))
+        descend(module := load_module(network, hardware), local_batches, descent, hardware)
+        network = network.replace(weights=read_weights(module))
     return network

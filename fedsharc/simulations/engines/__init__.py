@@ -13,5 +13,5 @@ if TYPE_CHECKING:
 def run_engine(population: Population, job: "Job") -> None:
     from fedsharc.simulations.pooled.training import library_trainer
 
-    job = replace(job, trainer=library_trainer(population, job.settings))
+    job = replace(job, train=library_trainer(population, job.settings))
     import_module(f"{__name__}.{job.settings.engine}_engine").run(population, job)

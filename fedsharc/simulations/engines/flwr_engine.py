@@ -16,11 +16,11 @@ import psutil
 import tomli_w
 
 from fedsharc.core.errors import InputError, RunError
-from fedsharc.core.hardware import choose_hardware
 from fedsharc.core.version import __version__
+from fedsharc.data.options import DATAFRAME
 from fedsharc.server.app import Job
 from fedsharc.server.run_folder import REPORT, is_unfinished, resume_advice
-from fedsharc.shared.settings import DATAFRAME, Settings
+from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines.offline import offline_environment, require_ray
 from fedsharc.simulations.population import Population
 
@@ -33,7 +33,7 @@ def run(population: Population, job: Job) -> None:
     require_ray()
     if DATAFRAME in settings.data + settings.test:
         raise InputError("engine: flwr runs in other processes, which cannot see a DataFrame. Give files.")
-    on_gpu = choose_hardware(settings.device, settings.precision, settings.threads).device == "cuda"
+    on_gpu = settings.hardware().device == "cuda"
     federation = (
         f"num-supernodes={settings.sites} client-resources-num-cpus={settings.threads} "
         f"client-resources-num-gpus={settings.gpus_per_site if on_gpu else 0.0}"

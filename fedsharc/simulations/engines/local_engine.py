@@ -16,15 +16,13 @@ from fedsharc.client.app import build_client_app, simulated
 from fedsharc.client.stores import FolderStore
 from fedsharc.core.hardware import limit_threads
 from fedsharc.core.progress import Progress
-from fedsharc.deployment.flower.process import assume_identity, set_message_id
-from fedsharc.models.neural.stacked_descent import MAX_STACKED
+from fedsharc.deployment.flower.process import Run, assume_identity, set_message_id
 from fedsharc.server.app import GridTransport, Job, build_server_app
 from fedsharc.server.federation.federation import Federation
 from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.server.run_folder import CHECKPOINT
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.population import Population
-from fedsharc.simulations.simulation import Run
 
 _RUN_ID = 1
 _FIRST_NODE = 2  # 1 is the coordinator
@@ -42,7 +40,7 @@ def local_federation(
     population: Population, settings: Settings, cache: TotalsCache | None = None
 ) -> Iterator[Federation]:
     """The sites with no run folder, for a study's many small controls and for benchmarks of one stage."""
-    with _grid(population, settings) as grid, limit_threads(settings.threads):
+    with _grid(population, settings) as grid, limit_threads(settings.threads, settings.is_network):
         yield Federation(
             GridTransport(grid, len(population.sites), Event()), Progress(), cache, masking=settings.masking
         )
@@ -53,10 +51,8 @@ def _grid(population: Population, settings: Settings, vaults: Path | None = None
     sites = population.open_sites(settings)
     for index, site in enumerate(sites):
         site.vault = FolderStore(vaults / f"site-{index}", flush_to_disk=False) if vaults else None
-        if site.hardware.stacks:
-            site.mates = sites[index - index % MAX_STACKED :][:MAX_STACKED]
     client_app = build_client_app(simulated(lambda context: sites[int(context.node_config["partition-id"])]))
-    workers = cpu_count() // settings.threads if sites[0].hardware.device == "cpu" and not settings.stack_sites else 1
+    workers = cpu_count() // settings.threads if sites[0].hardware.device == "cpu" or settings.stack_sites else 1
     pool = ThreadPoolExecutor(min(max(workers, 1), _MAX_WORKERS))
     try:
         yield LocalGrid(client_app, len(sites), pool)

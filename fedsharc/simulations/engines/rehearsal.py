@@ -11,7 +11,6 @@ import tomli_w
 
 from fedsharc.client.policy import POLICY
 from fedsharc.core.errors import InputError
-from fedsharc.core.hardware import choose_hardware
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.site_folder import SiteFolder
 from fedsharc.deployment.supervision import SUPERLINK, SUPERNODE, supervised
@@ -30,7 +29,7 @@ def rehearse(assignment: Assignment, job: Job) -> None:
             f"engine: {sites} sites in processes of their own need {sites * _SITE_BYTES / 1e9:.0f} GB, and "
             f"{free / 1e9:.0f} GB are free. Rehearse with fewer --sites."
         )
-    choose_hardware(settings.device, settings.precision, settings.threads)
+    settings.hardware()
     with TemporaryDirectory() as scratch, ExitStack() as running:
         job.progress.begin("set up", 0)
         policy = {**settings.model_dump(include={"device", "precision", "threads"}), "refuse": ()}

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
-from fedsharc.client.handlers.binned_sums import binned
+from fedsharc.client.handlers.trees import binned
 from fedsharc.client.site import Site
 from fedsharc.core.errors import InputError
 from fedsharc.evaluation.metrics import count_confusion
@@ -17,11 +18,10 @@ from fedsharc.models.trees.linear import Linear
 from fedsharc.models.trees.link import Link
 from fedsharc.models.trees.loops import add_leaf_values
 from fedsharc.models.trees.nodes import UNIT, Trees
-from fedsharc.server.federation.federation import Federation
-from fedsharc.server.stages.survey import Survey
+from fedsharc.server.stages.state import RunState, Train, Trained
 from fedsharc.server.training.boosting import boosted, link_of
 from fedsharc.server.training.forest import tree_inputs
-from fedsharc.server.training.trainer import Trained, Trainer, adjust_logits, round_scores
+from fedsharc.server.training.trainer import adjust_logits, round_scores
 from fedsharc.shared.results import RoundScores
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.pooled.libraries import PooledFit, fit_lightgbm, fit_xgboost, random_forest, sgd_classifier
@@ -29,44 +29,46 @@ from fedsharc.simulations.population import Population
 
 Booster = Callable[[PooledFit, Link, np.ndarray, int], list[Trees]]
 
-# What each boosted model starts from, and the libraries that take turns on it.
+# For each `start` of a boosted model: the library that fits it, and those that take turns on it.
 _BOOSTED: dict[str, tuple[Callable[[PooledFit], Forest | Linear | None], tuple[Booster, ...]]] = {
-    "boosting": (lambda _: None, (fit_xgboost,)),
-    "hbb": (partial(random_forest, with_bagged_trees=True), (fit_lightgbm,)),
-    "residual": (sgd_classifier, (fit_xgboost, fit_lightgbm)),
+    "": (lambda _: None, (fit_xgboost,)),
+    "forest": (partial(random_forest, with_bagged_trees=True), (fit_lightgbm,)),
+    "linear": (sgd_classifier, (fit_xgboost, fit_lightgbm)),
 }
 
 
+def _boosted(settings: Settings) -> Any:
+    return _BOOSTED[settings.spec.variant.get("start", "")]
+
+
 def check_libraries(settings: Settings) -> None:
-    if settings.pooled and fit_xgboost in _BOOSTED.get(settings.model, (None, ()))[1] and not find_spec("xgboost"):
+    if (
+        settings.pooled
+        and settings.spec.kind == "boosting"
+        and fit_xgboost in _boosted(settings)[1]
+        and not find_spec("xgboost")
+    ):
         raise InputError(
             f"pooled: the {settings.model} model takes XGBoost. Install it: pip install 'fedsharc[xgboost]'"
         )
 
 
-def library_trainer(population: Population, settings: Settings) -> Trainer | None:
-    """None unless the run is pooled. A network at one site is already trained by PyTorch on all the rows."""
-    if not settings.pooled or settings.family == "network":
+def library_trainer(population: Population, settings: Settings) -> Train | None:
+    """None unless the run is pooled and has trees. Any other model's own trainer serves at one site too."""
+    if not settings.pooled or settings.spec.kind not in ("forest", "boosting"):
         return None
     check_libraries(settings)
     return partial(_train, population.open_sites(settings)[0])
 
 
-def _train(
-    site: Site,
-    federation: Federation,
-    survey: Survey,
-    settings: Settings,
-    features: Sequence[str],
-    stage: str,
-    *_: object,
-) -> Trained:
+def _train(site: Site, state: RunState, stage: str) -> Trained:
+    federation, survey, settings, features = state.federation, state.survey, state.settings, state.features
     binning, weights, class_totals = tree_inputs(survey, settings, features)
     task = PooledFit(binned(site, binning, "train"), binning, weights, settings)
     with federation.stage(stage, 0):
-        if settings.family == "forest":
-            return Trained(adjust_logits(federation, survey, settings, random_forest(task)), [], 0)
-        first, boosters = _BOOSTED[settings.model]
+        if settings.spec.kind == "forest":
+            return Trained(adjust_logits(state, random_forest(task)), [], 0)
+        first, boosters = _boosted(settings)
         start = Start.of(first(task), class_totals / class_totals.sum(), link_of(survey, settings))
         parts, kept = (task.rows, binned(site, binning, "monitored")), list[Trees]()
         for boost in boosters:
@@ -77,7 +79,7 @@ def _train(
             history = _replay(start, kept, parts, weights)
             if settings.patience:
                 kept = kept[: min(history[1:], key=lambda scores: scores.validation_loss or 0).round]
-        return Trained(adjust_logits(federation, survey, settings, boosted(binning, start, kept)), history, len(kept))
+        return Trained(adjust_logits(state, boosted(binning, start, kept)), history, len(kept))
 
 
 def _replay(

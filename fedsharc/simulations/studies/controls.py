@@ -8,35 +8,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fedsharc.core.errors import InputError
+from fedsharc.models.spec import MODELS
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.run_plan import absolute
-from fedsharc.shared.recipes import MODEL_SETTINGS, MODELS, PARTS_OFF, STRATEGIES
-from fedsharc.shared.settings import Settings
+from fedsharc.shared.recipes import PARTS_OFF
+from fedsharc.shared.settings import Settings, foreign_to, tagged
+from fedsharc.strategies import strategy_defaults
 
-Kind = Literal["federated", "pooled", "alone", "lightgbm"]
+TrialKind = Literal["federated", "pooled", "alone", "lightgbm"]
 
-ROW_SETTINGS = {
-    "data",
-    "test",
-    "test_share",
-    "layout",
-    "label",
-    "class_cap",
-    "task",
-    "keep_artefacts",
-    "leave_out",
-    "site_column",
-    "seed",
-    "split_seed",
-    "training_seed",
-}
-_SKEW = {"partition", "dirichlet_alpha", "classes_per_site", "skew_by", "site_column"}
-_SITES = _SKEW | {"sites", "smallest_site", "partition_seed"}
+ROW_SETTINGS, _SKEW = set(tagged("rows")), set(tagged("skew"))
 # What only a federation has. A control takes the recipe's own values for these.
-_FEDERATION = {
-    *("strategy", "participation", "distrusted_share"),
-    *("flipping_sites", "scaling_sites", "update_scale", "masking", "epsilon", "delta"),
-}.union(*STRATEGIES.values())
+_FEDERATION = {*tagged("Strategies", "group"), *tagged("Privacy", "group"), *PARTS_OFF}
+_FEDERATION |= {"flipping_sites", "scaling_sites", "update_scale"}
+_SITES = _SKEW | {"sites", "smallest_site", "partition_seed"}
 # These stand-ins are for rows held elsewhere, which a control has none of. Its warm start stays, as a part of training.
 _NO_SYNTHETIC_SAMPLES = {"stand_in_vote": False, "rehearsal": False}
 _CONTROL_NAMES = {"pooled": "pooled", "alone": "each site alone", "lightgbm": "pooled LightGBM"}
@@ -44,7 +29,7 @@ _CONTROL_NAMES = {"pooled": "pooled", "alone": "each site alone", "lightgbm": "p
 
 @dataclass(frozen=True)
 class Trial:
-    kind: Kind
+    kind: TrialKind
     method: str  # what sets it apart from the study's other trials, skew and seed aside
     skew: str  # empty for pooled rows
     varied: dict[str, Any]  # the settings that the grid changes
@@ -64,19 +49,19 @@ def trial_and_controls(
     base: dict[str, Any], points: list[tuple[str, dict[str, Any]]], varied: list[str]
 ) -> Iterator[Trial]:
     point = {name: value for _, settings in points for name, value in settings.items()}
-    if model := MODELS.get(str(point.get("model"))):
+    if point.get("model") in MODELS.names:
         # Where the grid varies the model, a setting for all runs goes to the models that have it.
-        base = {name: value for name, value in base.items() if name not in MODEL_SETTINGS - set(model.settings)}
+        base = {name: value for name, value in base.items() if name not in foreign_to(MODELS[point["model"]])}
     chosen = base | point
     if chosen.get("engine", "local") != "local":
         raise InputError("engine: a study runs each simulation in one process. Use --ray to spread the runs.")
-    is_network = resolve_settings(chosen).family == "network"
+    is_network = resolve_settings(chosen).is_network
     without_synthetic_samples = _NO_SYNTHETIC_SAMPLES if is_network else {"stand_in_vote": False}
     # Trees have no recipe, so these are simply settings of the model.
     of_federation = _FEDERATION - (set() if is_network else {"balance", "patience", "shift_logits"})
     own = {name: value for name, value in base.items() if name in PARTS_OFF}
     own |= {name: value for name, value in chosen.items() if name not in of_federation} | without_synthetic_samples
-    kinds: dict[Kind, dict[str, Any]] = {
+    kinds: dict[TrialKind, dict[str, Any]] = {
         "federated": chosen,
         "pooled": {name: value for name, value in own.items() if name not in _SITES - ROW_SETTINGS} | {"pooled": True},
         "alone": own,
@@ -102,7 +87,7 @@ def trial_and_controls(
                 labels += [_describe(name, value) for name, value in changed.items() if name in shown]
         if kind == "federated" and settings.strategy != "default":
             # A baseline that got a part of the recipe back from [settings] must not pass for the plain one.
-            plain = STRATEGIES.get(settings.strategy, PARTS_OFF)
+            plain = strategy_defaults(settings.strategy)
             restored = [name for name in plain if name in base and name not in varied and base[name] != plain[name]]
             labels += [_describe(name, base[name]) for name in restored]
         method = ", ".join(labels if kind == "federated" else [_CONTROL_NAMES[kind], *labels]) or (

@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from fedsharc.core.hardware import Hardware
 from fedsharc.data.row_hashes import uniform_from_hash
 from fedsharc.data.rows import Rows
 from fedsharc.data.split import Split
 from fedsharc.evaluation.metrics import count_confusion, macro_f1
-from fedsharc.models.spec import Model
+from fedsharc.models.spec import Model, task_probabilities
 from fedsharc.reports.study_outcomes import FALSE_POSITIVE_RATES, CrossValidated
 from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.server.pipeline import run_pipeline
@@ -33,9 +32,7 @@ def cross_validate(population: Population, settings: Settings, folds: int, share
         folded = replace(population, sites=sites)
         with local_federation(folded, settings, TotalsCache(cache / folded.fingerprint())) as federation:
             model = run_pipeline(federation, settings, folded.origin, library_trainer(folded, settings))[1].model
-        found.append(
-            [_scored(model, folded, Rows.join([split[part] for split in sites.values()])) for part in ("train", "test")]
-        )
+        found.append([_scored(model, folded, folded.pooled(part)) for part in ("train", "test")])
     training, held_out = zip(*found, strict=True)
     labels, probabilities = map(np.concatenate, zip(*held_out, strict=True))
     classes = [(labels == label, probabilities[:, label]) for label in np.unique(labels)]
@@ -58,11 +55,7 @@ def _fold(split: Split, fold: int, folds: int, share: float, seed: int) -> Split
 
 
 def _scored(model: Model, population: Population, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """The labels, and probabilities over all the task's classes."""
-    values = rows.values[:, [population.columns.index(name) for name in model.features]]
-    probabilities = np.zeros((len(rows), len(population.classes)), np.float32)
-    probabilities[:, list(map(population.classes.index, model.classes))] = model.probabilities(values, Hardware())
-    return rows.labels, probabilities
+    return rows.labels, task_probabilities(model, rows.values, population.columns, population.classes)
 
 
 def _macro_f1(labels: np.ndarray, probabilities: np.ndarray) -> float:

@@ -6,13 +6,13 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.records import Record
-from fedsharc.core.toml_files import read_toml
+from fedsharc.core.toml_files import read_record
 from fedsharc.server.configuration import chosen_in
-from fedsharc.simulations.studies.controls import ROW_SETTINGS, Kind, Trial, trial_and_controls
+from fedsharc.simulations.studies.controls import ROW_SETTINGS, Trial, TrialKind, trial_and_controls
 
 _MAX_RUNS = 10_000
 
@@ -76,19 +76,12 @@ def plan_study(file: Path, changes: Mapping[str, Any], only: tuple[str, dict[str
             )
         if len(trials) > _MAX_RUNS:
             raise InputError(f"{file}: the grid makes more than {_MAX_RUNS:,} runs. Split it into several studies.")
-    order = {kind: place for place, kind in enumerate(get_args(Kind))}
+    order = {kind: place for place, kind in enumerate(get_args(TrialKind))}
     return Study(written.title, sorted(trials.values(), key=lambda trial: order[trial.kind]), alone_of, written.choose)
 
 
 def _read(file: Path) -> _StudyFile:
-    try:
-        written = _StudyFile(**read_toml(file))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(
-            f"{file}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}. "
-            "A study has a title, lists of seeds and controls, [settings], a [grid] of lists, and [choose]."
-        ) from error
+    written = read_record(_StudyFile, file)
     if empty := [name for name, values in written.grid.items() if not values]:
         raise InputError(f"{file}: grid.{empty[0]}: the list is empty. Give it values, or remove it.")
     return written

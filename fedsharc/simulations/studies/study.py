@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.progress import Progress
 from fedsharc.core.version import __version__
@@ -105,11 +106,9 @@ def _claim(out: Path) -> None:
     """A study continues in a study's folder, and touches no other."""
     if not (out / _MARKER).exists():
         check_unused(out)
-    try:
+    with writing(out):
         (out / "runs").mkdir(parents=True, exist_ok=True)
         (out / _MARKER).touch()
-    except OSError as error:
-        raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from error
 
 
 def _name_folders(trials: Sequence[Trial], fingerprint: Callable[[str], str]) -> dict[str, str]:

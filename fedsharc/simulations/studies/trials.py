@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from fedsharc.core.errors import TooFewRowsError
-from fedsharc.core.hardware import Hardware
 from fedsharc.core.openmp import needing_openmp
-from fedsharc.data.rows import Rows
 from fedsharc.evaluation.metrics import count_confusion
 from fedsharc.models.folder import read_bundle
+from fedsharc.models.spec import task_probabilities
 from fedsharc.reports.study_outcomes import Outcome, Tested
 from fedsharc.server.app import Job
 from fedsharc.server.federation.federation import Federation
@@ -52,14 +51,11 @@ def _simulate(trial: Trial, population: Population, out: Path, cache: Path | Non
     totals = TotalsCache(cache / population.fingerprint()) if cache else None
     run_engine(population, Job(settings, population.origin, out, cache=totals, is_resumable=False))
     summary, model = read_summary(out), read_bundle(out / MODEL).model
-    train, test = (Rows.join([split[part] for split in population.sites.values()]) for part in ("train", "test"))
+    train, test = population.pooled("train"), population.pooled("test")
     confusion, cost = _confusion(summary, population.classes), summary.delivered.cost
     if settings.is_private:
         # A study has all the rows at hand, so it need not go by the run's noised scores.
-        values = test.values[:, [population.columns.index(name) for name in model.features]]
-        predicted = np.array(list(map(population.classes.index, model.classes)))[
-            model.probabilities(values, Hardware()).argmax(axis=1)
-        ]
+        predicted = task_probabilities(model, test.values, population.columns, population.classes).argmax(axis=1)
         confusion = count_confusion(test.labels, predicted, len(population.classes)).tolist()
     return [
         Tested(
@@ -81,7 +77,7 @@ def _simulate(trial: Trial, population: Population, out: Path, cache: Path | Non
 
 def _each_site_alone(trial: Trial, population: Population, out: Path, cache: Path | None) -> list[Tested]:
     """Each site runs the pipeline on its own rows, and is scored on the test rows of all."""
-    test, classes = Rows.join([split.test for split in population.sites.values()]), population.classes
+    test, classes = population.pooled("test"), population.classes
     settings, tested = trial.settings, []
     for name, split in population.sites.items():
         alone = replace(population, sites={name: replace(split, test=test)})
@@ -118,7 +114,7 @@ def _pooled_lightgbm(trial: Trial, population: Population, out: Path, cache: Pat
 def lightgbm_confusion(population: Population, seed: int) -> np.ndarray:
     """The reference: LightGBM on all the training rows and kept columns, scored on the test rows."""
     splits, classes = population.sites.values(), len(population.classes)
-    train, test = Rows.join([split.train for split in splits]), Rows.join([split.test for split in splits])
+    train, test = population.pooled("train"), population.pooled("test")
     categorical = [place for place, name in enumerate(population.columns) if name in population.layout.categorical]
     model = lightgbm.LGBMClassifier(
         n_estimators=200,

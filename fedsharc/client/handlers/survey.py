@@ -1,0 +1,67 @@
+"""A site's part in the survey."""
+
+import numpy as np
+
+from fedsharc.client.handlers import handles
+from fedsharc.client.secret_sample import SHARE
+from fedsharc.client.site import Site
+from fedsharc.core import sums
+from fedsharc.core.records import Arrays
+from fedsharc.data.categories import CODES
+from fedsharc.data.split import PARTS
+from fedsharc.features.histograms import count_cells
+from fedsharc.features.mixtures import expect
+from fedsharc.shared.messages.survey import Categories, Census, Histograms, MixtureStep, Moments
+
+_MIXTURE_SALT = 3
+
+
+@handles(Census)
+def _census(site: Site, question: Census) -> Arrays:
+    # Compared as bits, so that two missing values are equal.
+    bits = site.rows.train.values.view(np.uint32)
+    return {
+        "rows": np.stack([np.bincount(site.rows[part].labels, minlength=question.classes) for part in PARTS]),
+        "set_aside": np.broadcast_to(site.rows.set_aside, question.classes),
+        "differences": np.stack([(bits != column[:, None]).sum(axis=0) for column in bits.T]),
+    }
+
+
+@handles(Histograms)
+def _histograms(site: Site, question: Histograms) -> Arrays:
+    rows = site.rows.train.take(question.asked[site.rows.train.labels])
+    return {"counts": count_cells(rows.values, rows.labels, len(question.asked), question.grid)}
+
+
+@handles(Categories)
+def _categories(site: Site, question: Categories) -> Arrays:
+    asked = question.asked[site.rows.train.labels]
+    codes = np.nan_to_num(site.values("train", question.columns)[asked], nan=CODES).astype(int)
+    counts = sums.zeros(question.reply, np.int64)["counts"]
+    np.add.at(counts, (site.rows.train.labels[asked, None], np.arange(len(question.columns)), codes), 1)
+    return {"counts": counts}
+
+
+@handles(Moments)
+def _moments(site: Site, question: Moments) -> Arrays:
+    scaled = (site.rows.train.values[question.asked[site.rows.train.labels]] - question.centre) / question.radius
+    return {
+        "rows": np.isfinite(scaled).sum(axis=0),
+        "sum": np.nansum(scaled, axis=0),
+        "squares": np.nansum(scaled**2, axis=0),
+    }
+
+
+@handles(MixtureStep)
+def _mixture_step(site: Site, question: MixtureStep) -> Arrays:
+    # Of the very rows in the histograms, these sums would give away those of the sites that refuse them.
+    share, salts = (SHARE, site.secret_sample.salts) if site.secret_sample else (1.0, ())
+    rates = [share * rate for rate in question.sample_rates]
+    sample = site.sample(question.classes, rates, _MIXTURE_SALT, *salts, at_least=site.fewest_rows)
+    ranks = question.encoding.apply(site.values("train", question.features)[sample])
+    labels, reply = site.labels("train", question.classes)[sample], sums.zeros(question.reply)
+    for label, mixture in enumerate(question.by_class):
+        if mixture:
+            totals = expect(mixture, ranks[labels == label], site.fewest_rows)
+            reply |= {f"{name} {label}": total for name, total in totals.items()}
+    return reply

@@ -1,0 +1,23 @@
+"""What to read, as plain values."""
+
+from dataclasses import dataclass
+
+from fedsharc.data.layouts.layout import Task
+
+DATAFRAME = "<DataFrame>"  # stands in the settings for rows that were passed in memory
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """Which rows to read, and how to label and split them. Each field means what the setting of that name does."""
+
+    data: tuple[str, ...] = ()
+    test: tuple[str, ...] = ()
+    test_share: float = 0.0
+    label: str = ""
+    layout: str = ""
+    keep_artefacts: bool = False
+    site_column: str = ""
+    task: Task = "category"
+    split_seed: int = 0
+    leave_out: tuple[str, ...] = ()

@@ -1,0 +1,100 @@
+"""The kinds of message."""
+
+from abc import abstractmethod
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from fedsharc.core.hardware import Hardware
+from fedsharc.core.records import Record
+from fedsharc.core.sums import Reply, Sum
+from fedsharc.data.layouts.layout import Layout
+from fedsharc.data.split import Part
+from fedsharc.privacy.accounting import Budget
+
+MAX_STEP = 2**10  # of one weight in one round; anything larger has diverged
+MAX_LOSS = 2**14
+# What a site's policy may refuse. A run does without its reply to the optional ones.
+Consent = Literal["mixtures", "vote", "explanations", "own_scores", "single_updates", "trees"]
+OPTIONAL: tuple[Consent, ...] = ("mixtures", "vote", "explanations", "own_scores")
+
+
+class Question(Record):
+    message_type: ClassVar[str]  # Flower's "category.action"
+    reusable: ClassVar[bool] = False  # whether a study may reuse the totals for a run on the same sites
+    consent: ClassVar[Consent | None] = None
+
+    @property
+    @abstractmethod
+    def reply(self) -> Reply: ...
+
+    @property
+    def opens_round(self) -> bool:
+        """Whether it starts a round of training, so that its totals need not fit those before it."""
+        return False
+
+    @property
+    def builds_on_the_last(self) -> bool:
+        """Whether its totals are wrong unless they come from the same sites as the last ones."""
+        return False
+
+    def identity(self) -> str:
+        """Equal for questions with the same answer."""
+        return self.fingerprint()
+
+
+class Disclosure(Question):
+    """A question whose replies are read one site at a time."""
+
+
+class Release(Question):
+    """A question of a private run. The site adds Gaussian noise to each number, and charges its ledger."""
+
+    budget: Budget  # of the whole run
+    noise: float = Field(gt=0)  # the standard deviation, in units of the sensitivity
+    parts: tuple[Part, ...] = ("train",)  # whose rows it reads
+    sample_rate: float = Field(1.0, gt=0, le=1)  # of a Poisson sample that the site draws in secret
+
+    @property
+    def sensitivity(self) -> float:
+        """The most that adding or removing one row can move the whole reply, in Euclidean length."""
+        return 1.0
+
+    def fits(self, classes: int, columns: int) -> bool:
+        """Whether it suits a site with so many. No error may depend on the rows, as it would tell of them."""
+        return True
+
+
+class Inquiry(Question):
+    """Its reply is a record of the kind `answer`."""
+
+    answer: ClassVar[type[Record]]
+
+    @property
+    def reply(self) -> Reply:
+        return {}
+
+
+class SiteInfo(Record):
+    """A site's first message. Its classes are those of the task, not those that it holds."""
+
+    message_type: ClassVar[str] = "query.greeting"
+    site: str
+    version: str
+    layout: Layout
+    columns: tuple[str, ...]
+    classes: tuple[str, ...]
+    hardware: Hardware
+    refuses: tuple[Consent, ...] = ()  # as its policy stands now
+    has_test_files: bool = False
+    synthetic: bool = False
+    samples_rows: bool = False  # it trains on a secret sample in this run
+
+
+def newton_reply(layer: np.ndarray) -> Reply:
+    return {
+        "loss": Sum.of_reals(1, per_row=MAX_LOSS),
+        "gradient": Sum.of_reals(*layer.shape, per_row=MAX_STEP),
+        "hessian": Sum.of_reals(layer.size * (layer.size + 1) // 2, per_row=MAX_STEP),
+    }

@@ -1,0 +1,6 @@
+"""The default recipe: momentum on the mean update, with all the recipe's other parts on."""
+
+from fedsharc.strategies import Strategy
+
+strategy = Strategy()
+defaults = dict[str, object]()

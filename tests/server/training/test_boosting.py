@@ -1,0 +1,89 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from fedsharc.core.hardware import Hardware
+from fedsharc.features.histograms import MISSING
+from fedsharc.models.trees.nodes import LEAF
+from fedsharc.server.stages.state import RunState
+from fedsharc.server.training.boosting import train_boosting
+from tests.federations import BOOSTING, planted, site_of, sites_of, surveyed
+
+
+def boosted(sites, tamper=None, **changes):
+    federation, survey, settings = surveyed(sites, tamper, BOOSTING, **changes)
+    before = federation.history.exchanges
+    return train_boosting(
+        RunState(federation, survey, settings, survey.features), "train"
+    ), federation.history.exchanges - before
+
+
+def test_the_trees_are_the_same_whoever_holds_the_rows(traffic):
+    partitions = (
+        {"sites": 1},
+        {"sites": 10},
+        {"sites": 10, "partition": "dirichlet", "dirichlet_alpha": 0.1},
+        {"sites": 10, "partition": "classes", "classes_per_site": 1},
+    )
+    results = [boosted(sites_of(traffic, **partition)) for partition in partitions]
+    assert len({trained.model.fingerprint() for trained, _ in results}) == 1
+    assert results[0][1] <= 6 * 6 + 1
+
+
+def test_a_site_that_loses_its_cache_catches_up_from_its_memory(traffic):
+    sites = sites_of(traffic)
+    forgetful = boosted(sites, lambda index, reply: sites[index]._kept.clear())[0]
+    assert forgetful.model.fingerprint() == boosted(sites_of(traffic))[0].model.fingerprint()
+
+
+def test_classes_of_10000_100_and_25_rows_are_all_predicted_though_a_site_lacks_one():
+    # 36 rows leave about 25 for training.
+    first, second = np.repeat([0, 1], [7000, 70]), np.repeat([0, 1, 2], [7000, 70, 36])
+    sites = [
+        site_of(name, planted(labels, 4, seed), labels)
+        for seed, (name, labels) in enumerate({"a": first, "b": second}.items())
+    ]
+    model, labels = boosted(sites, rounds=15)[0].model, np.repeat([0, 1, 2], 30)
+    predicted = model.probabilities(planted(labels, 4, 9).astype(np.float32), Hardware()).argmax(axis=1)
+    assert (predicted == labels).reshape(3, 30).mean(axis=1).min() > 0.7
+
+
+def test_being_missing_can_be_the_signal():
+    labels = np.arange(600) % 2
+    values = np.random.default_rng(0).normal(size=(600, 2)).astype(np.float32)
+    values[labels == 1, 0] = np.nan
+    model = boosted([site_of("a", values, labels)], feature_share=1)[0].model
+    assert (model.probabilities(values, Hardware()).argmax(axis=1) == labels).all()
+
+
+def test_on_noise_it_stops_early_and_keeps_few_rounds():
+    rng = np.random.default_rng(0)
+    trained, _ = boosted([site_of("a", rng.normal(size=(2000, 4)), rng.integers(2, size=2000))], rounds=60, patience=3)
+    assert trained.rounds_kept < len(trained.rounds) < 15
+    assert len(trained.model.trees.roots) == 2 * trained.rounds_kept
+
+
+def expected_value(trees, node, codes, known):
+    """The tree's mean output when only the `known` features of the row are followed."""
+    if trees.feature[node] == LEAF:
+        return float(trees.value[node, 0])
+    children = trees.left[node], trees.left[node] + 1
+    if trees.feature[node] in known:
+        code = codes[trees.feature[node]]
+        goes_left = trees.missing_left[node] if code == MISSING else code <= trees.threshold[node]
+        return expected_value(trees, children[not goes_left], codes, known)
+    return sum(trees.rows[child] * expected_value(trees, child, codes, known) for child in children) / trees.rows[node]
+
+
+@pytest.mark.parametrize("row", [[0.3, 4.0, -1.0], [np.nan, 0.2, 5.5]])
+def test_tree_shap_equals_shapleys_formula(row):
+    labels = np.arange(900) % 3
+    model = boosted([site_of("a", planted(labels, 3), labels)], rounds=3, feature_share=1)[0].model
+    values = np.array([row], np.float32)
+    exact = np.zeros((3, 3))
+    for order, (tree, root) in itertools.product(itertools.permutations(range(3)), enumerate(model.trees.roots)):
+        along = [expected_value(model.trees, root, model.bins.codes(values)[0], order[:known]) for known in range(4)]
+        exact[list(order), tree % 3] += np.diff(along) / math.factorial(3)
+    np.testing.assert_allclose(model.shap_values(values, values, [0], Hardware())[0], exact, atol=1e-6)
