@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-long lint
+.PHONY: install demo test test-long lint docs
 
 install: $(VENV)/installed
 
@@ -25,3 +25,8 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build
+
+docs: install
+	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build

@@ -17,8 +17,7 @@ from fedsharc.detection.baseline import stored_baseline
 from fedsharc.detection.capture_traffic import are_floods
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.pace import flood_classes
-from fedsharc.detection.predictions import detect
-from fedsharc.detection.traffic import open_traffic
+from fedsharc.detection.predictions import detect, open_traffic
 
 
 def captures(model: Path, folder: Path, test: Path, per_attack: Path, repeated: str = "nest_log_sink.pcap") -> None:

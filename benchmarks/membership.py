@@ -13,7 +13,7 @@ from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
 
 from benchmarks.measuring import print_table
 from fedsharc.core.hardware import Hardware
-from fedsharc.data.rows import Rows
+from fedsharc.data.split import Rows
 from fedsharc.features.encoding import RankEncoding
 from fedsharc.features.histograms import Distribution
 from fedsharc.features.mixtures import Mixtures
@@ -111,7 +111,7 @@ def description_aucs(mixtures: Mixtures, exact: Distribution, label: int, suspec
         "histograms": suspects.auc(likelihood),
         "mixture": suspects.auc(lambda rows: logsumexp(mixtures.by_class[label].log_joint(ranks(rows)), axis=1)),
         "stored ranges": suspects.auc(lambda rows: -((rows < low) | (rows > high)).sum(axis=1)),
-        "nearest stand-in": suspects.auc(lambda rows: -pairwise_distances_argmin_min(ranks(rows), made_up)[1]),
+        "nearest synthetic sample": suspects.auc(lambda rows: -pairwise_distances_argmin_min(ranks(rows), made_up)[1]),
         "ratio to a reference": suspects.auc(lambda rows: likelihood(rows, floor=0.5) - likelihood(rows, known, 0.5)),
     }
 

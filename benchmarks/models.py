@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 from benchmarks.measuring import print_table
 from fedsharc.core.hardware import Hardware
 from fedsharc.core.limits import MIN_ROWS
-from fedsharc.models.export.scorer import Scorer
+from fedsharc.models.export.graph import Scorer
 from fedsharc.models.folder import to_onnx
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline

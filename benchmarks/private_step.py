@@ -29,7 +29,9 @@ def private_step(threads: int = 1, batch: int = 256) -> None:
     rng = np.random.default_rng(0)
     shapes = {
         "that of private runs": Architecture.of_size("compact", _FEATURES, _CLASSES, True, True).replace(**EMBEDDINGS),
-        "compact, with no tables or direct path": Architecture.of_size("compact", _FEATURES, _CLASSES, False, False),
+        "compact, with no feature embeddings or skip connection": Architecture.of_size(
+            "compact", _FEATURES, _CLASSES, False, False
+        ),
         "paper": Architecture.of_size("paper", _FEATURES, _CLASSES, False, False),
     }
     for size, shape in shapes.items():

@@ -22,7 +22,7 @@ _VOTES: dict[str, dict[str, Any]] = {
     "vote, IID": {},
     "vote, 2 classes per site": {"partition": "classes", "classes_per_site": 2},
     "vote, 1 class per site": _ONE_CLASS,
-    "the same without stand-ins": _ONE_CLASS | {"stand_in_vote": False},
+    "the same without synthetic samples": _ONE_CLASS | {"stand_in_vote": False},
 }
 
 

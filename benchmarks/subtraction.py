@@ -10,7 +10,7 @@ import typer
 
 from benchmarks.measuring import print_table
 from fedsharc.client.secret_sample import SHARE, SecretSample
-from fedsharc.data.rows import Rows
+from fedsharc.data.split import Rows
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.stages.survey import take_survey

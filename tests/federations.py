@@ -11,8 +11,7 @@ from fedsharc.core.hardware import Hardware
 from fedsharc.core.progress import Progress
 from fedsharc.data.layouts.layout import Layout
 from fedsharc.data.row_hashes import hash_rows
-from fedsharc.data.rows import Rows
-from fedsharc.data.split import Split, assign_parts
+from fedsharc.data.split import Rows, Split, assign_parts
 from fedsharc.server.app import GridTransport
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.federation.federation import Federation

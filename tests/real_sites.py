@@ -12,8 +12,7 @@ from fedsharc.client.real_site import RealSite
 from fedsharc.core.progress import Progress
 from fedsharc.privacy.keys import new_key
 from fedsharc.server.app import Job, build_server_app
-from fedsharc.server.run_folder import read_summary
-from fedsharc.server.run_plan import plan_run
+from fedsharc.server.run_folder import plan_run, read_summary
 from fedsharc.shared.envelope import Envelope
 from fedsharc.simulations.engines.local_engine import LocalGrid
 from fedsharc.simulations.site_files import split_into_files

@@ -5,7 +5,7 @@ import pandas as pd
 
 from fedsharc.core.progress import Progress
 from fedsharc.detection import predictions
-from fedsharc.detection.traffic import open_traffic
+from fedsharc.detection.predictions import open_traffic
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.simulations.inputs import inspect_inputs, read_inputs
 

@@ -1,10 +1,7 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-
-from fedsharc.shared.settings import Settings
 
 
 @pytest.mark.parametrize("module", ["fedsharc", "fedsharc.cli.main", "fedsharc.detection.explanations"])
@@ -13,6 +10,9 @@ def test_importing_loads_no_torch_flower_or_ray(module):
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
-def test_every_setting_is_documented():
-    page = (Path(__file__).parents[1] / "docs" / "settings.md").read_text(encoding="utf-8")
-    assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
+def test_a_tree_run_loads_no_torch(traffic_files, tmp_path):
+    settings = {"out": str(tmp_path), "model": "boosting", "rounds": 2, "sites": 3, "masking": True}
+    script = (
+        f"import sys, fedsharc; fedsharc.simulate('{traffic_files[0]}', **{settings}); print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

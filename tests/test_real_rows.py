@@ -127,7 +127,7 @@ def test_all_34_labels_have_their_class_in_both_spellings(real_data):
 )
 def test_no_description_of_a_class_gives_its_members_away(real_data, rows, thinned):
     worst = mean_aucs({"data": str(real_data / rows)}, thinned, seeds=5).max()
-    assert worst[["empty bins", "histograms", "mixture", "stored ranges", "nearest stand-in"]].max() <= 0.6
+    assert worst[["empty bins", "histograms", "mixture", "stored ranges", "nearest synthetic sample"]].max() <= 0.6
     assert worst["control: empty bins of the exact counts"] > 0.9
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measuring import Measured
-from fedsharc.data.rows import Rows
+from fedsharc.data.split import Rows
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.assignment import assign

@@ -1,15 +1,18 @@
-"""Progress and errors, on standard error."""
+"""The standard streams: progress and errors on standard error, and captures on standard input."""
 
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
 
 import typer
 from rich import progress as bars
 from rich.console import Console
+from rich.table import Column, Table
 
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.progress import Progress
@@ -17,6 +20,10 @@ from fedsharc.core.progress import Progress
 # No markup: paths and labels are the user's text, and may hold brackets.
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 output = Console(markup=False, highlight=False, emoji=False)
+if TYPE_CHECKING:
+    from fedsharc.packets.capture import Capture
+
+DASH = Path("-")
 
 
 @contextmanager
@@ -104,3 +111,31 @@ def progress_bars(quiet: bool = False) -> Iterator[Progress]:
         *columns, console=errors, disable=not errors.is_terminal, refresh_per_second=4, transient=quiet
     ) as display:
         yield ProgressBars(display, quiet)
+
+
+def input_of(path: Path) -> Path | IO[bytes]:
+    """A live capture has no end but a signal, so that closes the stream, and all that came is still written."""
+    if path != DASH and not path.is_fifo():
+        return path
+    if path == DASH and sys.stdin.isatty():
+        raise InputError("standard input: is a terminal. Pipe a capture in, as from `tcpdump -U -w -`.")
+    stream = sys.stdin.buffer if path == DASH else path.open("rb")
+    on_stop(lambda *_: os.dup2(os.open(os.devnull, os.O_RDONLY), stream.fileno()))
+    return stream
+
+
+def print_capture(capture: "Capture") -> None:
+    errors.print(f"{capture.packets:,} IPv4 and ARP packets")
+    for reason, frames in capture.skipped.most_common():
+        errors.print(f"Skipped: {reason} ({frames:,})")
+
+
+def number_table(first: str, *headings: str, **options: Any) -> Table:
+    return Table(first, *(Column(heading, justify="right") for heading in headings), box=None, **options)
+
+
+def print_notes(notes: Iterable[str], left_out: Mapping[str, int] | None = None) -> None:
+    for reason, lines in (left_out or {}).items():
+        errors.print(f"Left out: {reason} ({lines:,})")
+    for note in notes:
+        errors.print(f"Note: {note}")

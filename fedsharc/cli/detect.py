@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
-from rich.table import Table
 
 import fedsharc
-from fedsharc.cli.console import errors, exit_status
-from fedsharc.cli.streams import DASH, input_of, print_capture
+from fedsharc.cli.console import DASH, errors, exit_status, input_of, number_table, print_capture, print_notes
+from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,7 +51,7 @@ def detect(
     from fedsharc.detection import baseline, predictions
     from fedsharc.detection.alerts import Alerts
     from fedsharc.detection.capture_traffic import CaptureTraffic
-    from fedsharc.detection.traffic import open_traffic
+    from fedsharc.detection.predictions import open_traffic
 
     with exit_status(), ExitStack() as stack:
         detector, raised = fedsharc.load_model(model), None
@@ -98,12 +97,10 @@ def _log(path: Path) -> Iterator[IO[bytes]]:
     if path == DASH:
         yield sys.stdout.buffer
         return
-    try:
+    with writing(path, "Choose another --alerts."):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             yield file
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another --alerts.") from error
 
 
 def _print_findings(found: "Findings", raised: "Alerts | None", notes: list[str]) -> None:
@@ -120,16 +117,11 @@ def _print_findings(found: "Findings", raised: "Alerts | None", notes: list[str]
             )
     if scores := found.scores:
         _print_scores(scores)
-    for reason, lines in found.left_out.items():
-        errors.print(f"Left out: {reason} ({lines:,})")
-    for note in (*notes, *found.notes()):
-        errors.print(f"Note: {note}")
+    print_notes((*notes, *found.notes()), found.left_out)
 
 
 def _print_scores(scores: "Scores") -> None:
-    table = Table("Class", box=None, pad_edge=False)
-    for heading in ("Rows", "Precision", "Recall", "F1"):
-        table.add_column(heading, justify="right")
+    table = number_table("Class", "Rows", "Precision", "Recall", "F1", pad_edge=False)
     for name, own in scores.per_class.items():
         table.add_row(name, f"{own.rows:,}", *(f"{value:.3f}" for value in (own.precision, own.recall, own.f1)))
     errors.print(table)

@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 import fedsharc
-from fedsharc.cli.console import errors, exit_status, output
-from fedsharc.cli.streams import input_of
+from fedsharc.cli.console import exit_status, input_of, output, print_notes
 
 
 def explain(
@@ -21,14 +20,13 @@ def explain(
 ) -> None:
     """Write a page on why rows got their class."""
     from fedsharc.detection import explanations
-    from fedsharc.detection.traffic import open_traffic
-    from fedsharc.reports.explanation_report import check_page_name, write_explanation
+    from fedsharc.detection.predictions import open_traffic
+    from fedsharc.reports.pages import check_page_name, write_explanation
 
     with exit_status():
         check_page_name(out)
         detector = fedsharc.load_model(model)
         explained = explanations.explain(detector, open_traffic(detector, input_of(source)), row or ())
         write_explanation(explained, out)
-    for note in explained.notes:
-        errors.print(f"Note: {note}")
+    print_notes(explained.notes)
     output.print(str(out), soft_wrap=True)

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedsharc.cli.console import errors, exit_status
-from fedsharc.cli.streams import input_of, print_capture
+from fedsharc.cli.console import errors, exit_status, input_of, print_capture, print_notes
 from fedsharc.core.limits import MAX_WINDOW
 
 
@@ -34,5 +33,4 @@ def features(
     print_capture(capture)
     counts = ", ".join(f"{name} {rows:,}" for name, rows in found.labelled.most_common())
     errors.print(f"{found.rows:,} rows" + f": {counts}" * bool(counts))
-    for note in found.notes:
-        errors.print(f"Note: {note}")
+    print_notes(found.notes)

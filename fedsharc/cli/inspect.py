@@ -9,7 +9,7 @@ import typer
 from rich.table import Table
 
 from fedsharc.cli import options
-from fedsharc.cli.console import errors, exit_status, output, progress_bars
+from fedsharc.cli.console import errors, exit_status, number_table, output, progress_bars
 
 if TYPE_CHECKING:
     from fedsharc.data.inspection import Inspection
@@ -39,11 +39,9 @@ def inspect(
 def _print(found: "Inspection") -> None:
     files = f"{found.files:,} file{'s' * (found.files > 1)}"
     output.print(f"{found.layout}: {found.rows:,} rows in {files}\n", style="bold")
-    classes = Table("Class", "Rows", "Share", box=None, pad_edge=False)
+    classes = number_table("Class", "Rows", "Share", pad_edge=False)
     for name, rows in found.classes.items():
         classes.add_row(name + " (benign)" * (name == found.benign), f"{rows:,}", f"{rows / found.rows:.2%}")
-    for column in classes.columns[1:]:
-        column.justify = "right"
     output.print(classes)
     facts = Table("", "", box=None, show_header=False, pad_edge=False)
     for column in facts.columns:
@@ -59,7 +57,7 @@ def _print(found: "Inspection") -> None:
     }.items():
         facts.add_row(name, text or "none")
     output.print("", facts)
-    for heading, reasons in (("Dropped columns", found.dropped), ("Suspect columns", found.suspects)):
+    for heading, reasons in (("Dropped columns", found.dropped), ("Possible leakage", found.suspects)):
         if reasons:
             output.print("", _by_reason(heading, reasons))
     for note in found.notes:

@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.table import Table
-
-from fedsharc.cli.console import output
+from fedsharc.cli.console import number_table, output
 
 if TYPE_CHECKING:
     from fedsharc.shared.results import Summary
@@ -13,14 +11,8 @@ if TYPE_CHECKING:
 
 def print_closing_table(summary: "Summary", report: Path) -> None:
     rows = "synthetic test rows" if summary.data.origin.synthetic else "test rows"
-    table = Table(
-        "",
-        title=f"\n{'Scores' if summary.privacy.epsilon is None else 'Noised scores'} on {summary.scores.rows:,} {rows}",
-        title_justify="left",
-        box=None,
-    )
-    for heading in ("Macro-F1", "Accuracy", "False alarms", "Validation F1"):
-        table.add_column(heading, justify="right")
+    title = f"\n{'Scores' if summary.privacy.epsilon is None else 'Noised scores'} on {summary.scores.rows:,} {rows}"
+    table = number_table("", "Macro-F1", "Accuracy", "False alarms", "Validation F1", title=title, title_justify="left")
     for model in summary.models:
         false_alarms = model.scores.false_alarm_rate
         table.add_row(

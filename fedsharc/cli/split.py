@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.table import Table
 
 from fedsharc.cli import options
-from fedsharc.cli.console import errors, exit_status, output, progress_bars
+from fedsharc.cli.console import errors, exit_status, number_table, output, print_notes, progress_bars
 
 
 @options.with_settings(*options.PARTITION)
@@ -24,14 +23,9 @@ def split(
 
     with exit_status(), progress_bars(quiet=True) as progress:
         counts, origin = split_into_files(options.given_settings(context), config, out, progress)
-    table = Table("Site", *map(str.capitalize, counts.columns), box=None)
+    table = number_table("Site", *map(str.capitalize, counts.columns))
     for name, rows in counts.iterrows():
         table.add_row(name, *(f"{count:,}" for count in rows))
-    for column in table.columns[1:]:
-        column.justify = "right"
     output.print(table)
-    for reason, lines in origin.left_out.items():
-        errors.print(f"Left out: {reason} ({lines:,})")
-    for note in origin.notes:
-        errors.print(f"Note: {note}")
+    print_notes(origin.notes, origin.left_out)
     errors.print(f"Wrote {'synthetic ' * origin.synthetic}rows to {out / 'train'} and {out / 'test'}.")

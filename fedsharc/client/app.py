@@ -18,7 +18,7 @@ from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.messages import all_questions
 from fedsharc.shared.messages.question import Question, SiteInfo
 
-# No kind of question stands for the greeting.
+# No kind of question stands for the site's info.
 Respond = Callable[[type[Question] | None, Envelope, Context], Envelope]
 
 

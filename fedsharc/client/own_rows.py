@@ -20,8 +20,7 @@ from fedsharc.data.parts import (
 )
 from fedsharc.data.row_groups import fetch_groups
 from fedsharc.data.row_hashes import fingerprint_rows
-from fedsharc.data.rows import Rows
-from fedsharc.data.split import PARTS, Cap, Split
+from fedsharc.data.split import PARTS, Cap, Rows, Split
 from fedsharc.data.train_test import check_labels, read_train_and_test
 
 _log = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ DEFAULT_POLICY = """\
 
 # The questions that this site does not answer. A run goes on without the first four.
 #   "own_scores"      its own rows per class and its own scores, for the report's panel on sites
-#   "mixtures"        means and covariances of groups of rows, from which all sites draw stand-ins
+#   "mixtures"        means and covariances of groups of rows, from which all sites draw synthetic samples
 #   "vote"            its ranking of the features
 #   "explanations"    sums of SHAP values
 #   "single_updates"  training under a robust strategy, which reads each site's update on its own
@@ -29,7 +29,7 @@ refuse = ["own_scores", "single_updates"]
 # The fewest rows behind a statistic, or 0. A class with fewer rows here is not used. Any number refuses "trees".
 fewest_rows = 0
 
-# Masking hides this site's sums in a total of at least this many sites. It cannot protect a federation of one or two.
+# Secure aggregation hides this site's sums in a total of at least this many sites. It needs three.
 smallest_cohort = 3
 accept_unmasked = false    # true lets the coordinator see this site's own sums
 
@@ -75,7 +75,7 @@ class Policy(Record):
         return self.secret_sample and config.is_masked and not config.is_private
 
     def objection(self, question: Question | None, config: RunConfig, is_masked: bool) -> str:
-        """Why the site does not answer, or nothing. A run that it cannot join at all is refused at the greeting."""
+        """Why the site does not answer, or nothing. A run that it cannot join at all is refused at the site's info."""
         reads_rows = bool(question and question.reply)
         if self.lifetime_budget and not (isinstance(question, Release) if reads_rows else config.is_private):
             return "its policy demands differential privacy. Add --epsilon"

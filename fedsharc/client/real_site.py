@@ -18,18 +18,16 @@ import numpy as np
 
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.own_rows import OwnRows, SiteFiles
-from fedsharc.client.peers import check_peers
 from fedsharc.client.policy import Policy, read_policy
 from fedsharc.client.promotion import judge
 from fedsharc.client.replies import reply_to, respond
 from fedsharc.client.secret_sample import SecretSample
-from fedsharc.client.secure_aggregation import SecureAggregationClient
+from fedsharc.client.secure_aggregation import SecureAggregationClient, check_peers
 from fedsharc.client.site import Site
 from fedsharc.client.site_models import SiteModels, Verdict
-from fedsharc.client.stores import FolderStore
 from fedsharc.client.watchdog import within_limits
 from fedsharc.core import sums
-from fedsharc.core.atomic import write_atomically
+from fedsharc.core.atomic import FolderStore, write_atomically
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.hardware import choose_hardware, limit_threads
 from fedsharc.core.version import __version__
@@ -55,7 +53,7 @@ class RealSite:
         self._site: tuple[object, Site] | None = None
 
     def respond(self, kind: type[Question] | None, envelope: Envelope, _: object = None) -> Envelope:
-        """No kind of question stands for the greeting. If the reply cannot be logged, it is not sent."""
+        """No kind of question stands for the site's info. If the reply cannot be logged, it is not sent."""
         message_type, run = (kind or SiteInfo).message_type, ""
         try:
             if (version := (envelope.terms or {}).get("version")) != __version__:

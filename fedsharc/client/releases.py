@@ -12,8 +12,7 @@ from fedsharc.core.errors import RunError
 from fedsharc.core.limits import MAX_ROWS
 from fedsharc.core.records import Arrays
 from fedsharc.data.categories import CODES
-from fedsharc.data.rows import Rows
-from fedsharc.data.split import PARTS, Split
+from fedsharc.data.split import PARTS, Rows, Split
 from fedsharc.privacy import noise
 from fedsharc.shared.messages.question import Release
 

@@ -1,8 +1,8 @@
 """Which training rows a real site uses in a masked run.
 
-Masking shows the coordinator only totals, but two totals of the same rows subtract: one with a site and one without
-it leave that site's own. So every site leaves out a secret tenth of its rows, and another tenth whenever the run or
-its sites change. The difference is then mostly that of the others' samples.
+Secure aggregation shows the coordinator only totals, but two totals of the same rows subtract: one with a site and
+one without it leave that site's own. So every site leaves out a secret tenth of its rows, and another tenth whenever
+the run or its sites change. The difference is then mostly that of the others' samples.
 """
 
 import hashlib

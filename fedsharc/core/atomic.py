@@ -4,10 +4,15 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+from urllib.parse import quote
+
+import safetensors.numpy
 
 from fedsharc.core.errors import InputError
+from fedsharc.core.records import Arrays
 
 
 @contextmanager
@@ -44,3 +49,22 @@ def writing(place: Path, remedy: str = "Choose another --out.") -> Iterator[None
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         raise InputError(f"{place}: cannot be written ({cause}). {remedy}") from error
+
+
+@dataclass(frozen=True)
+class FolderStore:
+    """Named arrays in slots, one file each. It outlives the process."""
+
+    folder: Path
+    flush_to_disk: bool = True
+
+    def get(self, slot: str) -> Arrays | None:
+        return safetensors.numpy.load(file.read_bytes()) if (file := self._file(slot)).exists() else None
+
+    def __setitem__(self, slot: str, arrays: Arrays) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(self._file(slot), safetensors.numpy.save(arrays), self.flush_to_disk)
+
+    def _file(self, slot: str) -> Path:
+        # A slot's name may come from the coordinator, and must not lead out of the folder.
+        return self.folder / f"{quote(slot, safe='')}.safetensors"

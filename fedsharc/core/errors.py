@@ -2,7 +2,10 @@
 
 
 class InputError(ValueError):
-    """The input or the settings are wrong. The command line exits with status 2."""
+    """The input or the settings are wrong. Its message names the place and the remedy. Commands exit with status 2.
+
+    >>> issubclass(fedsharc.InputError, ValueError)
+    """
 
 
 class TooFewRowsError(InputError):
@@ -10,7 +13,10 @@ class TooFewRowsError(InputError):
 
 
 class RunError(RuntimeError):
-    """The input was acceptable but the run failed. The command line exits with status 1."""
+    """The input was acceptable but the run failed. It can usually be resumed. Commands exit with status 1.
+
+    >>> issubclass(fedsharc.RunError, RuntimeError)
+    """
 
 
 class BehindError(RunError):

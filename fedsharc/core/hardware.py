@@ -68,3 +68,16 @@ def _fastest_precision(device: Device) -> Precision:
         return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
     # Without the instructions, PyTorch emulates bfloat16, which is slower than float32.
     return "bfloat16" if device == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+
+
+@contextmanager
+def needing_openmp(library: str) -> Iterator[None]:
+    """Around its import. XGBoost's error is a ValueError."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{library} cannot be loaded ({cause}). Install OpenMP: `brew install libomp` on macOS, or "
+            "`apt install libgomp1` on Debian and Ubuntu."
+        ) from error

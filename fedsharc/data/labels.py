@@ -133,10 +133,8 @@ def may_be_benign(text: str, layout: Layout) -> bool:
     """For a label that the layout lacks: whether it is too like a word for benign to be taken for an attack."""
     if not layout.benign:
         return False
-    label, words = (
-        plain_label(text),
-        {*_BENIGN_NAMES, *map(plain_label, (layout.benign, *layout.labels[layout.benign]))},
-    )
+    label = plain_label(text)
+    words = {*_BENIGN_NAMES, *map(plain_label, (layout.benign, *layout.labels[layout.benign]))}
     words = {word for word in words if word.isalpha() and len(word) > 3}
     if label.startswith("anomal") or any(
         label.startswith(tuple(negation + word for negation in _NEGATIONS)) for word in words

@@ -9,7 +9,7 @@ from fedsharc.core.parallel import map_in_order
 from fedsharc.data.cache.entries import cache_folder, writing_cache
 from fedsharc.data.cache.segments import Segment
 from fedsharc.data.dataset import Dataset, spans
-from fedsharc.data.rows import Rows
+from fedsharc.data.split import Rows
 
 # Rows past this go to a mapped file, which the system can page out.
 _MAX_BYTES_IN_MEMORY = 2**32

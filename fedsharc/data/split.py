@@ -1,7 +1,7 @@
 """Training, validation and test rows, chosen by hash so that equal rows never straddle the split."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Literal
 
@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from fedsharc.data.row_hashes import uniform_from_hash
-from fedsharc.data.rows import Rows
 
 Part = Literal["train", "validation", "test", "monitored"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
@@ -18,6 +17,23 @@ MAX_COPIES = 10
 TEST_SHARE = 0.2
 _VALIDATION_SHARE = 0.125  # of the rest
 _CAP_SALT = 5
+
+
+@dataclass(frozen=True)
+class Rows:
+    values: np.ndarray  # float32 [rows, columns]; NaN where missing, and a code in a categorical column
+    labels: np.ndarray  # int64 [rows]: indices into the task's classes
+    hashes: np.ndarray  # uint64 [rows]: equal for rows with equal values
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, chosen: np.ndarray | slice) -> "Rows":
+        return Rows(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        return Rows(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rows)))
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,11 @@ import numpy as np
 
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.own_rows import OwnRows
-from fedsharc.client.peers import PEERS, read_pins
 from fedsharc.client.policy import Policy, read_policy
-from fedsharc.client.stores import FolderStore
+from fedsharc.client.secure_aggregation import PEERS, read_pins
+from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError
-from fedsharc.core.hardware import choose_hardware
-from fedsharc.core.openmp import needing_openmp
+from fedsharc.core.hardware import choose_hardware, needing_openmp
 from fedsharc.core.version import __version__
 from fedsharc.data.options import DataOptions
 from fedsharc.data.parts import NO_PART, check_training_rows

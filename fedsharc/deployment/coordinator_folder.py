@@ -34,7 +34,9 @@ class Roster(EnrolmentFile):
     sites: dict[SiteName, PublicKeyText]
 
 
-class CoordinatorFolder:
+class CoordinatorFolder(folders.KeyedFolder):
+    key_file = _KEY
+
     def __init__(self, path: Path) -> None:
         folders.require(path / CONFIG, "coordinator")
         self.path, self.invitation_file = path, path / INVITATION
@@ -57,14 +59,6 @@ class CoordinatorFolder:
             Invitation(address=address or self.invitation.address, certificate=certificate).write(self.invitation_file)
             if listen:
                 CoordinatorConfig(listen=listen).write(self.path / CONFIG)
-
-    @property
-    def key(self) -> keys.PrivateKey:
-        return keys.read_key(self.path / _KEY)
-
-    @property
-    def fingerprint(self) -> str:
-        return keys.fingerprint(self.key.public_key())
 
     @property
     def invitation(self) -> Invitation:

@@ -8,6 +8,20 @@ from filelock import FileLock, Timeout
 
 from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError
+from fedsharc.privacy import keys
+
+
+class KeyedFolder:
+    path: Path
+    key_file: str
+
+    @property
+    def key(self) -> keys.PrivateKey:
+        return keys.read_key(self.path / self.key_file)
+
+    @property
+    def fingerprint(self) -> str:
+        return keys.fingerprint(self.key.public_key())
 
 
 def changing(folder: Path) -> AbstractContextManager[None]:

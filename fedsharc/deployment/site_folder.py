@@ -31,7 +31,9 @@ class SiteConfig(EnrolmentFile):
     layout: str = ""
 
 
-class SiteFolder:
+class SiteFolder(folders.KeyedFolder):
+    key_file = _KEY
+
     def __init__(self, path: Path) -> None:
         folders.require(path / CONFIG, "site")
         self.path, self.request_file, self.config = path, path / REQUEST, read_record(SiteConfig, path / CONFIG)
@@ -69,14 +71,6 @@ class SiteFolder:
             (path / POLICY).write_text(DEFAULT_POLICY, encoding="utf-8")
             config.write(path / CONFIG)
         return cls(path)
-
-    @property
-    def key(self) -> keys.PrivateKey:
-        return keys.read_key(self.path / _KEY)
-
-    @property
-    def fingerprint(self) -> str:
-        return keys.fingerprint(self.key.public_key())
 
     @property
     def invitation(self) -> Invitation:

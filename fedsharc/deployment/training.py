@@ -17,7 +17,7 @@ from fedsharc.deployment.status import SERVE, TRAIN, ReportedProgress
 from fedsharc.deployment.supervision import Child
 from fedsharc.server.app import Job, build_server_app
 from fedsharc.server.configuration import chosen_in
-from fedsharc.server.run_plan import absolute, plan_run
+from fedsharc.server.run_folder import absolute, plan_run
 from fedsharc.shared.settings import default_of, tagged
 from fedsharc.strategies import strategy_of
 
@@ -56,7 +56,7 @@ def train(
         )
     if len(sites) < MIN_COHORT:
         progress.note(
-            f"Masking cannot protect fewer than {MIN_COHORT} sites. Each must set accept_unmasked in its policy."
+            f"Secure aggregation takes {MIN_COHORT} sites. With fewer, each must set accept_unmasked in its policy."
         )
     settings = absolute(settings)
     run_job(coordinator, Job(settings, None, folder, progress, resume, coordinator.fingerprint, coordinator.nodes))

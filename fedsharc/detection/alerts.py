@@ -13,10 +13,9 @@ from fedsharc.data.columns import as_texts
 from fedsharc.data.layouts.layout import DESTINATION, SOURCE
 from fedsharc.detection import eve
 from fedsharc.detection.baseline import Baseline, benign_class, likeliest_attacks
-from fedsharc.detection.clock import Clock
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.drift import are_foreign
-from fedsharc.detection.groups import Groups, Sighting
+from fedsharc.detection.groups import Clock, Groups, Sighting
 from fedsharc.detection.pace import lowest_benign_scores
 from fedsharc.detection.scored import Scored
 

@@ -16,7 +16,7 @@ from fedsharc.data.layouts.window_rules import BY_LABEL, LONG, SHORT, comes_from
 from fedsharc.data.readers.tables import Table
 from fedsharc.data.readers.typed_tables import FrameTable
 from fedsharc.evaluation.shap_values import permutation_shap
-from fedsharc.models.export.scorer import Scorer
+from fedsharc.models.export.graph import Scorer
 from fedsharc.models.folder import GRAPH, Bundle, Provenance, read_bundle, read_provenance
 
 if TYPE_CHECKING:
@@ -25,7 +25,12 @@ if TYPE_CHECKING:
 
 
 class Detector:
-    """Scores the rows of a DataFrame. Columns are found by name; their order and extra ones do not matter."""
+    """A trained model, from `load_model`. Columns are found by name; their order and extra ones do not matter.
+
+    `classes_` and `feature_names_in_` are as in scikit-learn. `name`, `run` and `date` say where it comes from.
+
+    >>> model.classes_, model.name
+    """
 
     def __init__(self, bundle: Bundle, graph: bytes, provenance: Provenance) -> None:
         self.bundle, self.graph, self.score = bundle, graph, Scorer(graph)
@@ -35,15 +40,28 @@ class Detector:
         self.task_classes = bundle.layout.classes(bundle.task)  # with those that had no training rows
 
     def predict(self, frame: "pd.DataFrame") -> np.ndarray:
-        """Each row's most probable class, by name."""
+        """Each row's most probable class by name, [rows]. Raises InputError as `predict_proba` does.
+
+        >>> frame["verdict"] = model.predict(frame)
+        """
         return self.classes_[self.predict_proba(frame).argmax(axis=1)]
 
     def predict_proba(self, frame: "pd.DataFrame") -> np.ndarray:
-        """[rows, classes], in the order of `classes_`."""
+        """float32 [rows, classes], in the order of `classes_`.
+
+        Raises InputError if `frame` is no DataFrame, lacks one of `feature_names_in_`, or is of another layout.
+
+        >>> model.predict_proba(frame).max(axis=1)
+        """
         return self.score(self._frame_values(frame))
 
     def explain(self, frame: "pd.DataFrame") -> "shap.Explanation":
-        """SHAP values [rows, features, classes]. With the base values, a row's add up to its probabilities."""
+        """SHAP values [rows, features, classes]. With the base values, a row's add up to its probabilities.
+
+        Raises InputError as `predict_proba` does.
+
+        >>> shap.plots.waterfall(model.explain(frame[:1])[0, :, 0])
+        """
         import shap
 
         values, layout = self._frame_values(frame), self.bundle.layout
@@ -60,10 +78,11 @@ class Detector:
 
     @property
     def base_values(self) -> np.ndarray:
+        """[classes]: the mean probabilities from which SHAP values start."""
         return self.score(self.bundle.profile.background).mean(axis=0)
 
     def shap_values(self, values: np.ndarray) -> np.ndarray:
-        """One seed serves all rows, so that a row's values do not depend on its neighbours."""
+        """[rows, features, classes]. One seed serves all rows, so that none depends on its neighbours."""
         return permutation_shap(self.score, values, self.bundle.profile.background, [0] * len(values))
 
     def match(self, table: Table) -> tuple[Table, dict[str, str]]:
@@ -115,7 +134,10 @@ class Detector:
 
 
 def load_model(path: str | Path) -> Detector:
-    """Open a run's `model` folder. Raises InputError if it is not one, or is damaged."""
+    """Open a run's `model` folder, without loading PyTorch. Raises InputError if it is not one, or is damaged.
+
+    >>> model = fedsharc.load_model("run/model")
+    """
     # A site's link may move to another model while this one is being read.
     folder = Path(path).resolve() if Path(path).is_symlink() else Path(path)
     return Detector(read_bundle(folder), (folder / GRAPH).read_bytes(), read_provenance(folder))

@@ -17,7 +17,7 @@ from fedsharc.detection.drift import FAR, Ranges
 from fedsharc.detection.findings import Findings
 from fedsharc.detection.lime import fit_lime
 from fedsharc.detection.scored import Scored, Traffic
-from fedsharc.models.export.scorer import INPUT, Scorer
+from fedsharc.models.export.graph import INPUT, Scorer
 from fedsharc.models.neural.architecture import Architecture
 from fedsharc.models.neural.network import Network
 from fedsharc.reports.explained import Explained, ExplainedRow, format_number
@@ -48,10 +48,8 @@ def explain(detector: Detector, traffic: Traffic, numbers: Collection[int] = ())
         raise InputError(f"{traffic.title}: has no row with any of the model's features. Give some.")
     per_class = max(_SAMPLE_ROWS // len(findings.predicted), 10)
     rows = [row for members in sample for row in sorted(members[:per_class], key=lambda row: row.number)]
-    values, predicted = (
-        np.vstack([row.scored.values for row in rows]),
-        np.array([row.scored.probabilities.argmax() for row in rows]),
-    )
+    values = np.vstack([row.scored.values for row in rows])
+    predicted = np.array([row.scored.probabilities.argmax() for row in rows])
     shap = np.concatenate(list(map_in_order(detector.shap_values, np.array_split(values, -(-len(values) // 16)))))
     shape = model.architecture if isinstance(model, Network) and isinstance(model.architecture, Architecture) else None
     return Explained(

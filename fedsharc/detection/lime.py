@@ -18,10 +18,8 @@ def fit_lime(
     samples = quantiles[rng.integers(len(quantiles), size=(_SAMPLES, len(row))), columns]
     samples[0] = row
     borders = quantiles[len(quantiles) * np.arange(1, 4) // 4]
-    low, high = (
-        np.where(borders < row, borders, -np.inf).max(axis=0),
-        np.where(borders >= row, borders, np.inf).min(axis=0),
-    )
+    low = np.where(borders < row, borders, -np.inf).max(axis=0)
+    high = np.where(borders >= row, borders, np.inf).min(axis=0)
     is_alike = np.where(is_category | np.isnan(row), samples == row, (samples > low) & (samples <= high))
     is_alike[0] = True
     closeness = np.exp(-(~is_alike).sum(axis=1) / (2 * 0.75**2 * len(row)))

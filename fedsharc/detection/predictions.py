@@ -11,10 +11,13 @@ from fedsharc.core.errors import InputError
 from fedsharc.data.readers.names import plain
 from fedsharc.data.writers import check_not_an_input, write_table
 from fedsharc.detection.alerts import Alerts
+from fedsharc.detection.capture_traffic import CaptureTraffic
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.drift import Ranges
 from fedsharc.detection.findings import Findings
 from fedsharc.detection.scored import Scored, Traffic
+from fedsharc.detection.table_traffic import TableTraffic
+from fedsharc.packets.capture import Capture, holds_capture
 
 _ADDED = pa.schema({"far_from_training": pa.bool_(), "predicted": pa.string(), "confidence": pa.float32()})
 
@@ -67,3 +70,14 @@ def _with_predictions(detector: Detector, scored: Scored, is_far: np.ndarray, sc
         pa.array(scored.probabilities.max(axis=1), mask=is_empty),
     ]
     return pa.record_batch([*passed, *added], schema=schema)
+
+
+def open_traffic(detector: Detector, source: Path | IO[bytes]) -> Traffic:
+    """A stream is a capture."""
+    if isinstance(source, Path) and source.is_dir() and any(source.glob("*.pcap*")) and not any(source.glob("*.csv")):
+        raise InputError(
+            f"{source}: holds captures, which are read one at a time. Name one, or join them with mergecap."
+        )
+    if isinstance(source, Path) and not holds_capture(source):
+        return TableTraffic(detector, source)
+    return CaptureTraffic(detector, Capture(source))

@@ -1,6 +1,6 @@
 """One Gaussian mixture for each class, in rank space, fitted by EM from sums.
 
-Rows drawn from it are *stand-ins*: with them a site can train on attacks that it has never seen. Sites
+Rows drawn from it are *synthetic samples*: with them a site can train on attacks that it has never seen. Sites
 receive the mixtures, so they are a disclosure, and `maximise` limits how closely they may fit few rows.
 """
 
@@ -50,7 +50,7 @@ class Mixture(Record):
 
 
 class Mixtures(Record):
-    """What a site needs to draw stand-ins."""
+    """What a site needs to draw synthetic samples."""
 
     features: tuple[str, ...]
     distribution: Distribution  # over the model's classes
@@ -69,7 +69,7 @@ class Mixtures(Record):
         )
 
     def draw(self, class_rows: Sequence[int], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Stand-ins as raw values [rows, features], and their labels. Undescribed classes get none.
+        """Synthetic samples as raw values [rows, features], and their labels. Undescribed classes get none.
 
         The mixture decides only the order of the rows in each column. The values follow the class's
         histogram, which restores what a Gaussian smears out, such as a time-to-live of exactly 64.

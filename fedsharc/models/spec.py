@@ -80,9 +80,7 @@ def task_probabilities(
     model: Model, values: np.ndarray, columns: Sequence[str], classes: Sequence[str], hardware: Hardware | None = None
 ) -> np.ndarray:
     """For values of all `columns`, over all the task's `classes`. One that the model never saw gets zero."""
-    probabilities, own = (
-        np.zeros((len(values), len(classes)), np.float32),
-        values[:, list(map(columns.index, model.features))],
-    )
+    probabilities = np.zeros((len(values), len(classes)), np.float32)
+    own = values[:, list(map(columns.index, model.features))]
     probabilities[:, list(map(classes.index, model.classes))] = model.probabilities(own, hardware or Hardware())
     return probabilities

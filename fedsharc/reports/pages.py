@@ -1,11 +1,36 @@
-"""Self-contained pages. Every value is escaped, so a user's text stays text."""
+"""The pages of a run, a study and `explain`. Each is self-contained, and escapes every value, so text stays text."""
 
 import math
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fedsharc.core.errors import InputError
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.reports import choice_plots, row_plots, run_plots, sample_plots, study_plots
+from fedsharc.reports.explained import Explained
+from fedsharc.reports.study_outcomes import ModelChoice
+from fedsharc.reports.study_tables import means_over_seeds, method_by_skew
+from fedsharc.selection.selector import SELECTORS
+from fedsharc.shared.results import Summary
+from fedsharc.shared.settings import Settings
+
 _ABSENT = "\N{EN DASH}"
+_MODELS = (
+    "macro_f1",
+    "accuracy",
+    "roc_auc",
+    "feature_count",
+    "parameters",
+    "model_bytes",
+    "one_row_ms",
+    "training_seconds",
+)
+_COSTS = ("false_alarm_rate", "rounds_kept", "exchanges", "bytes_sent", "bytes_received", "seconds")
+_GAINS = ("recall_federated", "flagged_alone", "flagged_federated", "false_alarms_alone", "false_alarms_federated")
 
 
 def render_page(template: str, **values: Any) -> str:
@@ -23,3 +48,55 @@ def render_page(template: str, **values: Any) -> str:
         "megabytes": lambda value: f"{value / 1e6:,.1f} MB",
     }
     return environment.get_template(template).render(**values)
+
+
+def render_run_report(summary: Summary, settings: Settings) -> str:
+    # A report gets passed around, so it names the files but not the folders they were in.
+    shown = settings.replace(data=tuple(summary.data.origin.files), test=tuple(summary.data.origin.test_files))
+    shown = shown.replace(strategy=Path(settings.strategy).name)
+    selector = SELECTORS[settings.selector] if settings.has_vote else None
+    return render_page(
+        "run.html", summary=summary, settings=shown, selector=selector, plots=run_plots, fewest_rows=MIN_ROWS
+    )
+
+
+def check_page_name(out: Path) -> None:
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{out}: the explanation is a web page. End the name in .html.")
+
+
+def write_explanation(explained: Explained, out: Path) -> None:
+    page = render_page("explanation.html", found=explained, row_plots=row_plots, sample_plots=sample_plots)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from error
+
+
+def render_study_report(
+    title: str, results: pd.DataFrame, unseen: pd.DataFrame, failures: Sequence[str], choice: ModelChoice | None
+) -> str:
+    federated = results[results["kind"] == "federated"]
+    site_gains = unseen.groupby(["method", "skew", "seed", "site"], sort=False)
+    return render_page(
+        "study.html",
+        title=title,
+        results=results,
+        failures=failures,
+        plots=study_plots,
+        choice=choice,
+        choice_plots=choice_plots,
+        models=_means(results.dropna(subset="parameters"), _MODELS),
+        table=method_by_skew(results, "macro_f1"),
+        untrained=int((results["trained"] == 0).sum()),
+        costs=_means(federated, _COSTS),
+        gains=_means(unseen, _GAINS),
+        site_gains=site_gains.agg(attacks=("attack", ", ".join), **{name: (name, "mean") for name in _GAINS})
+        if len(unseen)
+        else None,
+    )
+
+
+def _means(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame({name: means_over_seeds(rows, name)["mean"] for name in columns} if len(rows) else {})

@@ -1,12 +1,15 @@
 """The plots of a study's report."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from fedsharc.reports.figures import ACCENT, MUTED, embedded, heatmap, line_style, panels
-from fedsharc.reports.study_means import means_over_seeds
+from fedsharc.reports.study_tables import means_over_seeds
 
 
 @embedded
@@ -20,10 +23,8 @@ def macro_f1_against_skew(results: pd.DataFrame) -> Figure:
         if "" in rows.index:
             axes.axhline(rows.loc["", "mean"], label=method, linewidth=1.2, color=style["color"], linestyle="--")
             continue
-        rows = rows.reindex(skews)
-        places = np.arange(len(skews)) + 0.2 * (index / len(methods) - 0.5)
-        axes.errorbar(
-            places, rows["mean"], rows["margin"], marker="o", markersize=4, elinewidth=0.7, label=method, **style
+        _with_intervals(
+            axes, np.arange(len(skews)) + 0.2 * (index / len(methods) - 0.5), rows.reindex(skews), method, index
         )
     axes.set_xticks(range(len(skews)), skews)
     axes.set(ylabel="Test macro-F1", ylim=(max(axes.get_ylim()[0], 0), min(axes.get_ylim()[1], 1)))
@@ -60,16 +61,7 @@ def against_epsilon(results: pd.DataFrame) -> Figure:
     ):
         means = means_over_seeds(runs, column)
         for index, method in enumerate(runs["method"].unique()):
-            rows = means.loc[method].reindex(epsilons)
-            axes.errorbar(
-                range(len(epsilons)),
-                rows["mean"],
-                rows["margin"],
-                marker="o",
-                elinewidth=0.7,
-                label=method,
-                **line_style(index),
-            )
+            _with_intervals(axes, np.arange(len(epsilons)), means.loc[method].reindex(epsilons), method, index)
         axes.set_xticks(
             range(len(epsilons)), [f"{epsilon:g}" if np.isfinite(epsilon) else "none" for epsilon in epsilons]
         )
@@ -120,3 +112,8 @@ def per_class(results: pd.DataFrame, prefix: str) -> Figure:
 
 def _percent(value: float) -> str:
     return "" if np.isnan(value) else f"{value:.0f}"
+
+
+def _with_intervals(axes: Axes, places: np.ndarray, rows: pd.DataFrame, label: str, index: int) -> None:
+    style: dict[str, Any] = {"marker": "o", "markersize": 4, "elinewidth": 0.7} | line_style(index)
+    axes.errorbar(places, rows["mean"], rows["margin"], label=label, **style)

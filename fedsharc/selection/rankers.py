@@ -9,16 +9,9 @@ from fedsharc.selection.selector import Sample
 
 WRAPPED_ROWS = 2000  # for the selectors that fit a model many times
 EXPLAINED_ROWS = 200
-LIGHTGBM = {
-    "num_leaves": 15,
-    "learning_rate": 0.2,
-    "min_data_in_leaf": 10,
-    "lambda_l2": 1.0,
-    "deterministic": True,
-    "force_col_wise": True,
-    "num_threads": 1,
-    "verbosity": -1,
-}
+# One thread, since LightGBM's spin while they wait, which on a busy machine makes it ten times as slow.
+REPEATABLE: dict[str, Any] = {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
+LIGHTGBM = {"num_leaves": 15, "learning_rate": 0.2, "min_data_in_leaf": 10, "lambda_l2": 1.0} | REPEATABLE
 
 
 def fitted_forest(sample: Sample) -> RandomForestClassifier:

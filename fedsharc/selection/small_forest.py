@@ -15,11 +15,9 @@ def grow_tree(
     """By Gini impurity, on the rows `bag` of the codes [features, rows]. A split tries `tried` features that vary."""
     tree, spans = np.full((2 * len(bag), 4), -1, np.int32), np.zeros((2 * len(bag), 3), np.int64)
     rows, features, classes = bag.copy(), np.arange(len(columns)), labels.max() + 1
-    totals, left, counts = (
-        np.zeros(classes, np.int64),
-        np.zeros(classes, np.int64),
-        np.zeros((256, classes + 1), np.int32),
-    )
+    totals = np.zeros(classes, np.int64)
+    left = np.zeros(classes, np.int64)
+    counts = np.zeros((256, classes + 1), np.int32)
     spans[0, 1], node, nodes = len(bag), 0, 1
     while node < nodes:
         start, end, level = spans[node]
@@ -95,11 +93,9 @@ def accuracy_falls(
 
     Only the features on a row's own path can change its class, and only from where they first stand.
     """
-    falls, last_tried, was_right = (
-        np.zeros(len(columns)),
-        np.full(len(columns), -1),
-        predict(tree, columns, rows) == labels[rows],
-    )
+    falls = np.zeros(len(columns))
+    last_tried = np.full(len(columns), -1)
+    was_right = predict(tree, columns, rows) == labels[rows]
     for place, row in enumerate(rows):
         node = 0
         while tree[node, 0] >= 0:

@@ -8,12 +8,12 @@ from threading import Event
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
+from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import RunError
 from fedsharc.core.hardware import limit_threads
 from fedsharc.core.progress import Progress
 from fedsharc.server.federation.cohort import EnrolledNodes, RealSites
 from fedsharc.server.federation.federation import Federation
-from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.run_folder import open_run_folder, resume_advice, write_run
 from fedsharc.server.stages.state import Train
@@ -47,7 +47,7 @@ class Job:
     roster: EnrolledNodes | None = None  # of a deployment
     add_files: Callable[[Path], None] = lambda out: None  # for what only a simulation knows
     train: Train | None = None  # for a pooled run, which has the rows at hand
-    cache: TotalsCache | None = None
+    cache: FolderStore | None = None
     is_resumable: bool = True  # a study starts its unfinished runs afresh
     cancelled: Event = field(default_factory=Event)  # for engines that run the ServerApp in a thread
 

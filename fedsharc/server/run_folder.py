@@ -1,23 +1,29 @@
-"""The run folder: claimed before the run, filled after it, never overwritten."""
+"""The run folder: claimed before the run, taken up again after a stop, filled after it, never overwritten."""
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from filelock import FileLock, Timeout
 
 from fedsharc.core.atomic import write_atomically, writing
 from fedsharc.core.errors import InputError, RunError
-from fedsharc.data.spreadsheets import write_csv
+from fedsharc.core.toml_files import read_toml
+from fedsharc.data.options import DATAFRAME
+from fedsharc.data.writers import write_csv
 from fedsharc.models.folder import Bundle, write_bundle
-from fedsharc.reports.run_report import render_run_report
+from fedsharc.reports.pages import render_run_report
+from fedsharc.server.configuration import chosen_in, resolve_settings
 from fedsharc.server.federation.checkpoint import Checkpoint
 from fedsharc.shared.results import RoundScores, Summary
 from fedsharc.shared.run_config import new_run_id
-from fedsharc.shared.settings import Settings
+from fedsharc.shared.settings import Settings, tagged
 
 SETTINGS, MODEL, SUMMARY, REPORT = "settings.toml", "model", "summary.json", "report.html"
 ROUNDS, CHECKPOINT = "rounds.csv", "checkpoint"
@@ -118,3 +124,38 @@ def _rounds(summary: Summary) -> pd.DataFrame:
         {"features": len(model.features), **scores.model_dump()} for model in summary.models for scores in model.rounds
     ]
     return pd.DataFrame(rows, columns=["features", *RoundScores.model_fields])
+
+
+def plan_run(
+    changes: Mapping[str, Any], config: str | Path | None, out: str | PathLike[str] | None, resume: bool
+) -> tuple[Settings, Path]:
+    """A resumed run keeps its settings. Those that are given may repeat them, but not change its result."""
+    if not resume:
+        folder = Path(out or f"runs/{datetime.now():%Y-%m-%d-%H%M%S}")
+        settings = resolve_settings(changes, config)
+        check_unused(folder)
+        return settings, folder
+    if out is None:
+        raise InputError("--resume: needs the run's folder. Add --out with it.")
+    if not is_unfinished(folder := Path(out)):
+        state = "is finished" if (folder / SUMMARY).exists() else "holds no unfinished run"
+        raise InputError(f"{folder}: {state}, so there is nothing to resume. Check --out, or drop --resume.")
+    saved = chosen_in(folder / SETTINGS, read_toml(folder / SETTINGS))
+    chosen = (chosen_in(Path(config), read_toml(Path(config))) if config else {}) | dict(changes)
+    before, now = (absolute(resolve_settings(given)) for given in (saved, saved | chosen))
+    for name, value in before:
+        if name not in (*tagged("waiting"), "implied") and getattr(now, name) != value:
+            raise InputError(
+                f"{name}: the run in {folder} has {value!r}, and cannot go on with {getattr(now, name)!r}. "
+                "Drop that setting, or start a new run."
+            )
+    return now.replace(implied=before.implied), folder
+
+
+def absolute(settings: Settings) -> Settings:
+    """With paths that hold from any folder."""
+    paths: dict[str, Any] = {name: str(path.resolve()) for name, path in settings.own_files.items()}
+    for name in ("data", "test"):
+        given = map(Path, getattr(settings, name))
+        paths[name] = tuple(DATAFRAME if path.name == DATAFRAME else str(path.resolve()) for path in given)
+    return settings.replace(**paths)

@@ -78,7 +78,7 @@ def summarise(
 
 def _on_privacy(privacy: Privacy) -> Iterator[str]:
     if privacy.masked and privacy.single_updates:
-        yield "Masking did not cover the training: the strategy had the coordinator read each site's own updates."
+        yield "Secure aggregation did not cover the training: the strategy read each site's own updates."
     if privacy.epsilon is not None:
         yield (
             f"Every count and score is noised: each site spent an epsilon of {privacy.epsilon:.3g}, at a delta of "

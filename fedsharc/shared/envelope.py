@@ -56,11 +56,11 @@ class Envelope(Record):
 
     @classmethod
     def from_bytes(cls, packed: bytes) -> Self:
-        """Raises ValueError for anything that is not a parcel."""
+        """Raises ValueError for anything that is not an envelope."""
         try:
             return cls.from_arrays(safetensors.numpy.load(packed))
         except (safetensors.SafetensorError, KeyError, TypeError, RecursionError) as error:
-            raise ValueError("not a parcel") from error
+            raise ValueError("not an envelope") from error
 
     def to_pieces(self) -> dict[str, bytes]:
         packed = self.to_bytes()
@@ -69,5 +69,5 @@ class Envelope(Record):
     @classmethod
     def from_pieces(cls, pieces: Mapping[str, Any]) -> Self:
         if not all(isinstance(piece, bytes) for piece in pieces.values()):
-            raise ValueError("not a parcel")
+            raise ValueError("not an envelope")
         return cls.from_bytes(b"".join(pieces[start] for start in sorted(pieces, key=int)))

@@ -315,7 +315,7 @@ class Settings(Record):
         }[self.partition]
 
     def split_rounds(self, is_warm_retraining: bool) -> tuple[int, int]:
-        """The network's local and pooled rounds."""
+        """The network's local and FedSGD rounds."""
         pooled = int(self.rounds * self.pooled_share)
         return -(-(self.rounds - pooled) // (1 + is_warm_retraining)), pooled
 

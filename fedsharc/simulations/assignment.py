@@ -26,8 +26,7 @@ from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.attackers import choose_attackers
 from fedsharc.simulations.inputs import read_inputs
-from fedsharc.simulations.natural_sites import sites_as_given
-from fedsharc.simulations.partitions import deal
+from fedsharc.simulations.partitions import deal, sites_as_given
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from fedsharc.core.version import __version__
 from fedsharc.data.layouts.layout import Layout
 from fedsharc.data.parts import NO_PART, TRAIN
 from fedsharc.data.row_groups import fetch_groups
-from fedsharc.data.rows import Rows
-from fedsharc.data.split import PARTS, Part, Split
+from fedsharc.data.split import PARTS, Part, Rows, Split
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.assignment import Assignment

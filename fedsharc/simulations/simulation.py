@@ -14,7 +14,7 @@ from fedsharc.data.options import DATAFRAME
 from fedsharc.detection.detector import Detector, load_model
 from fedsharc.evaluation.scores import Scores
 from fedsharc.server import run_folder
-from fedsharc.server.run_plan import absolute, plan_run
+from fedsharc.server.run_folder import absolute, plan_run
 from fedsharc.shared.results import Summary
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines import run_engine
@@ -24,22 +24,36 @@ Data: TypeAlias = str | PathLike[str] | Sequence[str | PathLike[str]] | pd.DataF
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run and its folder."""
+    """A finished run: its folder `path`, and `summary`, which has the keys of `summary.json` as attributes.
+
+    >>> run.summary.features.final
+    """
 
     path: Path
     summary: Summary
 
     @property
     def scores(self) -> Scores:
-        """Of the delivered model, on the test rows."""
+        """Of the delivered model, on the test rows. `confusion` is [true class, predicted class].
+
+        >>> run.scores.macro_f1, run.scores.per_class["Benign"].recall
+        """
         return self.summary.scores
 
     @property
     def model(self) -> Detector:
+        """The delivered model, read anew each time. Raises InputError if its folder was moved or changed.
+
+        >>> run.model.predict(frame)
+        """
         return load_model(self.path / run_folder.MODEL)
 
     @property
     def report(self) -> Path:
+        """Where `report.html` is.
+
+        >>> page = run.report.read_text(encoding="utf-8")
+        """
         return self.path / run_folder.REPORT
 
     def __repr__(self) -> str:
@@ -59,10 +73,13 @@ def simulate(
 ) -> Run:
     """Deal the rows to simulated sites, run the six stages, and write a run folder.
 
-    `data` and `test` are files, folders or a DataFrame; without `data`, the traffic is synthetic. `out` must
-    be new or empty, and defaults to `runs/<date and time>`. With `resume`, it holds an unfinished run to continue.
-    Other keywords are settings, and outrank the TOML file `config`. Raises InputError for wrong input or
-    settings, and RunError if the run fails.
+    `data` and `test` are files, folders or a DataFrame [rows, features and a label column]. Without `data`, the
+    traffic is synthetic. `out` must be new or empty, and defaults to `runs/DATE-TIME`. With `resume`, it holds an
+    unfinished run to continue. Other keywords are settings, and outrank the TOML file `config`.
+
+    Raises InputError for wrong input or settings, and RunError if the run fails.
+
+    >>> run = fedsharc.simulate(frame, sites=3, model="tree", out="run")
     """
     sources = {"data": data, "test": test}
     paths = {name: _paths(name, source) for name, source in sources.items() if source is not None}

@@ -24,7 +24,7 @@ from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.run_folder import check_unused
 from fedsharc.shared.results import Origin
 from fedsharc.simulations.assignment import Assignment, assign
-from fedsharc.simulations.natural_sites import file_names
+from fedsharc.simulations.partitions import file_names
 
 PARTITION, LAYOUT = "partition.parquet", "layout.toml"
 _ROWS_AT_ONCE = 2**20

@@ -34,18 +34,15 @@ class Strategy:
 
     Assign one to `strategy` in a Python file, and pass the file as `--strategy`.
 
-    Attributes:
-        step: Takes the combined update [weights], its state (a dict of arrays, at first empty) and the settings.
-            Returns the change [weights] and the next state. By default the change is the update.
-        combine: Takes the single updates [sites, weights] in the order of the sites' names, the sites' weighted
-            rows [sites] and the settings. Returns one update [weights]. Without it, the coordinator sees only
-            the weighted sum.
+    `step` takes the combined update [weights], its state (a dict of arrays, at first empty) and the settings. It
+    returns the change of the weights [weights] and the next state. By default the change is the update.
 
-    Raises:
-        RunError: During the run, if either raises or does not return one finite number for each weight.
+    `combine` takes the single updates [sites, weights] in the order of the sites' names, their weighted rows [sites]
+    and the settings, and returns one update [weights]. Without it, the coordinator sees only the weighted sum.
 
-    Example:
-        >>> strategy = fedsharc.Strategy(step=lambda update, state, settings: (0.5 * update, state))
+    The run raises RunError if either fails, or does not return one finite number for each weight.
+
+    >>> strategy = fedsharc.Strategy(step=lambda update, state, settings: (0.5 * update, state))
     """
 
     step: Callable[[np.ndarray, Arrays, Settings], tuple[np.ndarray, Arrays]] = momentum_step

@@ -55,9 +55,9 @@ def test_a_second_greeting_on_other_terms_fails_at_every_site(neighbours, change
     assert outcome(neighbours, None, terms.replace(attempt="again")) is None
 
 
-def test_nor_does_a_run_from_before_the_terms_were_kept_show_which_classes_there_are(neighbours, tmp_path):
+def test_nor_does_a_run_from_before_the_configuration_was_kept_show_which_classes_there_are(neighbours, tmp_path):
     outcome(neighbours, None, terms := new_terms())
-    for file in tmp_path.glob("*/runs/*/terms"):
+    for file in tmp_path.glob("*/runs/*/config"):
         file.unlink()
     assert outcome(neighbours, None, terms.replace(leave_out=("Web",))) is None
 

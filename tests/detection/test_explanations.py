@@ -5,8 +5,8 @@ import shap
 from fedsharc.core.errors import InputError
 from fedsharc.detection.explanations import explain
 from fedsharc.detection.lime import fit_lime
-from fedsharc.detection.traffic import open_traffic
-from fedsharc.reports.explanation_report import write_explanation
+from fedsharc.detection.predictions import open_traffic
+from fedsharc.reports.pages import write_explanation
 
 
 def test_an_explanation_adds_up_to_the_probabilities_and_is_in_the_rows_own_units(run, traffic):

@@ -6,7 +6,7 @@ from sklearn.mixture import GaussianMixture
 from benchmarks.membership import mean_aucs
 from fedsharc.features import mixtures
 from fedsharc.features.mixtures import Mixture, expect, maximise
-from fedsharc.models.neural.rehearsal import rehearsal_mix
+from fedsharc.models.neural.local_work import rehearsal_mix
 from fedsharc.server.stages.mixtures import fit_mixtures
 from fedsharc.server.stages.state import RunState
 from fedsharc.simulations.synthetic import synthetic_traffic

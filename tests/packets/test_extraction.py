@@ -5,8 +5,7 @@ import pytest
 
 import fedsharc
 from fedsharc.core.errors import InputError
-from fedsharc.detection.predictions import detect
-from fedsharc.detection.traffic import open_traffic
+from fedsharc.detection.predictions import detect, open_traffic
 from fedsharc.packets.capture import Capture
 from fedsharc.packets.extraction import extract
 from fedsharc.simulations.site_files import split_into_files

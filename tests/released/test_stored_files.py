@@ -12,7 +12,7 @@ import pytest
 import fedsharc
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.real_site import RealSite
-from fedsharc.client.stores import FolderStore
+from fedsharc.core.atomic import FolderStore
 from fedsharc.core.toml_files import read_toml
 from fedsharc.deployment.certificates import certify_authority
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder

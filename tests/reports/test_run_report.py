@@ -1,6 +1,6 @@
 import re
 
-from fedsharc.reports.run_report import render_run_report
+from fedsharc.reports.pages import render_run_report
 from fedsharc.server.configuration import resolve_settings
 
 

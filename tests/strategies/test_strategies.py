@@ -82,7 +82,7 @@ def test_fedprox_on_two_weights_by_hand():
 
 
 def test_the_strategy_in_the_docs_runs_from_a_file_of_its_own(traffic, tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "strategies.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "how-to" / "write-a-strategy.md").read_text(encoding="utf-8")
     (tmp_path / "mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     settings = PLAIN | {"fixed_features": ["Rate", "AVG", "HTTP"], "top_k": 0, "sites": 5, "scaling_sites": 1}
     run = fedsharc.simulate(traffic, out=tmp_path / "run", **settings | {"strategy": str(tmp_path / "mine.py")})

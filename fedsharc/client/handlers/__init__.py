@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from fedsharc.client.site import Site
 from fedsharc.core.records import Arrays
-from fedsharc.data.rows import Rows
+from fedsharc.data.split import Rows
 from fedsharc.shared.messages.question import Question
 
 Handler = TypeVar("Handler", bound=Callable[..., Arrays])

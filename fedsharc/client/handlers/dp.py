@@ -7,7 +7,7 @@ from fedsharc.client.handlers.evaluation import shifted_confusions
 from fedsharc.client.site import Site
 from fedsharc.core import sums
 from fedsharc.core.records import Arrays
-from fedsharc.data.rows import Rows
+from fedsharc.data.split import Rows
 from fedsharc.evaluation.shap_values import shap_sums
 from fedsharc.features.histograms import MISSING, count_cells
 from fedsharc.models.neural.descent import Examples

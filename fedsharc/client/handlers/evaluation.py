@@ -8,8 +8,7 @@ from fedsharc.client.handlers import handles
 from fedsharc.client.site import Site
 from fedsharc.core import sums
 from fedsharc.core.records import Arrays
-from fedsharc.data.rows import Rows
-from fedsharc.data.split import Part
+from fedsharc.data.split import Part, Rows
 from fedsharc.evaluation.metrics import count_confusion, tally
 from fedsharc.evaluation.shap_values import shap_sums
 from fedsharc.models.spec import Model, task_probabilities

@@ -1,4 +1,4 @@
-"""What a site's network trains on: its encoded rows, and for a round, their mix with stand-ins."""
+"""What a site's network trains on: its encoded rows, and for a round, their mix with synthetic samples."""
 
 import math
 
@@ -8,7 +8,7 @@ import torch
 from fedsharc.client.site import Site
 from fedsharc.data.split import Part
 from fedsharc.models.neural.descent import Examples, LocalBatches, shuffled_batches
-from fedsharc.models.neural.rehearsal import rehearsal_mix
+from fedsharc.models.neural.local_work import rehearsal_mix
 from fedsharc.models.smote import oversample
 from fedsharc.shared.messages.network import Gradient, TrainNetwork
 

@@ -18,7 +18,7 @@ def _vote(site: Site, question: Vote) -> Arrays:
     own_rows, rng = np.bincount(labels, minlength=len(question.classes)), site.rng(question.seed)
     held = own_rows >= MIN_ROWS
     if question.mixtures and held.any():
-        # A site judges its own classes, against stand-ins of those that it lacks.
+        # A site judges its own classes, against synthetic samples of those that it lacks.
         made_values, made_labels = question.mixtures.draw((_SYNTHETIC_SAMPLES * ~held).tolist(), rng)
         values, labels = np.vstack([values, made_values]), np.r_[labels, made_labels]
     ballot = cast_ballot(question.bins.codes(values), labels, len(held), question.rules, rng)

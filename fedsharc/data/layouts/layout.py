@@ -1,4 +1,4 @@
-"""What a dataset's columns and labels mean. Each layout is a TOML file; `docs/layouts.md` describes the keys."""
+"""What a dataset's columns and labels mean. Each layout is a TOML file; the manual describes the keys."""
 
 import tomllib
 from collections.abc import Iterable

@@ -34,11 +34,11 @@ class Leak:
 def find_leaks(sample: pd.DataFrame, labels: np.ndarray, layout: Layout) -> dict[str, Leak]:
     """`sample` holds rows in file order, with texts in its categorical columns and floats in the others."""
     is_benign = np.array([name == layout.benign for name in layout.class_of_label("category").values()])[labels]
-    found = {name: _suspect(str(name), cells, labels, is_benign) for name, cells in sample.items()}
+    found = {name: _leak_in(str(name), cells, labels, is_benign) for name, cells in sample.items()}
     return {name: suspicion for name, suspicion in found.items() if suspicion}
 
 
-def _suspect(name: str, cells: pd.Series, labels: np.ndarray, is_benign: np.ndarray) -> Leak | None:
+def _leak_in(name: str, cells: pd.Series, labels: np.ndarray, is_benign: np.ndarray) -> Leak | None:
     is_text = cells.dtype.kind != "f"
     filled = cells[cells != ""] if is_text else cells.dropna()
     if not len(filled):
@@ -126,9 +126,9 @@ def _sorts_the_labels(values: np.ndarray, labels: np.ndarray) -> bool:
 
 def screen_columns(layout: Layout, sample: pd.DataFrame, labels: np.ndarray) -> tuple[Layout, list[str]]:
     """The layout without the columns that give the label away, and notes on what was found."""
-    suspects = find_leaks(sample.drop(columns=list(layout.artefacts)), labels, layout)
+    leaks = find_leaks(sample.drop(columns=list(layout.artefacts)), labels, layout)
     listed = {
-        remedy: {name: found.reason for name, found in suspects.items() if found.remedy == remedy}
+        remedy: {name: found.reason for name, found in leaks.items() if found.remedy == remedy}
         for remedy in ("identifiers", "artefacts", "keep")
     }
     columns = tuple(name for name in layout.columns if name not in listed["identifiers"])

@@ -1,16 +1,39 @@
-"""An ONNX graph under construction. A detector only runs graphs, so `onnx` is imported when one is built."""
+"""ONNX graphs: building one and running one. A detector only runs them, so `onnx` is imported when one is built."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import onnxruntime
 
-from fedsharc.models.export.scorer import INPUT, OUTPUT
-
+INPUT, OUTPUT = "features", "probabilities"
+_BATCH = 256  # rows whose intermediate values fit the CPU's cache
 OPSET = 17
 _OPSETS = {"": OPSET, "ai.onnx.ml": 3}
 _IR_VERSION = 8  # that of those opsets, so that onnxruntime 1.12 and later load the file
+
+
+class Scorer:
+    """A call takes one thread. Callers spread their batches over the cores, which is quicker than sharing one."""
+
+    def __init__(self, graph: bytes) -> None:
+        onnxruntime.disable_telemetry_events()  # for a program that imported it before fedsharc
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        self.session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._classes = self.session.get_outputs()[0].shape[1]
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """float32 probabilities [rows, classes] for raw values [rows, features]."""
+        values, probabilities = (
+            values.astype(np.float32, copy=False),
+            np.empty((len(values), self._classes), np.float32),
+        )
+        for start in range(0, len(values), _BATCH):
+            batch = slice(start, start + _BATCH)
+            probabilities[batch] = self.session.run([OUTPUT], {INPUT: values[batch]})[0]
+        return probabilities
 
 
 class Graph:

@@ -8,8 +8,7 @@ from fedsharc.data.categories import CODES
 from fedsharc.features.category_encoder import NO_PLACE, CategoryEncoder
 from fedsharc.features.encoding import MAX_Z_SCORE, Encoding, RankEncoding
 from fedsharc.features.histograms import MISSING, Bins
-from fedsharc.models.export.graph import Ensemble, Graph
-from fedsharc.models.export.scorer import INPUT
+from fedsharc.models.export.graph import INPUT, Ensemble, Graph
 
 _INT64 = 7  # ONNX's number for that type
 

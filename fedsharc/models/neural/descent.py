@@ -2,20 +2,26 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedsharc.core.hardware import Hardware
-from fedsharc.models.neural.local_work import Descent
-from fedsharc.models.neural.optimisers import OPTIMISERS
+from fedsharc.models.neural.local_work import Descent, Optimiser
+from fedsharc.models.neural.network import Network
 
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 16384}
 _FLOAT16_SCALE = 1024  # of the loss, or small gradients would vanish
 
 # From the gradient, and how far the weights have moved in this round, to the gradient to step along. All are vectors.
 Correction = Callable[[Tensor, Tensor], Tensor]
+OPTIMISERS: dict[Optimiser, Callable[..., torch.optim.Optimizer]] = {
+    "adam": partial(torch.optim.Adam, fused=True),
+    "rmsprop": partial(torch.optim.RMSprop, alpha=0.9, eps=1e-7),  # Keras's defaults, as in the paper
+    "sgd": torch.optim.SGD,
+}
 
 
 @dataclass(frozen=True)
@@ -136,3 +142,17 @@ def _mixed_precision(hardware: Hardware) -> torch.autocast:
     half = torch.float16 if hardware.precision == "float16" else torch.bfloat16
     # All threads share the cache of cast weights, and one clearing it would change another's rounding.
     return torch.autocast(hardware.device, half, enabled=hardware.precision != "float32", cache_enabled=False)
+
+
+class ServerAdam:
+    """For the coordinator's steps along a summed gradient."""
+
+    def __init__(self, network: Network, betas: tuple[float, float]) -> None:
+        self._weights = torch.tensor(network.vector())
+        self._adam = torch.optim.Adam([self._weights], betas=betas)
+
+    def step(self, network: Network, gradient: np.ndarray, learning_rate: float) -> Network:
+        self._weights.copy_(torch.from_numpy(network.vector())).grad = torch.tensor(gradient, dtype=torch.float32)
+        self._adam.param_groups[0]["lr"] = learning_rate
+        self._adam.step()
+        return network.with_vector(self._weights.numpy())

@@ -125,10 +125,8 @@ class _Tape:
 
     def gru(self, name: str, layer: nn.GRU, sequence: Tensor) -> tuple[None, Tensor]:
         """Its last state alone, by the equations of `torch.nn.GRU`."""
-        state, sizes = (
-            sequence.new_zeros(len(sequence), 1, layer.hidden_size),
-            [2 * layer.hidden_size, layer.hidden_size],
-        )
+        state = sequence.new_zeros(len(sequence), 1, layer.hidden_size)
+        sizes = [2 * layer.hidden_size, layer.hidden_size]
         for step in self._product(f"{name}.weight_ih_l0", sequence).split(1, dim=1):
             input_gates, input_new = step.split(sizes, dim=2)
             state_gates, state_new = self._product(f"{name}.weight_hh_l0", state).split(sizes, dim=2)

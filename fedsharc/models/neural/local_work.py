@@ -1,10 +1,13 @@
-"""The settings of local training, as the coordinator sends them."""
+"""What a site does in a round: the settings that the coordinator sends, and the class mix of its batches."""
 
 from typing import Literal
+
+import numpy as np
 
 from fedsharc.core.records import Record
 
 Optimiser = Literal["adam", "rmsprop", "sgd"]
+_MIN_REAL_SHARE = 0.5
 
 
 class Descent(Record):
@@ -25,3 +28,17 @@ class LocalWork(Record):
     class_mix: tuple[float, ...]  # each class's share of the pooled weight
     proximal_mu: float  # FedProx; 0: off
     logit_adjustment: float  # multiple of the site's log class shares that is added to its logits; 0: off
+
+
+def rehearsal_mix(own: np.ndarray, shared: np.ndarray, described: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's share of a batch in real rows, and in synthetic samples. Together they sum to 1.
+
+    `own` is the site's class mix and `shared` the federation's. Real rows fill a class's place as far as
+    they reach, so a site that holds the shared mix rehearses nothing. A class that has no synthetic samples, or
+    that dominates the site, may take more than its place.
+    """
+    real = np.where(described, np.maximum(np.minimum(own, shared), _MIN_REAL_SHARE * own), own)
+    lacking = np.maximum(shared - real, 0) * described
+    if lacking.sum() < 1e-9:
+        return real / real.sum(), np.zeros_like(real)
+    return real, lacking / lacking.sum() * max(1 - real.sum(), 0)

@@ -33,10 +33,8 @@ def add_logits(graph: Graph, link: Link, scores: str, classes: int) -> str:
     """As `Link.logits`."""
     if link.benign is None:
         return scores
-    own, is_benign = (
-        graph.add("Neg", graph.add("Softplus", graph.add("Neg", scores))),
-        np.arange(classes) == link.benign,
-    )
+    own = graph.add("Neg", graph.add("Softplus", graph.add("Neg", scores)))
+    is_benign = np.arange(classes) == link.benign
     among_attacks = graph.add("LogSoftmax", graph.add("Where", is_benign, -1e9, own))
     not_benign = graph.add("Softplus", graph.add("Gather", scores, [link.benign], axis=1))
     return graph.add("Where", is_benign, own, graph.add("Sub", among_attacks, not_benign))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedsharc.core.openmp import needing_openmp
+from fedsharc.core.hardware import needing_openmp
 from fedsharc.selection.boruta import boruta
 from fedsharc.selection.rankers import EXPLAINED_ROWS, LIGHTGBM, mean_absolute_shap
 from fedsharc.selection.selector import Ranking, Sample, Selector

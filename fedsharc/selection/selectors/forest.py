@@ -1,11 +1,9 @@
 """A random forest's impurity importance."""
 
 from fedsharc.selection.rankers import fitted_forest
-from fedsharc.selection.selector import Ranking, Sample, Selector
+from fedsharc.selection.selector import Ranking, Selector
 
-
-def forest_importance(sample: Sample) -> Ranking:
-    return Ranking.by_importance(fitted_forest(sample).feature_importances_)
-
-
-selector = Selector(forest_importance, "ranked the features by a random forest's importances")
+selector = Selector(
+    lambda sample: Ranking.by_importance(fitted_forest(sample).feature_importances_),
+    "ranked the features by a random forest's importances",
+)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.model_selection import ParameterSampler, StratifiedKFold
 
-from fedsharc.core.openmp import needing_openmp
+from fedsharc.core.hardware import needing_openmp
 from fedsharc.selection.rankers import LIGHTGBM, mean_absolute_shap
 from fedsharc.selection.selector import Ranking, Sample, Selector
 

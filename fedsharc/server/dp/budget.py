@@ -44,9 +44,7 @@ class BudgetAllocator:
         self._budget = Budget(epsilon=settings.epsilon, delta=settings.delta)
         self._by_stage: dict[str, list[Charge]] = defaultdict(list)
         self.models = 1 + sum(0 < k < settings.most_features for k in settings.top_k)
-        self._planned: dict[str, float] = defaultdict(
-            float
-        )  # part -> the share that the plan gave to the releases so far
+        self._planned: dict[str, float] = defaultdict(float)  # part -> the plan's share for the releases so far
         self._stretch: dict[str, float] = {}  # part -> what is left of its budget, over what the plan still asks for
         self._is_reconciled = not (federation.checkpoint and federation.checkpoint.is_resumed)
 

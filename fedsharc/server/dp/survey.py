@@ -13,8 +13,7 @@ from fedsharc.features.encoding import RankEncoding
 from fedsharc.features.histograms import MISSING, Bins, Distribution, first_grid
 from fedsharc.server.dp.budget import BudgetAllocator
 from fedsharc.server.federation.federation import Federation
-from fedsharc.server.stages.headcount import origin_of
-from fedsharc.server.stages.survey import Survey
+from fedsharc.server.stages.survey import Survey, origin_of
 from fedsharc.shared.messages.dp import NoisedCells, NoisedCounts, NoisedHistograms
 
 # Standard deviations of the noise that a count must pass to be believed.
@@ -117,10 +116,8 @@ def _bins(grid: np.ndarray, believed: np.ndarray, is_categorical: np.ndarray) ->
 def _denoised(noised: np.ndarray, bins: Bins, has_missing: np.ndarray, class_rows: np.ndarray) -> np.ndarray:
     counts = np.zeros((*noised.shape[:2], MISSING + 1), np.int64)
     for column, size in enumerate(bins.sizes):
-        cells, codes = (
-            [*range(size), *[-1] * int(has_missing[column])],
-            [*range(size), *[MISSING] * int(has_missing[column])],
-        )
+        cells = [*range(size), *[-1] * int(has_missing[column])]
+        codes = [*range(size), *[MISSING] * int(has_missing[column])]
         for label, rows in enumerate(class_rows):
             # Rounded as a running total, so that each histogram has exactly its class's rows.
             running = np.cumsum(nearest_histogram(noised[label, column, cells], rows)).round()

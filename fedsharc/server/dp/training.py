@@ -1,4 +1,4 @@
-"""Stages 3 and 5: DP-SGD. A round is one step on the sum of all sites' gradients, so their skew does not matter."""
+"""Stages 3 and 5: DP-SGD. A round is one step on the sum of all sites' gradients, so label skew does not matter."""
 
 import math
 from typing import cast
@@ -6,8 +6,8 @@ from typing import cast
 import numpy as np
 
 from fedsharc.evaluation.metrics import accuracy, macro_f1
+from fedsharc.models.neural.descent import ServerAdam
 from fedsharc.models.neural.network import Network
-from fedsharc.models.neural.optimisers import ServerAdam
 from fedsharc.models.spec import Model
 from fedsharc.server.dp.budget import BudgetAllocator
 from fedsharc.server.dp.scores import noised_confusions
@@ -34,10 +34,8 @@ def train_privately(state: RunState, stage: str, allocator: BudgetAllocator) -> 
     later_rounds = math.ceil(_RETRAINING * settings.rounds)
     thinning = federation.settled_array(np.minimum((np.median(survey.class_rows) / survey.class_rows) ** _THINNING, 1))
     rows = thinning @ survey.class_rows
-    rounds, planned = (
-        later_rounds if previous else settings.rounds,
-        settings.rounds + later_rounds * (allocator.models - 1),
-    )
+    rounds = later_rounds if previous else settings.rounds
+    planned = settings.rounds + later_rounds * (allocator.models - 1)
     rate = min((settings.batch_size or min(_RATE * rows, _MAX_BATCH)) / rows, 1)
     is_warm = isinstance(previous, Network) and settings.warm_retrain
     network = new_network(survey, settings, state.features, cast(Network, previous) if is_warm else None, **EMBEDDINGS)

@@ -18,7 +18,7 @@ def check_site_info(reply: Envelope) -> None:
     try:
         SiteInfo(**reply.header)
     except ValidationError as error:
-        raise RunError("its greeting is damaged") from error
+        raise RunError("its first reply is damaged") from error
 
 
 def check_agreement(infos: Sequence[SiteInfo]) -> None:

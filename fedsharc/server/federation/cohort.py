@@ -82,7 +82,7 @@ class Cohort:
         return ordered
 
     def update_members(self, usual: SiteInfo | None, may_leave: bool, may_join: bool) -> None:
-        """Before an exchange. `usual` is a greeting that a newcomer must agree with."""
+        """Before an exchange. `usual` is a site's info that a newcomer must agree with."""
         if not self.real:
             if not self.nodes:
                 self.greet()

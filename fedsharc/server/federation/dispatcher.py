@@ -59,7 +59,7 @@ class Dispatcher:
     def ask(
         self, query: Query, names: Mapping[int, str], needed: int, deadline: float | None = None
     ) -> Iterator[tuple[int, Envelope]]:
-        """One parcel for each node: its checked reply, or why there is none. `needed` sound ones are a quorum."""
+        """One envelope for each node: its checked reply, or why there is none. `needed` sound ones are a quorum."""
         started, deadline = time.monotonic(), self._timeouts.deadline if deadline is None else deadline
         waiting, unsent, caught_up = set(names), set(names), set[int]()
         sound, next_roll_call, last_call = 0, 0.0, math.inf

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedsharc.core import sums
+from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import RunError
 from fedsharc.core.progress import Progress
 from fedsharc.core.records import Arrays, Kind, Record
@@ -18,7 +19,6 @@ from fedsharc.server.federation.cohort import Cohort, RealSites
 from fedsharc.server.federation.dispatcher import Query, Transport
 from fedsharc.server.federation.history import ExchangeHistory
 from fedsharc.server.federation.secure_sums import Collected, SecureSums
-from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.messages.question import OPTIONAL, Disclosure, Inquiry, Question, SiteInfo
 
@@ -34,7 +34,7 @@ class Federation:
         self,
         transport: Transport,
         progress: Progress,
-        cache: TotalsCache | None = None,
+        cache: FolderStore | None = None,
         checkpoint: Checkpoint | None = None,
         real: RealSites | None = None,
         masking: bool = False,
@@ -89,10 +89,12 @@ class Federation:
 
         `catch_up` gives the same question with all that earlier ones brought, for a site that lacks it.
         """
+        # An answer depends only on the rows and the question, so a study keeps one cache for each set of sites.
         cache = self._cache if question.reusable else None
+        slot = f"{question.message_type}-{question.fingerprint()[:24]}" if cache else ""
 
         def ask() -> Exchange:
-            if cache and (totals := cache.load(question)):
+            if cache and (totals := cache.get(slot)):
                 # It still counts, so that a run's cost does not depend on the runs before it.
                 self._progress.advance(1)
                 return Exchange(answered=self.sites, totals=totals, **_sizes(Envelope.of(question), question))
@@ -101,7 +103,7 @@ class Federation:
                 question, quorum, sites, lambda _, reply: sums.add(question.reply, totals, reply), catch_up
             )
             if cache:
-                cache.store(question, totals)
+                cache[slot] = totals
             return done.replace(totals=totals)
 
         return sums.decode(question.reply, self._exchange(question, ask).totals)
@@ -147,7 +149,7 @@ class Federation:
         return self.settled(_Array(values=values)).values
 
     def _exchange(self, question: Question | None, ask: Callable[[], Exchange]) -> Exchange:
-        """From the checkpoint if it is there, and else from the sites. No question stands for the greeting."""
+        """From the checkpoint if it is there, and else from the sites. No question stands for the site's info."""
         checkpoint, is_training = self.checkpoint, bool(question and question.message_type.startswith("train."))
         opens_step, self._stage_is_new = self._stage_is_new or bool(question and question.opens_round), False
         fingerprint = question.fingerprint() if question and checkpoint else ""

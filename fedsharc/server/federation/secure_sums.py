@@ -1,4 +1,4 @@
-"""The coordinator's part in masking. A question takes two exchanges, and the second brings the next one's keys."""
+"""The coordinator's part in secure aggregation. A question takes two exchanges, the second with the next keys."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -85,17 +85,15 @@ class SecureSums:
 
     def _prepare(self, asked: Collection[str], needed: int) -> Collected:
         """Get an offer from each site that is to be asked and has none."""
-        names, needed = (
-            self._cohort.names,
-            max(needed, self._smallest_cohort(), secure_aggregation.threshold(len(self._cohort.names))),
-        )
+        names = self._cohort.names
+        needed = max(needed, self._smallest_cohort(), secure_aggregation.threshold(len(self._cohort.names)))
         strangers = [name for name in names if name not in self._identities]
         introduced, faults = self._shake(Introduce(), strangers, needed - (len(names) - len(strangers)))
         self._identities |= introduced
         if len(asked) < (needed := max(needed, self._smallest_cohort())):
             raise RunError(
-                f"Masking needs {needed} sites in every total, and only {', '.join(sorted(asked))} are left. Enrol the "
-                "others again, or let them back in with --set 'without=[]'."
+                f"Secure aggregation needs {needed} sites in every total, and only {', '.join(sorted(asked))} are "
+                "left. Enrol the others again, or let them back in with --set 'without=[]'."
             )
         peers = {name: self._identities[name].public_key for name in names if name in self._identities}
         if peers != self._peers:

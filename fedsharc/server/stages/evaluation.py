@@ -10,7 +10,7 @@ from fedsharc.core.limits import MIN_COHORT, MIN_ROWS
 from fedsharc.core.records import Arrays
 from fedsharc.evaluation import metrics
 from fedsharc.evaluation.scores import Curves, Scores
-from fedsharc.models.export.scorer import Scorer
+from fedsharc.models.export.graph import Scorer
 from fedsharc.models.folder import to_onnx
 from fedsharc.models.spec import Model
 from fedsharc.server.federation.federation import Federation
@@ -44,10 +44,8 @@ def evaluate(state: RunState, candidates: Sequence[Trained]) -> Evaluation:
         models = []
         for candidate, validation_score in zip(candidates, validation_scores, strict=True):
             totals = federation.total(Evaluate(classes=len(classes), model=candidate.model, part="test"))
-            scores, curves = (
-                metrics.finalise_scores(totals, classes, survey.layout.benign),
-                metrics.finalise_curves(totals, classes),
-            )
+            scores = metrics.finalise_scores(totals, classes, survey.layout.benign)
+            curves = metrics.finalise_curves(totals, classes)
             models.append(model_results(candidate, candidate is delivered, validation_score, scores, curves, survey))
         disclosed = {}
         if _may_show_sites(federation, survey):

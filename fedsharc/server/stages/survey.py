@@ -8,20 +8,21 @@ import numpy as np
 from fedsharc.core.errors import TooFewRowsError
 from fedsharc.core.limits import MIN_ROWS
 from fedsharc.data.layouts.layout import Layout
-from fedsharc.data.split import PARTS
+from fedsharc.data.split import PARTS, Cap
 from fedsharc.features import histograms
 from fedsharc.features.encoding import Encoding, RankEncoding, StandardEncoding
 from fedsharc.features.histograms import Distribution
 from fedsharc.features.smoothing import smooth
+from fedsharc.server.federation.cohort import RealSites
 from fedsharc.server.federation.federation import Federation
-from fedsharc.server.stages.headcount import count_heads
+from fedsharc.shared.messages.deployment import Headcount
 from fedsharc.shared.messages.question import SiteInfo
 from fedsharc.shared.messages.survey import Categories, Census, Histograms, Moments
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
 
 _REFINEMENTS = 3
-MAX_EXCHANGES = 6 + _REFINEMENTS  # the greeting, the headcount, the census, histograms, categories and moments
+MAX_EXCHANGES = 6 + _REFINEMENTS  # the site's info, the headcount, the census, histograms, categories and moments
 
 
 @dataclass(frozen=True)
@@ -134,3 +135,41 @@ def _standardise(federation: Federation, asked: np.ndarray, low: np.ndarray, hig
     mean = totals["sum"] / rows
     variance = np.maximum(totals["squares"] / rows - mean**2, 1e-18)
     return StandardEncoding(mean=centre + radius * mean, deviation=radius * np.sqrt(variance))
+
+
+def count_heads(federation: Federation, real: RealSites, infos: Sequence[SiteInfo]) -> Origin:
+    """Set the cap's keep-rates, which go to the sites with every later message."""
+    settings, info = real.settings, infos[0]
+    totals = federation.total(Headcount(classes=len(info.classes)))
+    cap = Cap.at(settings.class_cap, totals["training_rows"], settings.split_seed)
+    # The model will lack a class that nobody holds now, so a site that joins later must not train on it.
+    real.config = real.config.replace(keep_rates=tuple(np.where(totals["training_rows"], cap.keep_rates, 0).tolist()))
+    origin = origin_of(infos)
+    notes, left_out = cap.notes(info.classes, settings.class_cap), {}
+    if origin.has_test_files:
+        notes.append("Only each site's own training rows were searched for copies of the test rows that it named.")
+    if sampling := sum(each.samples_rows for each in infos):
+        notes.append(
+            f"{sampling} of {len(infos)} sites trained on a secret nine tenths of their training rows, and on no "
+            "class of which they hold under 3, so that totals do not subtract. Another run will differ a little."
+        )
+    if lines := int(totals["lines_left_out"][0]):
+        left_out["at the sites, where `fedsharc site check` says why"] = lines
+    overlap = int(totals["test_rows_in_training"][0]) if origin.has_test_files else None
+    return origin.replace(left_out=left_out, test_rows_in_training=overlap, notes=notes)
+
+
+def origin_of(infos: Sequence[SiteInfo]) -> Origin:
+    """All that can be said without asking about rows."""
+    layout, columns = infos[0].layout, infos[0].columns
+    return Origin(
+        synthetic=any(info.synthetic for info in infos),
+        files=[],
+        test_files=[],
+        has_test_files=any(info.has_test_files for info in infos),
+        left_out={},
+        test_rows_in_training=None,
+        dropped={name: why for name, why in (layout.identifiers | layout.artefacts).items() if name not in columns},
+        notes=[],
+        real_sites=True,
+    )

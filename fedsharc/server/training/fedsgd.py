@@ -1,15 +1,15 @@
 """The last rounds of the default recipe: each is one step of Adam on the sum of the sites' gradients.
 
-That is pooled training, whoever holds the rows. It is too slow to start with, but it undoes what skew and stand-ins
-left in the weights.
+That is FedSGD, which equals pooled training whoever holds the rows. It is too slow to start with, but it undoes what
+label skew and synthetic samples left in the weights.
 """
 
 import math
 
 import numpy as np
 
+from fedsharc.models.neural.descent import ServerAdam
 from fedsharc.models.neural.network import Network
-from fedsharc.models.neural.optimisers import ServerAdam
 from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.training.local_rounds import local_work
 from fedsharc.server.training.trainer import RoundHistory, round_scores
@@ -38,7 +38,7 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
     question, best, history = federation.settled(question), network, RoundHistory()
     adam = ServerAdam(network, betas=(0.8, 0.99))
     for step in range(rounds):
-        # It waits for every site: without stand-ins, a step that lacked one would unlearn its classes.
+        # It waits for every site: without synthetic samples, a step that lacked one would unlearn its classes.
         totals = federation.total(question.replace(network=network, round=step))
         losses = totals["training_loss"][0] / rows, totals["validation_loss"][0]
         history.add(round_scores(first + step, *losses, totals["validation_confusion"]), federation.history.last)

@@ -82,10 +82,8 @@ class RoundHistory:
 def adjust_logits(state: RunState, model: Model) -> Model:
     """Undo the cap's effect, then add the multiple of the log class shares with the best validation macro-F1."""
     federation, survey = state.federation, state.survey
-    model, class_rows = (
-        federation.settled(cast(Any, model.shifted(survey.cap_offsets))),
-        survey.class_rows + survey.set_aside,
-    )
+    model = federation.settled(cast(Any, model.shifted(survey.cap_offsets)))
+    class_rows = survey.class_rows + survey.set_aside
     if not state.settings.shift_logits:
         return model
     offsets = federation.settled_array(np.outer(_SHIFTS, np.log(class_rows / class_rows.sum())))

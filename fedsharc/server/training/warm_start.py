@@ -1,4 +1,4 @@
-"""Before the first round, the coordinator trains on stand-ins alone. It costs no exchange."""
+"""Before the first round, the coordinator trains on synthetic samples alone. It costs no exchange."""
 
 import math
 
@@ -17,7 +17,7 @@ _RATES = (0.003, 0.003, 0.0015, 0.0005)  # of the equal stretches that the steps
 
 
 def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher: Network | None) -> Network:
-    """With a teacher, which may see more features, its predictions take the place of the stand-ins' labels."""
+    """With a teacher, which may see more features, its predictions take the place of the synthetic samples' labels."""
     hardware = settings.hardware()
     rng, steps = np.random.default_rng(settings.training_seed), math.ceil(settings.warm_start_steps / len(_RATES))
     class_rows = mixtures.distribution.class_rows

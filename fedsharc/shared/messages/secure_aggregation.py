@@ -30,7 +30,7 @@ class Unmasking(Record):
 
 
 class Handshake(Inquiry):
-    """A step of masking."""
+    """A step of secure aggregation."""
 
 
 class Introduce(Handshake):

@@ -16,7 +16,7 @@ class Vote(Question):
     classes: tuple[str, ...]  # the model's
     features: tuple[str, ...]
     bins: Bins
-    mixtures: Mixtures | None  # for stand-ins of the classes that a site lacks
+    mixtures: Mixtures | None  # for synthetic samples of the classes that a site lacks
     rules: Rules
     seed: int
 

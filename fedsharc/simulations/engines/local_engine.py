@@ -13,13 +13,12 @@ from flwr.serverapp import Grid
 from joblib import cpu_count
 
 from fedsharc.client.app import build_client_app, simulated
-from fedsharc.client.stores import FolderStore
+from fedsharc.core.atomic import FolderStore
 from fedsharc.core.hardware import limit_threads
 from fedsharc.core.progress import Progress
 from fedsharc.deployment.flower.process import Run, assume_identity, set_message_id
 from fedsharc.server.app import GridTransport, Job, build_server_app
 from fedsharc.server.federation.federation import Federation
-from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.server.run_folder import CHECKPOINT
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.population import Population
@@ -37,7 +36,7 @@ def run(population: Population, job: Job) -> None:
 
 @contextmanager
 def local_federation(
-    population: Population, settings: Settings, cache: TotalsCache | None = None
+    population: Population, settings: Settings, cache: FolderStore | None = None
 ) -> Iterator[Federation]:
     """The sites with no run folder, for a study's many small controls and for benchmarks of one stage."""
     with _grid(population, settings) as grid, limit_threads(settings.threads, settings.is_network):

@@ -8,14 +8,15 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import SGDClassifier
 
+from fedsharc.core.hardware import needing_openmp
 from fedsharc.core.limits import MIN_ROWS
-from fedsharc.core.openmp import needing_openmp
 from fedsharc.features.histograms import MISSING
 from fedsharc.models.trees.binned_rows import BinnedRows, Binning
 from fedsharc.models.trees.forest import Forest
 from fedsharc.models.trees.linear import Linear
 from fedsharc.models.trees.link import Link
 from fedsharc.models.trees.nodes import UNIT, Trees
+from fedsharc.selection.rankers import REPEATABLE
 from fedsharc.server.training.forest import forest_shape
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.pooled.conversion import from_lightgbm, from_scikit_learn, from_xgboost
@@ -98,10 +99,6 @@ def fit_lightgbm(task: PooledFit, link: Link, scores: np.ndarray, rounds: int) -
         "feature_fraction": settings.feature_share,
         "lambda_l2": 1,
         "seed": task.binning.seed % 2**31,
-        "deterministic": True,
-        "force_col_wise": True,
-        "num_threads": 1,
-        "verbosity": -1,
-    }
+    } | REPEATABLE
     rows = lightgbm.Dataset(task.values, task.rows.labels, init_score=scores)
     return list(from_lightgbm(lightgbm.train(options, rows, rounds), task.rows.codes))

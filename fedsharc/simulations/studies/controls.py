@@ -10,7 +10,7 @@ from typing import Any, Literal
 from fedsharc.core.errors import InputError
 from fedsharc.models.spec import MODELS
 from fedsharc.server.configuration import resolve_settings
-from fedsharc.server.run_plan import absolute
+from fedsharc.server.run_folder import absolute
 from fedsharc.shared.recipes import PARTS_OFF
 from fedsharc.shared.settings import Settings, foreign_to, tagged
 from fedsharc.strategies import strategy_defaults
@@ -22,7 +22,7 @@ ROW_SETTINGS, _SKEW = set(tagged("rows")), set(tagged("skew"))
 _FEDERATION = {*tagged("Strategies", "group"), *tagged("Privacy", "group"), *PARTS_OFF}
 _FEDERATION |= {"flipping_sites", "scaling_sites", "update_scale"}
 _SITES = _SKEW | {"sites", "smallest_site", "partition_seed"}
-# These stand-ins are for rows held elsewhere, which a control has none of. Its warm start stays, as a part of training.
+# These stand for rows held elsewhere, which a control has none of. Its warm start stays, as a part of training.
 _NO_SYNTHETIC_SAMPLES = {"stand_in_vote": False, "rehearsal": False}
 _CONTROL_NAMES = {"pooled": "pooled", "alone": "each site alone", "lightgbm": "pooled LightGBM"}
 

@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from fedsharc.core.atomic import FolderStore
 from fedsharc.data.row_hashes import uniform_from_hash
-from fedsharc.data.rows import Rows
-from fedsharc.data.split import Split
+from fedsharc.data.split import Rows, Split
 from fedsharc.evaluation.metrics import count_confusion, macro_f1
 from fedsharc.models.spec import Model, task_probabilities
 from fedsharc.reports.study_outcomes import FALSE_POSITIVE_RATES, CrossValidated
-from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines.local_engine import local_federation
@@ -30,7 +29,7 @@ def cross_validate(population: Population, settings: Settings, folds: int, share
             name: _fold(split, fold, folds, share, settings.split_seed) for name, split in population.sites.items()
         }
         folded = replace(population, sites=sites)
-        with local_federation(folded, settings, TotalsCache(cache / folded.fingerprint())) as federation:
+        with local_federation(folded, settings, FolderStore(cache / folded.fingerprint())) as federation:
             model = run_pipeline(federation, settings, folded.origin, library_trainer(folded, settings))[1].model
         found.append([_scored(model, folded, folded.pooled(part)) for part in ("train", "test")])
     training, held_out = zip(*found, strict=True)

@@ -14,7 +14,7 @@ from fedsharc.core.errors import InputError, TooFewRowsError
 from fedsharc.core.progress import Progress
 from fedsharc.reports.study_outcomes import CrossValidated, ModelChoice
 from fedsharc.server.configuration import resolve_settings
-from fedsharc.server.run_plan import absolute
+from fedsharc.server.run_folder import absolute
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import populate
 from fedsharc.simulations.studies.controls import ROW_SETTINGS, Trial

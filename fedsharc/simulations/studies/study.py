@@ -15,10 +15,10 @@ from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.progress import Progress
 from fedsharc.core.version import __version__
 from fedsharc.data.readers.sources import find_sources
-from fedsharc.data.spreadsheets import write_csv
-from fedsharc.reports.latex import latex_table
+from fedsharc.data.writers import write_csv
+from fedsharc.reports.pages import render_study_report
 from fedsharc.reports.study_outcomes import ModelChoice, Outcome
-from fedsharc.reports.study_report import render_study_report
+from fedsharc.reports.study_tables import latex_table
 from fedsharc.server.run_folder import MODEL, SETTINGS, check_unused
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.pooled.training import check_libraries

@@ -1,21 +1,26 @@
 """Runs one trial of a study into a folder."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
+from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import TooFewRowsError
-from fedsharc.core.openmp import needing_openmp
+from fedsharc.core.hardware import Hardware, needing_openmp
+from fedsharc.core.limits import MIN_ROWS
+from fedsharc.data.split import Rows
 from fedsharc.evaluation.metrics import count_confusion
 from fedsharc.models.folder import read_bundle
-from fedsharc.models.spec import task_probabilities
+from fedsharc.models.spec import Model, task_probabilities
 from fedsharc.reports.study_outcomes import Outcome, Tested
+from fedsharc.selection.rankers import REPEATABLE
 from fedsharc.server.app import Job
 from fedsharc.server.federation.federation import Federation
-from fedsharc.server.federation.totals_cache import TotalsCache
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.run_folder import MODEL, read_summary
 from fedsharc.server.stages.survey import take_survey
@@ -25,12 +30,12 @@ from fedsharc.simulations.engines import run_engine
 from fedsharc.simulations.engines.local_engine import local_federation
 from fedsharc.simulations.population import Population
 from fedsharc.simulations.studies.controls import Trial
-from fedsharc.simulations.studies.membership import membership_auc
 
 with needing_openmp("LightGBM"):
     import lightgbm
 
 OUTCOME = "outcome.json"
+_MAX_ROWS = 2000  # of each class, on each side
 
 
 def run_trial(trial: Trial, population: Population, out: Path, cache: Path | None) -> None:
@@ -48,7 +53,7 @@ def run_trial(trial: Trial, population: Population, out: Path, cache: Path | Non
 
 def _simulate(trial: Trial, population: Population, out: Path, cache: Path | None) -> list[Tested]:
     settings = trial.settings.replace(sites=len(population.sites))
-    totals = TotalsCache(cache / population.fingerprint()) if cache else None
+    totals = FolderStore(cache / population.fingerprint()) if cache else None
     run_engine(population, Job(settings, population.origin, out, cache=totals, is_resumable=False))
     summary, model = read_summary(out), read_bundle(out / MODEL).model
     train, test = population.pooled("train"), population.pooled("test")
@@ -116,20 +121,19 @@ def lightgbm_confusion(population: Population, seed: int) -> np.ndarray:
     splits, classes = population.sites.values(), len(population.classes)
     train, test = population.pooled("train"), population.pooled("test")
     categorical = [place for place, name in enumerate(population.columns) if name in population.layout.categorical]
-    model = lightgbm.LGBMClassifier(
-        n_estimators=200,
-        num_leaves=63,
-        learning_rate=0.08,
-        reg_lambda=1,
-        random_state=seed,
-        deterministic=True,
-        force_col_wise=True,
-        n_jobs=1,  # its threads spin while they wait, which on a busy machine makes it ten times as slow
-        verbosity=-1,
-    ).fit(train.values, train.labels, categorical_feature=categorical)
+    options: dict[str, Any] = REPEATABLE | {
+        "n_estimators": 200,
+        "num_leaves": 63,
+        "learning_rate": 0.08,
+        "reg_lambda": 1,
+    }
+    model = lightgbm.LGBMClassifier(random_state=seed, **options)
+    model.fit(train.values, train.labels, categorical_feature=categorical)
     kept = np.bincount(train.labels, minlength=classes)
     for_cap = 1 + sum(split.set_aside for split in splits) / np.maximum(kept, 1)
-    predicted = model.classes_[np.argmax(model.predict_proba(test.values) * for_cap[model.classes_], axis=1)]
+    predicted = model.classes_[
+        np.argmax(model.predict_proba(test.values, num_threads=1) * for_cap[model.classes_], axis=1)
+    ]
     return count_confusion(test.labels, predicted, classes)
 
 
@@ -146,3 +150,22 @@ _RUNNERS: dict[str, Callable[[Trial, Population, Path, Path | None], list[Tested
     "alone": _each_site_alone,
     "lightgbm": _pooled_lightgbm,
 }
+
+
+def membership_auc(
+    model: Model, columns: Sequence[str], classes: Sequence[str], train: Rows, test: Rows
+) -> float | None:
+    """How well the probability of the true class tells training rows from test rows. Chance is 0.5.
+
+    It is that of the worst class, since a rare class's rows are at most risk and would not show in a mean.
+    """
+    features, rng, found = [columns.index(name) for name in model.features], np.random.default_rng(0), []
+    for output, name in enumerate(model.classes):
+        inside, outside = (
+            rows.values[rng.permutation(np.flatnonzero(rows.labels == classes.index(name)))[:_MAX_ROWS]]
+            for rows in (train, test)
+        )
+        if min(len(inside), len(outside)) >= MIN_ROWS:
+            confidence = model.probabilities(np.vstack([inside, outside])[:, features], Hardware())[:, output]
+            found.append(roc_auc_score(np.arange(len(confidence)) < len(inside), confidence))
+    return float(max(found)) if found else None

@@ -121,8 +121,8 @@ def test_a_saved_layout_reads_the_same_and_is_never_overwritten(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('label = "verdict"', "label_column: Field required"),
-        ('label_column = "verdict"\ndrop = ["noise"]', "drop: Extra inputs"),
+        ('label = "verdict"', "label_column: is missing"),
+        ('label_column = "verdict"\ndrop = ["noise"]', "drop: no such key"),
         ('label_column = "verdict"\nidentifiers.nose = "typo"', "has no column 'nose'"),
         ('label_column = "verdict"\nbenign = "good"', "no row is labelled 'good'"),
         ('label_column = "verdict"\ncolumns = ["size", "verdict"]', "also the label"),

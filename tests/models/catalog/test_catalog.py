@@ -10,10 +10,10 @@ from fedsharc.core.errors import InputError
 from fedsharc.core.hardware import Hardware
 from fedsharc.detection.detector import load_model
 from fedsharc.detection.explanations import explain
-from fedsharc.detection.traffic import open_traffic
+from fedsharc.detection.predictions import open_traffic
 from fedsharc.models.folder import write_bundle
 from fedsharc.models.spec import MODELS
-from fedsharc.reports.run_report import render_run_report
+from fedsharc.reports.pages import render_run_report
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.shared.run_config import new_run_id

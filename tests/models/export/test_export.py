@@ -10,7 +10,7 @@ import torch
 
 from fedsharc.core.hardware import Hardware
 from fedsharc.detection.explanations import _gate_weights
-from fedsharc.models.export.scorer import Scorer
+from fedsharc.models.export.graph import Scorer
 from fedsharc.models.folder import to_onnx
 from fedsharc.models.neural.runtime import load_module
 from fedsharc.server.training.network import new_network

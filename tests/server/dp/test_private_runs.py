@@ -11,8 +11,8 @@ from scipy.stats import kstest
 import fedsharc
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.releases import exact, release
-from fedsharc.client.stores import FolderStore
 from fedsharc.core import sums
+from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.detection.baseline import stored_baseline
 from fedsharc.evaluation.metrics import macro_f1, noised_scores

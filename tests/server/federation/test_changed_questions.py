@@ -8,9 +8,9 @@ import pytest
 
 import fedsharc
 from fedsharc.client.ledger import Ledger
-from fedsharc.client.stores import FolderStore
+from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import RunError
-from fedsharc.models.neural.optimisers import ServerAdam
+from fedsharc.models.neural.descent import ServerAdam
 from fedsharc.server.training.warm_start import warm_start
 from tests.federations import QUICK
 from tests.real_sites import Sites

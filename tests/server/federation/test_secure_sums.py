@@ -6,7 +6,7 @@ import pytest
 import fedsharc
 from fedsharc.client.policy import read_policy
 from fedsharc.client.secure_aggregation import SecureAggregationClient
-from fedsharc.client.stores import FolderStore
+from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.privacy import keys, secure_aggregation
 from fedsharc.server.configuration import resolve_settings

@@ -11,8 +11,7 @@ import pytest
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.progress import Progress
-from fedsharc.reports.latex import latex_table
-from fedsharc.reports.study_means import means_over_seeds
+from fedsharc.reports.study_tables import latex_table, means_over_seeds
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.studies.plan import plan_study
 from fedsharc.simulations.studies.study import run_study
@@ -140,11 +139,11 @@ def test_each_shipped_study_names_its_runs_apart(file):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[grid]\nrounds = 3", "grid.rounds: Input should be a valid list"),
+        ("[grid]\nrounds = 3", "grid.rounds: should be a valid list"),
         ("[grid]\nrounds = [3, 0]", "at .*rounds: should be greater"),
         ("[grid]\nrounds = []", "the list is empty"),
         ("[settings]\nseed = 1", "`seeds`"),
-        ("sites = 3", "sites: Extra inputs"),
+        ("sites = 3", "sites: no such key"),
     ],
 )
 def test_a_faulty_study_is_refused_before_anything_runs(tmp_path, text, message):

@@ -1,0 +1,98 @@
+"""The manual's commands and examples, run as a reader would."""
+
+import doctest
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import shap
+
+import fedsharc
+from docs.generate import pages, public_objects
+from tests.deployments import free_port
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def follow(page, folder):
+    script = "".join(blocks(page, "sh")).replace(":8443", f":{free_port()}")
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    with subprocess.Popen(["bash", "-ec", script], cwd=folder, env=variables, start_new_session=True) as shell:
+        try:
+            assert shell.wait(300) == 0
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGTERM)
+
+
+def test_the_generated_pages_are_up_to_date():
+    assert [path.name for path, text in pages().items() if path.read_text(encoding="utf-8") != text] == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "CHANGELOG.md"])
+def test_links_into_the_manual_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", (ROOT / page).read_text(encoding="utf-8"))
+    assert links
+    for file, anchor in links:
+        assert (ROOT / file).exists()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (ROOT / file).read_text(encoding="utf-8").lower()
+
+
+def test_every_public_name_has_an_example_that_runs(traffic, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    names = {"fedsharc": fedsharc, "shap": shap, "frame": traffic.copy()}
+    for name, found in public_objects().items():
+        examples = doctest.DocTestParser().get_examples(found.__doc__)
+        assert examples, name
+        exec("".join(example.source for example in examples), names)
+    assert (names["frame"].verdict == names["run"].model.predict(traffic)).all()
+
+
+def test_the_first_simulation(tmp_path):
+    follow("tutorials/first-simulation.md", tmp_path)
+    assert pd.read_csv(tmp_path / "predictions.csv").predicted.nunique() > 4
+    assert '"alert"' in (tmp_path / "alerts.json").read_text()
+
+
+def test_an_own_method_in_a_study(tmp_path):
+    for file, language in (("nesterov.py", "python"), ("study.toml", "toml")):
+        (tmp_path / file).write_text(*blocks("tutorials/own-method.md", language))
+    follow("tutorials/own-method.md", tmp_path)
+    assert pd.read_csv(tmp_path / "study" / "results.csv").groupby("method").macro_f1.mean().nunique() == 2
+
+
+def test_protecting_three_sites(tmp_path):
+    follow("tutorials/three-sites.md", tmp_path)
+    assert json.loads((tmp_path / "run" / "summary.json").read_text())["privacy"]["masked"]
+    assert '"alert"' in (tmp_path / "alerts.json").read_text()
+
+
+def test_a_selector_a_strategy_and_a_network_are_one_new_file_each(traffic_files, tmp_path):
+    shutil.copytree(ROOT / "fedsharc", tmp_path / "fedsharc")
+    files = "selection/selectors/variance.py", "strategies/half_step.py", "models/catalog/wide.py"
+    for file, code in zip(files, blocks("how-to/extend.md", "python"), strict=True):
+        (tmp_path / "fedsharc" / file).write_text(code)
+    script = f"""
+import fedsharc, pandas
+rows, common = pandas.read_parquet({str(traffic_files[0])!r}), dict(model="wide", top_k=12)
+parts = dict(selector="variance", strategy="half-step", warm_start_steps=200, refit_steps=3, rounds=2, sites=3)
+for out, own in ("new", parts), ("private", dict(epsilon=50, rounds=30, sites=1)):
+    print(fedsharc.simulate(rows, out=out, **common, **own).model.predict(rows).tolist().count("Mirai"))
+"""
+    found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
+    floods = pd.read_parquet(traffic_files[0]).Label.str.lower().str.startswith("mirai").sum()
+    assert list(map(int, found)) == pytest.approx([floods] * 2, rel=0.3)
+    assert "ranked the features by variance" in (tmp_path / "new" / "report.html").read_text()
