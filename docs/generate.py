@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import typer
+from typer.utils import get_params_from_function
 
 import fedsharc
 from fedsharc.cli.main import app
@@ -31,7 +32,7 @@ fedsharc simulate --config run/settings.toml --seed 1      # the same run with a
 ```
 
 Options outrank the file, and the file outranks the defaults. Paths in a file are relative to that file. A setting that
-would do nothing for the chosen model or partition is refused.
+would do nothing for the chosen model or partition is refused: the column *Where* names those for which it counts.
 
 Some choices bring other defaults, which the tables list. Any `--strategy` also turns the parts of the
 [default recipe](../explanation/non-iid.md) off, and `seed` is the default of the other seeds. A saved `settings.toml`
@@ -63,15 +64,18 @@ def _commands(command: Any, name: str) -> Iterator[str]:
     for own_name, own in getattr(command, "commands", {}).items():
         yield from _commands(own, f"{name} {own_name}")
     if not hasattr(command, "commands"):
+        declared = get_params_from_function(inspect.unwrap(command.callback))
         yield f"## {name}\n\n{command.help}"
-        yield _table(("Argument or option", "Default", "Meaning"), map(_parameter, command.params))
+        yield _table(
+            ("Argument or option", "Default", "Meaning"), (_parameter(each, declared) for each in command.params)
+        )
 
 
-def _parameter(each: Any) -> tuple[str, str, str]:
+def _parameter(each: Any, declared: dict[str, Any]) -> tuple[str, str, str]:
     flags = ", ".join(f"`{flag}`" for flag in each.opts + each.secondary_opts)
     shown = each.show_default if isinstance(each.show_default, str) else each.default or ""
     name = flags if each.param_type_name == "option" else (each.metavar or each.name).upper()
-    return name, "required" if each.required else str(shown), each.help or ""
+    return name, "required" if each.required else str(shown), getattr(declared[each.name].default, "help", "")
 
 
 def _settings() -> Iterator[str]:
@@ -112,7 +116,12 @@ def _meaning(name: str) -> str:
 def _applies(name: str) -> str:
     models = [model for model in MODELS.names if name not in foreign_to(MODELS[model])] * (name in scopes("models"))
     named = dict.fromkeys("networks" if MODELS[model].kind == "network" else f"`{model}`" for model in models)
-    only = ", ".join([*named, *(f"`{partition}`" for partition in scopes("partitions").get(name, ()))])
+    only = ", ".join(
+        [
+            *sorted(named, key=lambda each: each != "networks"),
+            *(f"`{partition}`" for partition in scopes("partitions").get(name, ())),
+        ]
+    )
     return "; ".join(filter(None, [only, *(text for tag, text in _LIMITS.items() if name in tagged(tag))]))
 
 

@@ -61,7 +61,7 @@ def _option(name: str) -> inspect.Parameter:
     option = typer.Option(
         _FLAGS.get(name, f"--{name.replace('_', '-')}"),
         help=text + f" One of {', '.join(choices)}." * bool(choices),
-        show_default=kind is not bool and default != "" and ", ".join(map(str, listed(default))),
+        show_default=(kind is not bool and ", ".join(map(str, listed(default)))) or False,
         metavar="NAME" if kind in (str, list[str]) else None,
         rich_help_panel=scopes("group")[name][0],
     )

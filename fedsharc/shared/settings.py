@@ -76,7 +76,9 @@ class Settings(Record):
     layout: str = _rows("", "A TOML file that describes the table, or a built-in layout's name.", "simulation")
     label: str = _rows("", "The label column, if it is not the layout's.", "simulation")
     task: Task = _rows("category", "Which classes to tell apart.")
-    class_cap: int = _rows(100_000, "About the most training rows of a class; 100 up, or 0 for all.", "exact", ge=0)
+    class_cap: int = _rows(
+        100_000, "About the most training rows of a class: 100 or more, or 0 for all.", "exact", ge=0
+    )
     keep_artefacts: bool = _rows(False, "Keep the columns that give the label away.")
     leave_out: Names = _rows((), "Categories or fine labels to keep out of training.")
 
@@ -104,11 +106,13 @@ class Settings(Record):
 
     model: ModelName = _training("network", "The kind of model.")
     recipe: Recipe = _training("default", "How the network is trained: our way, or as published.", "exact", "network")
-    rounds: int = _training(46, "The most rounds of training.", models=_IN_ROUNDS, ge=1)
+    rounds: int = _training(
+        46, "The most rounds of training. The model and the recipe set its default.", models=_IN_ROUNDS, ge=1
+    )
     learning_rate: float = _training(0.003, "The size of a step, at its peak.", models=_IN_ROUNDS, gt=0)
 
     encoding: Literal["rank", "standard"] = _network("rank", "Whether inputs are ranks or z-scores.", "exact")
-    size: Size = _network("compact", "The paper's size also turns the next two off.")
+    size: Size = _network("compact", "The paper's size has no feature embeddings and no skip connection.")
     tables: bool = _network(True, "Feature embeddings: a learned vector for each level of a feature's rank.")
     direct_path: bool = _network(True, "A skip connection around the convolutions and the GRU.")
     smote: bool = _training(False, "Oversample the two smallest classes at each site.", "exact")
@@ -140,7 +144,16 @@ class Settings(Record):
     proximal_mu: float = _strategy(0.0, "FedProx's pull towards the shared weights.", ge=0)
     control_variates: bool = _strategy(False, "SCAFFOLD's correction of local gradients.")
     logit_adjustment: float = _strategy(0.0, "Multiple of a site's log class shares added to its logits.", ge=0)
-    distrusted_share: float = _setting("Strategies", "", 0.2, "For Krum and trimming.", "", "network", ge=0, lt=0.5)
+    distrusted_share: float = _setting(
+        "Strategies",
+        "",
+        0.2,
+        "The share of the sites that Krum and the trimmed mean distrust.",
+        "",
+        "network",
+        ge=0,
+        lt=0.5,
+    )
 
     trees: int = _trees(32, "Trees in the forest.", models="forest", ge=1, le=500)
     leaves: int = _trees(256, "The most leaves in a tree.", models="forest tree", ge=2, le=MAX_LEAVES)
@@ -152,7 +165,7 @@ class Settings(Record):
 
     masking: bool = _privacy(False, "Secure aggregation; on in a deployment of three or more sites.", "federated")
     epsilon: float = _privacy(
-        math.inf, "Differential privacy: each site's budget, to 100.", ge=0.05, allow_inf_nan=True
+        math.inf, "Differential privacy: the run's budget, at most 100.", ge=0.05, allow_inf_nan=True
     )
     delta: float = _privacy(1e-6, "The guarantee's delta.", ge=1e-15, le=1e-3)
 
