@@ -13,11 +13,11 @@ import fedsharc
 from benchmarks.measuring import FEDSHARC, print_table, quickest, run_command
 from fedsharc.data.layouts.window_rules import FLOODS, LONG, SHORT
 from fedsharc.detection.alerts import Alerts
-from fedsharc.detection.baseline import stored_baseline
 from fedsharc.detection.capture_traffic import are_floods
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.pace import flood_classes
 from fedsharc.detection.predictions import detect, open_traffic
+from fedsharc.detection.thresholds import stored_baseline
 
 
 def captures(model: Path, folder: Path, test: Path, per_attack: Path, repeated: str = "nest_log_sink.pcap") -> None:

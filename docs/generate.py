@@ -41,6 +41,19 @@ lists under `implied` the settings that nobody chose: unless you edit them, they
 Only the settings under [Deployment](#deployment) may change when a run is resumed."""
 _PYTHON = """\
 Everything here but `Detector` is an attribute of `fedsharc`. In the examples, `frame` holds labelled rows."""
+_EXPLAINED = {
+    "Rows": "[tables and the split](data.md), and [layouts](layouts.md)",
+    "Sites": "[partitions](data.md#partitions), [pooled runs](models.md#pooled-runs) and [attackers](strategies.md)",
+    "Features": "[selectors](selectors.md)",
+    "Training": "[models](models.md)",
+    "Network": "[the network's layers](../explanation/method.md#train)",
+    "Default recipe": "[non-IID training](../explanation/non-iid.md)",
+    "Strategies": "[strategies](strategies.md)",
+    "Trees": "[trees from sums](models.md#trees-from-sums)",
+    "Privacy": "[privacy](../explanation/privacy.md)",
+    "Machine": "[engines and devices](engines.md)",
+    "Deployment": "[how to recover from faults](../how-to/recover.md)",
+}
 _LIMITS = {"simulation": "simulations only", "federated": "ignored by `--pooled`", "exact": "fixed by `--epsilon`"}
 _SIGNS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "under"}
 
@@ -80,7 +93,7 @@ def _parameter(each: Any, declared: dict[str, Any]) -> tuple[str, str, str]:
 
 def _settings() -> Iterator[str]:
     for group in dict.fromkeys(own[0] for name, own in scopes("group").items() if name != "implied"):
-        yield f"## {group}"
+        yield f"## {group}" + f"\n\nSee {_EXPLAINED.get(group)}." * (group in _EXPLAINED)
         rows = ((f"`{name}`", _defaults(name), _meaning(name), _applies(name)) for name in tagged(group, "group"))
         yield _table(("Setting", "Default", "Meaning", "Where"), rows)
 

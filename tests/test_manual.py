@@ -80,19 +80,19 @@ def test_protecting_three_sites(tmp_path):
     assert '"alert"' in (tmp_path / "alerts.json").read_text()
 
 
-def test_a_selector_a_strategy_and_a_network_are_one_new_file_each(traffic_files, tmp_path):
+def test_new_files_alone_add_a_selector_a_strategy_a_network_and_a_kind_of_model(traffic_files, tmp_path):
     shutil.copytree(ROOT / "fedsharc", tmp_path / "fedsharc")
-    files = "selection/selectors/variance.py", "strategies/half_step.py", "models/catalog/wide.py"
-    for file, code in zip(files, blocks("how-to/extend.md", "python"), strict=True):
-        (tmp_path / "fedsharc" / file).write_text(code)
+    for code in blocks("how-to/extend.md", "python"):
+        (tmp_path / "fedsharc" / code.split()[1]).write_text(code)
     script = f"""
 import fedsharc, pandas
 rows, common = pandas.read_parquet({str(traffic_files[0])!r}), dict(model="wide", top_k=12)
 parts = dict(selector="variance", strategy="half-step", warm_start_steps=200, refit_steps=3, rounds=2, sites=3)
-for out, own in ("new", parts), ("private", dict(epsilon=50, rounds=30, sites=1)):
-    print(fedsharc.simulate(rows, out=out, **common, **own).model.predict(rows).tolist().count("Mirai"))
+others = dict(private=dict(epsilon=50, rounds=30, sites=1), kind=dict(model="centroid", sites=3, masking=True))
+for out, own in (dict(new=parts) | others).items():
+    print(fedsharc.simulate(rows, out=out, **common | own).model.predict(rows).tolist().count("Mirai"))
 """
     found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
     floods = pd.read_parquet(traffic_files[0]).Label.str.lower().str.startswith("mirai").sum()
-    assert list(map(int, found)) == pytest.approx([floods] * 2, rel=0.3)
+    assert list(map(int, found)) == pytest.approx([floods] * 3, rel=0.3)
     assert "ranked the features by variance" in (tmp_path / "new" / "report.html").read_text()

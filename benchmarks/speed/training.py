@@ -80,9 +80,10 @@ def _own(files: Files, device: str, sites: int) -> tuple[float, float]:
     losses = []
 
     def one_round() -> None:
-        lessons = [LocalBatches(own, shuffled_batches(_ROWS, _BATCH, _ROWS // _BATCH, rng)) for own in examples]
+        batches_by_site = [LocalBatches(own, shuffled_batches(_ROWS, _BATCH, _ROWS // _BATCH, rng)) for own in examples]
         losses.extend(
-            descend(load_module(network, hardware), local_batches, descent, hardware) for local_batches in lessons
+            descend(load_module(network, hardware), local_batches, descent, hardware)
+            for local_batches in batches_by_site
         )
 
     return quickest(one_round, _PASSES), np.mean(losses)

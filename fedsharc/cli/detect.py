@@ -48,7 +48,7 @@ def detect(
     ] = 300,
 ) -> None:
     """Score traffic. With neither --out nor --alerts, print a table's predictions or a capture's alerts."""
-    from fedsharc.detection import baseline, predictions
+    from fedsharc.detection import predictions, thresholds
     from fedsharc.detection.alerts import Alerts
     from fedsharc.detection.capture_traffic import CaptureTraffic
     from fedsharc.detection.predictions import open_traffic
@@ -57,18 +57,18 @@ def detect(
         detector, raised = fedsharc.load_model(model), None
         traffic, sets_threshold = open_traffic(detector, input_of(source)), benign or false_alarms is not None
         if not alerts and (sets_threshold or (not out and isinstance(traffic, CaptureTraffic))):
-            if sets_threshold or baseline.has_benign_class(detector):
+            if sets_threshold or thresholds.has_benign_class(detector):
                 alerts = DASH
             else:
                 traffic.notes.append("The model has no benign class and cannot alert, so these are its predictions.")
         ordinary = open_traffic(detector, benign) if benign else None
         _check_outputs(out, alerts, [*traffic.files, *(ordinary.files if ordinary else ())])
         if alerts:
-            rate = baseline.FALSE_ALARMS if false_alarms is None else false_alarms
+            rate = thresholds.FALSE_ALARMS if false_alarms is None else false_alarms
             normal = (
-                baseline.own_baseline(detector, ordinary, rate)
+                thresholds.own_baseline(detector, ordinary, rate)
                 if ordinary
-                else baseline.stored_baseline(detector, false_alarms)
+                else thresholds.stored_baseline(detector, false_alarms)
             )
             errors.print(f"{normal.basis}.")
             raised = stack.enter_context(Alerts(detector, normal, group_seconds, stack.enter_context(_log(alerts))))

@@ -10,8 +10,8 @@ from fedsharc.client.site_models import SiteModels, Verdict
 from fedsharc.core.errors import InputError
 from fedsharc.data.options import DataOptions
 from fedsharc.data.parts import TRAIN, VALIDATION
-from fedsharc.detection.baseline import why_silent
 from fedsharc.detection.detector import Detector, load_model
+from fedsharc.detection.thresholds import why_silent
 from fedsharc.evaluation.metrics import count_confusion, held_class_f1
 
 TOLERATED_LOSS = 0.02  # of macro-F1

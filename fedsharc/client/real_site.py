@@ -150,7 +150,7 @@ class RealSite:
             cap = Cap(np.array(config.keep_rates or [1.0] * len(known.classes)), config.split_seed)
             split = rows.fetch(cap, policy.fewest_rows, sample := _sample(config, policy, state))
             site = Site(self._name, known.layout, known.columns, known.classes, split, known.hardware)
-            site.vault, site.fewest_rows, site.secret_sample = FolderStore(state), policy.fewest_rows, sample
+            site.private_store, site.fewest_rows, site.secret_sample = FolderStore(state), policy.fewest_rows, sample
             self._site = (config, policy), site
         return self._site[1]
 

@@ -29,7 +29,7 @@ class Site:
     rows: Split
     hardware: Hardware
     memory: MutableMapping[str, Arrays] = field(default_factory=dict)  # of earlier questions; unlike `keep`, no cache
-    vault: Store | None = None  # for what nobody else knows, where it must outlive the process
+    private_store: Store | None = None  # for what nobody else knows, where it must outlive the process
     fewest_rows: int = 0  # behind a statistic, by its policy
     secret_sample: SecretSample | None = None  # that its training rows are
     _kept: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class Site:
 
     @property
     def secrets(self) -> Store:
-        return self.vault or self.memory
+        return self.private_store or self.memory
 
     def outgoing(self, reply: Arrays) -> Arrays:
         """The reply as it leaves. Simulated attackers override this."""

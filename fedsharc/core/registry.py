@@ -6,6 +6,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Generic, TypeVar
 
+from fedsharc.core.errors import InputError
+
 Entry = TypeVar("Entry")
 
 
@@ -32,4 +34,6 @@ class Registry(Generic[Entry]):
         return import_module(f"{self._package}.{self.check(name).replace('-', '_')}")
 
     def __getitem__(self, name: str) -> Entry:
-        return getattr(self.module(name), self._noun)
+        if not hasattr(module := self.module(name), self._noun):
+            raise InputError(f"{module.__file__}: assigns nothing to `{self._noun}`. End the file with that.")
+        return getattr(module, self._noun)

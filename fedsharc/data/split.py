@@ -10,7 +10,7 @@ import pandas as pd
 
 from fedsharc.data.row_hashes import uniform_from_hash
 
-Part = Literal["train", "validation", "test", "monitored"]
+Part = Literal["train", "validation", "test", "monitored"]  # the last: see `Split.monitored`
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
 
 MAX_COPIES = 10

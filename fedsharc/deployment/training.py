@@ -9,14 +9,13 @@ from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MIN_COHORT
 from fedsharc.core.progress import Progress
 from fedsharc.core.records import listed
-from fedsharc.core.toml_files import read_toml
 from fedsharc.deployment import folders
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.flower.grid import run_on_superlink
 from fedsharc.deployment.status import SERVE, TRAIN, ReportedProgress
 from fedsharc.deployment.supervision import Child
 from fedsharc.server.app import Job, build_server_app
-from fedsharc.server.configuration import chosen_in
+from fedsharc.server.configuration import read_choices
 from fedsharc.server.run_folder import absolute, plan_run
 from fedsharc.shared.settings import default_of, tagged
 from fedsharc.strategies import strategy_of
@@ -33,7 +32,7 @@ def train(
     """Returns the run folder. `config` may be a simulation's settings.toml."""
     if wrong := [name for name in changes if name in tagged("simulation")]:
         raise InputError(f"{wrong[0]}: is a setting of simulations. Real sites name their own rows. Remove it.")
-    from_file = chosen_in(config, read_toml(config)) if config else {}
+    from_file = read_choices(config)
     unused = {name: from_file.pop(name) for name in tagged("simulation") if name in from_file}
     chosen, enrolled = from_file | dict(changes) | {"engine": "deployment"}, coordinator.nodes()
     if not resume:

@@ -12,12 +12,12 @@ import pyarrow as pa
 from fedsharc.data.columns import as_texts
 from fedsharc.data.layouts.layout import DESTINATION, SOURCE
 from fedsharc.detection import eve
-from fedsharc.detection.baseline import Baseline, benign_class, likeliest_attacks
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.drift import are_foreign
 from fedsharc.detection.groups import Clock, Groups, Sighting
 from fedsharc.detection.pace import lowest_benign_scores
 from fedsharc.detection.scored import Scored
+from fedsharc.detection.thresholds import Baseline, benign_class, likeliest_attacks
 
 _SOURCES = (SOURCE, "Source IP", "IPV4_SRC_ADDR")
 _DESTINATIONS = (DESTINATION, "Destination IP", "Dst IP", "IPV4_DST_ADDR")

@@ -48,7 +48,7 @@ class StandardEncoding(Record):
     kind: Literal["standard"] = "standard"
     mean: np.ndarray  # float64 [features]
     deviation: np.ndarray
-    orders: CategoryEncoder = CategoryEncoder()
+    orders: CategoryEncoder = CategoryEncoder()  # stored under this name
 
     def select(self, columns: Sequence[int]) -> "StandardEncoding":
         chosen = list(columns)

@@ -15,7 +15,7 @@ from fedsharc.core.records import Record
 from fedsharc.data.layouts.layout import Layout, Task
 from fedsharc.models.export.graph import Graph
 from fedsharc.models.profile import Profile
-from fedsharc.models.spec import AnyModel, Model
+from fedsharc.models.spec import MODELS, AnyModel, Model
 
 FORMAT = 1
 RUN_ID = r"\d{8}-\d{6}-[0-9a-f]{8}"
@@ -62,6 +62,8 @@ def read_bundle(folder: Path) -> Bundle:
         for name, checksum in _checksums(description, files).items():
             if description["sha256"][name] != checksum:
                 raise ValueError(f"{name} fails its checksum: it was changed, or comes from another run")
+        if (kind := description["bundle"]["model"]["kind"]) not in MODELS.names:
+            raise InputError(f"{folder}: holds a model of the kind {kind}. Install the fedsharc that trained it.")
         return Bundle.unpack(description["bundle"], safetensors.numpy.load(files[_ARRAYS]))
     except InputError:
         raise

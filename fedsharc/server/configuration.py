@@ -10,18 +10,18 @@ from fedsharc.core.limits import MIN_COHORT
 from fedsharc.core.records import listed
 from fedsharc.core.toml_files import explaining_faults, read_toml
 from fedsharc.models.spec import MODELS
-from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PRIVATE
+from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PARTS_OFF, PRIVATE
 from fedsharc.shared.settings import FILE_SETTINGS, Settings, default_of, scopes, tagged
 from fedsharc.strategies import STRATEGIES, strategy_defaults
 
 _SEEDS = ("split_seed", "partition_seed", "training_seed")
 # Those that follow from other choices, unless they are chosen themselves.
-_IMPLIED = {*PAPER, *PAPER_SIZE, *PRIVATE, *_SEEDS, "masking", "sites", *scopes("models")}
+_IMPLIED = {*PAPER, *PAPER_SIZE, *PARTS_OFF, *PRIVATE, *_SEEDS, "masking", "sites", *scopes("models")}
 
 
 def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = None) -> Settings:
     """The recipe's defaults, then the file `config`, then `changes`."""
-    chosen = (chosen_in(Path(config), read_toml(Path(config))) if config else {}) | dict(changes)
+    chosen = read_choices(config) | dict(changes)
     if chosen.get("pooled") is True:
         # So that one setting turns any run into its control.
         chosen = {name: value for name, value in chosen.items() if name not in tagged("federated")}
@@ -32,6 +32,10 @@ def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = Non
         names = ", ".join(STRATEGIES.names)
         raise InputError(f"strategy: should be one of {names}, or a .py file, not {settings.strategy!r}.")
     return settings
+
+
+def read_choices(config: str | Path | None) -> dict[str, Any]:
+    return chosen_in(Path(config), read_toml(Path(config))) if config else {}
 
 
 def chosen_in(file: Path, written: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,12 +14,11 @@ from filelock import FileLock, Timeout
 
 from fedsharc.core.atomic import write_atomically, writing
 from fedsharc.core.errors import InputError, RunError
-from fedsharc.core.toml_files import read_toml
 from fedsharc.data.options import DATAFRAME
 from fedsharc.data.writers import write_csv
 from fedsharc.models.folder import Bundle, write_bundle
 from fedsharc.reports.pages import render_run_report
-from fedsharc.server.configuration import chosen_in, resolve_settings
+from fedsharc.server.configuration import read_choices, resolve_settings
 from fedsharc.server.federation.checkpoint import Checkpoint
 from fedsharc.shared.results import RoundScores, Summary
 from fedsharc.shared.run_config import new_run_id
@@ -140,9 +139,8 @@ def plan_run(
     if not is_unfinished(folder := Path(out)):
         state = "is finished" if (folder / SUMMARY).exists() else "holds no unfinished run"
         raise InputError(f"{folder}: {state}, so there is nothing to resume. Check --out, or drop --resume.")
-    saved = chosen_in(folder / SETTINGS, read_toml(folder / SETTINGS))
-    chosen = (chosen_in(Path(config), read_toml(Path(config))) if config else {}) | dict(changes)
-    before, now = (absolute(resolve_settings(given)) for given in (saved, saved | chosen))
+    saved = read_choices(folder / SETTINGS)
+    before, now = (absolute(resolve_settings(saved | more)) for more in ({}, read_choices(config) | dict(changes)))
     for name, value in before:
         if name not in (*tagged("waiting"), "implied") and getattr(now, name) != value:
             raise InputError(

@@ -170,9 +170,9 @@ class Settings(Record):
     delta: float = _privacy(1e-6, "The guarantee's delta.", ge=1e-15, le=1e-3)
 
     seed: Seed = _seed(0, "Seeds the split, the partition and training.", "rows")
-    split_seed: Seed = _seed(0, "Seeds the split alone.", "rows")
-    partition_seed: Seed = _seed(0, "Seeds the partition alone.", "simulation")
-    training_seed: Seed = _seed(0, "Seeds training alone.", "rows")
+    split_seed: Seed = _seed(0, "Seeds the split alone. By default it follows `seed`.", "rows")
+    partition_seed: Seed = _seed(0, "Seeds the partition alone. By default it follows `seed`.", "simulation")
+    training_seed: Seed = _seed(0, "Seeds training alone. By default it follows `seed`.", "rows")
 
     engine: Engine = _machine("local", "What runs the simulated sites.", _SIMULATED)
     device: Device = _machine("auto", "Where a network runs. Trees run on the CPU.")

@@ -1,7 +1,7 @@
 """How a round's updates become the next weights. An update is a site's trained weights less the shared ones.
 
 Each file here is one `--strategy`, and assigns `strategy` as a user's own file does. It may also assign `defaults`,
-the settings that choosing it brings. Without those, the default recipe's parts are off.
+the settings that choosing it brings. Every strategy but `default` also turns the default recipe's parts off.
 """
 
 import runpy
@@ -53,8 +53,9 @@ STRATEGIES = Registry[Strategy](__name__, "strategy")
 
 
 def strategy_defaults(name: str) -> Mapping[str, Any]:
-    """A user's file is not run for this, and is a baseline like any other."""
-    return getattr(STRATEGIES.module(name), "defaults", PARTS_OFF) if name in STRATEGIES.names else PARTS_OFF
+    """A user's file is not run for this, and brings none of its own."""
+    own = getattr(STRATEGIES.module(name), "defaults", {}) if name in STRATEGIES.names else {}
+    return {} if name == "default" else PARTS_OFF | own
 
 
 def load_strategy(name: str) -> Strategy:

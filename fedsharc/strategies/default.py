@@ -3,4 +3,3 @@
 from fedsharc.strategies import Strategy
 
 strategy = Strategy()
-defaults = dict[str, object]()

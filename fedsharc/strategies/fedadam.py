@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from fedsharc.core.records import Arrays
-from fedsharc.shared.recipes import PARTS_OFF
 from fedsharc.shared.settings import Settings
 from fedsharc.strategies import Strategy
 
@@ -23,4 +22,4 @@ def adaptive_step(
 
 
 strategy = Strategy(step=partial(adaptive_step, lambda variance, square: variance - square))
-defaults = PARTS_OFF | {"server_learning_rate": 0.01}
+defaults = {"server_learning_rate": 0.01}

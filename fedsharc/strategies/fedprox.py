@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from fedsharc.shared.recipes import PARTS_OFF
 from fedsharc.strategies import Strategy
 
 if TYPE_CHECKING:
@@ -15,4 +14,4 @@ def proximal_pull(mu: float, gradient: "Tensor", moved: "Tensor") -> "Tensor":
 
 
 strategy = Strategy()
-defaults = PARTS_OFF | {"proximal_mu": 0.01}
+defaults = {"proximal_mu": 0.01}

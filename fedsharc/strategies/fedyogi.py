@@ -4,9 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from fedsharc.shared.recipes import PARTS_OFF
 from fedsharc.strategies import Strategy
 from fedsharc.strategies.fedadam import adaptive_step
 
 strategy = Strategy(step=partial(adaptive_step, lambda variance, square: square * np.sign(variance - square)))
-defaults = PARTS_OFF | {"server_learning_rate": 0.01}
+defaults = {"server_learning_rate": 0.01}

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedsharc.core.records import Arrays
-from fedsharc.shared.recipes import PARTS_OFF
 from fedsharc.strategies import Strategy
 
 if TYPE_CHECKING:
@@ -40,4 +39,4 @@ class ControlVariates:
 
 
 strategy = Strategy()
-defaults = PARTS_OFF | {"control_variates": True}
+defaults = {"control_variates": True}

@@ -14,9 +14,9 @@ import pytest
 from fedsharc.core.errors import InputError
 from fedsharc.data.layouts.layout import load_layout
 from fedsharc.detection.alerts import Alerts
-from fedsharc.detection.baseline import own_baseline, stored_baseline
 from fedsharc.detection.drift import Ranges
 from fedsharc.detection.predictions import detect, open_traffic
+from fedsharc.detection.thresholds import own_baseline, stored_baseline
 from tests.captures import ethernet, ip_packet, pcap
 
 SYN_FLOOD = pcap([ethernet(0x0800, ip_packet(dpkt.tcp.TCP(dport=8080), ttl=64)) + bytes(6)] * 1000, gap=40)

@@ -2,6 +2,7 @@ import pytest
 
 from fedsharc.core.errors import InputError
 from fedsharc.server.configuration import resolve_settings
+from fedsharc.shared.recipes import PARTS_OFF
 from fedsharc.strategies import STRATEGIES
 
 
@@ -76,3 +77,8 @@ def test_all_faults_are_reported_together_with_their_file(tmp_path):
 def test_a_wrong_setting_is_named(changes):
     with pytest.raises(InputError, match=f"^{next(iter(changes))}: "):
         resolve_settings(changes)
+
+
+def test_every_part_of_the_recipe_follows_a_new_strategy_over_saved_settings(tmp_path):
+    settings = resolve_settings({"strategy": "fedavg"}, saved(tmp_path))
+    assert {name: getattr(settings, name) for name in PARTS_OFF} == PARTS_OFF

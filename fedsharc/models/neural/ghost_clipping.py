@@ -19,8 +19,8 @@ from torch.nn import functional
 
 from fedsharc.models.neural.cnn_attention_gru import CnnAttentionGru, Convolution, FeatureEmbeddings, windows
 from fedsharc.models.neural.descent import Examples, focal_loss
+from fedsharc.models.neural.runtime import ROWS_AT_ONCE
 
-_ROWS_AT_ONCE = {"cpu": 512, "cuda": 16384, "mps": 16384}
 _SLACK = 1.0001  # for rounding in float32, so that no row is longer than its bound
 _EMBEDDINGS = "tables.steps"
 
@@ -39,8 +39,8 @@ def clipped_gradient_sum(
     def loss(logits: Tensor, labels: Tensor) -> Tensor:
         return focal_loss(logits + offsets, labels, torch.ones_like(offsets), focal_gamma).sum()
 
-    for start in range(0, len(examples), _ROWS_AT_ONCE[device.type]):
-        batch = examples[start : start + _ROWS_AT_ONCE[device.type]]
+    for start in range(0, len(examples), ROWS_AT_ONCE[device.type]):
+        batch = examples[start : start + ROWS_AT_ONCE[device.type]]
         factors = (_factorise if isinstance(module, CnnAttentionGru) else _row_by_row)(module, batch, loss)
         scales = 1 / (_SLACK * _squared_norms(factors).sqrt().clamp(min=clip_norm))
         if not (is_finite := scales > 0).all():

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedsharc.core.errors import InputError
 from fedsharc.core.hardware import Hardware
 from fedsharc.core.records import Arrays
 from fedsharc.models.neural.architecture import Architecture, CatalogArchitecture
@@ -18,16 +19,22 @@ if TYPE_CHECKING:
     from fedsharc.models.neural.network import Network
 
 # A CPU is fastest on batches that fit its cache.
-_PREDICTION_BATCH = {"cpu": 512, "cuda": 16384, "mps": 16384}
+ROWS_AT_ONCE = {"cpu": 512, "cuda": 16384, "mps": 16384}
+_SEEDING = threading.Lock()
 
 
 class Calibrated(nn.Module):
     """Any module, with a last layer over its logits, so that it can be refitted and shifted like the built-in one."""
 
-    def __init__(self, shape: CatalogArchitecture) -> None:
+    def __init__(self, shape: CatalogArchitecture, seed: int = 0) -> None:
+        """Only parameters travel. The seed makes any random buffers the same wherever the module is built."""
         super().__init__()
-        self.hidden = MODELS[shape.name].variant["build"](shape.features, shape.classes).eval()
-        self.output = nn.Linear(shape.classes, shape.classes)
+        with _SEEDING, torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.hidden = MODELS[shape.name].variant["build"](shape.features, shape.classes).eval()
+        if not all(weight.requires_grad for weight in self.parameters()):
+            raise InputError(f"model: {shape.name} has a frozen parameter. Make it a buffer.")
+        self.output = nn.utils.skip_init(nn.Linear, shape.classes, shape.classes)
         nn.init.eye_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
@@ -41,9 +48,7 @@ Module = CnnAttentionGru | Calibrated
 def initial_weights(shape: Architecture | CatalogArchitecture, rng: np.random.Generator) -> Arrays:
     """The same on every device. PyTorch's global seed stays untouched."""
     if isinstance(shape, CatalogArchitecture):
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(rng.integers(2**31)))
-            return read_weights(Calibrated(shape))
+        return read_weights(Calibrated(shape, int(rng.integers(2**31))))
     with torch.device("meta"):
         parameters = dict(CnnAttentionGru(shape).named_parameters())
     weights = {}
@@ -82,7 +87,7 @@ def hidden(module: Module, inputs: Tensor) -> Tensor:
     device = module.output.weight.device
     if not len(inputs):
         return torch.empty(0, module.output.in_features, device=device)
-    return torch.cat([module.hidden(batch.to(device)) for batch in inputs.split(_PREDICTION_BATCH[device.type])])
+    return torch.cat([module.hidden(batch.to(device)) for batch in inputs.split(ROWS_AT_ONCE[device.type])])
 
 
 def predict(module: Module, inputs: np.ndarray) -> np.ndarray:

@@ -24,10 +24,10 @@ from fedsharc.simulations.population import populate
 from tests.federations import planted
 from tests.tables import detect
 
-TREES = [name for name in MODELS.names if MODELS[name].kind != "network"]
+TREES = [name for name in MODELS.names if MODELS[name].kind in ("forest", "boosting")]
 CASES = [{"model": name} for name in MODELS.names] + [{"model": name, "pooled": True} for name in TREES]
 CASES += [{"model": "hbb", "smote": True}, {"model": "residual", "hierarchy": False, "pooled": True, "smote": True}]
-SMALL = {"network": {"rounds": 4, "warm_start_steps": 120, "refit_steps": 2}, "boosting": {"rounds": 6}, "forest": {}}
+SMALL = {"network": {"rounds": 4, "warm_start_steps": 120, "refit_steps": 2}, "boosting": {"rounds": 6}}
 
 
 def table(rows, seed):
@@ -41,7 +41,7 @@ def table(rows, seed):
 
 
 def run_of(case):
-    small = SMALL[MODELS[case["model"]].kind]
+    small = SMALL.get(MODELS[case["model"]].kind, {})
     settings = resolve_settings(
         {"data": "frame", "sites": 2, "selector": "none", "top_k": 4, "device": "cpu"} | small | case
     )

@@ -14,7 +14,7 @@ from fedsharc.client.releases import exact, release
 from fedsharc.core import sums
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError, RunError
-from fedsharc.detection.baseline import stored_baseline
+from fedsharc.detection.thresholds import stored_baseline
 from fedsharc.evaluation.metrics import macro_f1, noised_scores
 from fedsharc.privacy import noise
 from fedsharc.privacy.accounting import Budget, Charge, divergences, epsilon_of, noise_for
