@@ -10,14 +10,7 @@ from fedsharc.core.errors import InputError
 from fedsharc.core.records import Arrays, Names, Record
 from fedsharc.data.dataset import Dataset
 from fedsharc.data.options import DataOptions
-from fedsharc.data.parts import (
-    NO_PART,
-    TRAIN,
-    check_training_rows,
-    count_overlap,
-    is_labelled,
-    part_rows,
-)
+from fedsharc.data.parts import NO_PART, TRAIN, check_training_rows, count_overlap, is_labelled, part_rows
 from fedsharc.data.row_groups import fetch_groups
 from fedsharc.data.row_hashes import fingerprint_rows
 from fedsharc.data.split import PARTS, Cap, Rows, Split

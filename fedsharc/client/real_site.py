@@ -62,18 +62,16 @@ class RealSite:
                 run = (config := RunConfig(**envelope.terms or {})).run
                 reply = self._reply(envelope.open(kind) if kind else None, config, envelope.masking)
         except RunError as error:
-            reply = Envelope(fault="failed", reason=str(error))
+            reply = _failure(str(error))
         except InputError as error:
             _log.error("%s", error)
-            reply = Envelope(
-                fault="failed", reason="it cannot use its files or its policy for this run. Its log says why"
-            )
+            reply = _failure("it cannot use its files or its policy for this run. Its log says why")
         except OSError as error:
             _log.exception("Could not answer %s.", message_type)
-            reply = Envelope(fault="failed", reason=f"it cannot use its disk ({os.strerror(error.errno or 0)})")
+            reply = _failure(f"it cannot use its disk ({os.strerror(error.errno or 0)})")
         except Exception as error:
             _log.exception("Could not answer %s.", message_type)
-            reply = Envelope(fault="failed", reason=f"it failed with a {type(error).__name__}. Its own log says more")
+            reply = _failure(f"it failed with a {type(error).__name__}. Its own log says more")
         self._record(run, message_type, reply)
         return reply
 
@@ -204,3 +202,7 @@ def _first(file: Path, text: str) -> str:
 
 def _refusal(reason: str) -> Envelope:
     return Envelope(fault="refused", reason=reason)
+
+
+def _failure(reason: str) -> Envelope:
+    return Envelope(fault="failed", reason=reason)

@@ -7,7 +7,7 @@ from fedsharc.models.folder import Bundle
 from fedsharc.server.federation.federation import Federation
 from fedsharc.server.stages.explanation import profile_of, top_features
 from fedsharc.server.stages.mixtures import with_mixtures
-from fedsharc.server.stages.selection import heed_expert
+from fedsharc.server.stages.selection import heed_expert, select_features
 from fedsharc.server.stages.stages import exact_stages
 from fedsharc.server.stages.state import RunState, Train
 from fedsharc.server.summary import summarise
@@ -29,7 +29,7 @@ def run_pipeline(
         stages = exact_stages(federation, settings, train or TRAINERS[settings.spec.kind].train)
 
     state = with_mixtures(RunState(federation, survey := heed_expert(stages.survey(), settings), settings))
-    voted, vote = stages.select(state)
+    voted, vote = select_features(state)
     trained = stages.train(replace(state, features=voted), "train")
     importance = stages.explain(state, trained.model, "explain")
 
@@ -56,5 +56,4 @@ def run_pipeline(
         synthetic=origin.synthetic,
         version=__version__,
     )
-    seconds = federation.history.clock() - started
-    return summarise(federation, settings, origin, survey, vote, evaluation, stages.privacy(), seconds), bundle
+    return summarise(state, origin, vote, evaluation, stages.privacy(), started), bundle

@@ -8,25 +8,18 @@ from fedsharc.core.version import __version__
 from fedsharc.data.split import PARTS
 from fedsharc.evaluation.scores import Scores
 from fedsharc.features.histograms import MISSING
-from fedsharc.server.federation.federation import Federation
 from fedsharc.server.stages.evaluation import Evaluation
+from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import Survey
 from fedsharc.shared.results import Data, Features, Origin, Privacy, Summary, VoteResult
 from fedsharc.shared.settings import Settings
 
 
 def summarise(
-    federation: Federation,
-    settings: Settings,
-    origin: Origin,
-    survey: Survey,
-    vote: VoteResult | None,
-    evaluation: Evaluation,
-    privacy: Privacy,
-    seconds: float,
+    state: RunState, origin: Origin, vote: VoteResult | None, evaluation: Evaluation, privacy: Privacy, started: float
 ) -> Summary:
+    history, survey, settings = state.federation.history, state.survey, state.settings
     delivered = next(model for model in evaluation.models if model.delivered)
-    history = federation.history
     held = [index for index, rows in enumerate(survey.rows.sum(axis=0)) if rows]
     data = Data(
         layout=survey.layout.name,
@@ -52,11 +45,8 @@ def summarise(
             struck=list(settings.strike),
         ),
         exchanges=history.exchanges,
-        seconds=history.seconds | {"total": seconds},
-        bytes_per_site={
-            "sent": max(history.bytes_sent.values()),
-            "received": max(history.bytes_received.values()),
-        },
+        seconds=history.seconds | {"total": history.clock() - started},
+        bytes_per_site={"sent": max(history.bytes_sent.values()), "received": max(history.bytes_received.values())},
         privacy=privacy,
         notices=[
             *_on_privacy(privacy),

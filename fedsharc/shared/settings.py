@@ -61,7 +61,7 @@ _rows, _sites = partial(_setting, "Rows", "rows"), partial(_setting, "Sites", "s
 _features, _training = partial(_setting, "Features", ""), partial(_setting, "Training", "")
 _network, _trees = partial(_setting, "Network", "", models="network"), partial(_setting, "Trees", "")
 _recipe = partial(_setting, "Default recipe", "", models="network")
-_strategy = partial(_setting, "Strategies", "exact", models="network")
+_strategy = partial(_setting, "Strategies", "", models="network")
 _privacy, _seed = partial(_setting, "Privacy", ""), partial(_setting, "Seeds", "")
 _machine, _waiting = partial(_setting, "Machine", ""), partial(_setting, "Deployment", "waiting federated")
 _IN_ROUNDS, _DEALT, _SIMULATED = "network boosting", "federated skew", "simulation federated"
@@ -76,18 +76,14 @@ class Settings(Record):
     layout: str = _rows("", "A TOML file that describes the table, or a built-in layout's name.", "simulation")
     label: str = _rows("", "The label column, if it is not the layout's.", "simulation")
     task: Task = _rows("category", "Which classes to tell apart.")
-    class_cap: int = _rows(
-        100_000, "About the most training rows of a class: 100 or more, or 0 for all.", "exact", ge=0
-    )
+    class_cap: int = _rows(100_000, "The most training rows of a class: from 100, or 0 for all.", "exact", ge=0)
     keep_artefacts: bool = _rows(False, "Keep the columns that give the label away.")
     leave_out: Names = _rows((), "Categories or fine labels to keep out of training.")
 
     pooled: bool = _sites(False, "All rows at one site, and trees from the published libraries.", "exact")
     sites: int = _sites(10, "How many sites to simulate.", "federated", ge=1, le=MAX_SITES)
     partition: Partition = _sites("iid", "How the rows are dealt to the sites.", _DEALT)
-    dirichlet_alpha: float = _sites(
-        0.5, "The smaller, the more non-IID.", _DEALT, partitions="dirichlet quantity", gt=0
-    )
+    dirichlet_alpha: float = _sites(0.5, "Smaller is more non-IID.", _DEALT, partitions="dirichlet quantity", gt=0)
     classes_per_site: int = _sites(2, "How many classes each site holds.", _DEALT, partitions="classes", ge=1)
     skew_by: SkewBy = _sites("category", "The labels that are spread.", _DEALT, partitions="dirichlet classes")
     site_column: str = _sites("", "The column that names each row's site.", "rows skew")
@@ -106,9 +102,7 @@ class Settings(Record):
 
     model: ModelName = _training("network", "The kind of model.")
     recipe: Recipe = _training("default", "How the network is trained: our way, or as published.", "exact", "network")
-    rounds: int = _training(
-        46, "The most rounds of training. The model and the recipe set its default.", models=_IN_ROUNDS, ge=1
-    )
+    rounds: int = _training(46, "The most rounds of training. A model may change the default.", models=_IN_ROUNDS, ge=1)
     learning_rate: float = _training(0.003, "The size of a step, at its peak.", models=_IN_ROUNDS, gt=0)
 
     encoding: Literal["rank", "standard"] = _network("rank", "Whether inputs are ranks or z-scores.", "exact")
@@ -125,9 +119,7 @@ class Settings(Record):
     focal_gamma: float = _network(2.0, "The focal loss's exponent; 0 gives cross-entropy.", ge=0)
     clip_norm: float = _network(5.0, "The longest that a gradient may be; 0 for no limit.", ge=0)
 
-    stand_in_vote: bool = _recipe(
-        True, "Vote against synthetic samples of other classes.", "exact federated", models=""
-    )
+    stand_in_vote: bool = _recipe(True, "Sites vote against synthetic samples too.", "exact federated", models="")
     warm_start_steps: int = _recipe(500, "The coordinator's first steps, on 256 synthetic samples each.", "exact", ge=0)
     rehearsal: bool = _recipe(True, "Sites fill their batches with synthetic samples.", "exact federated")
     warm_retrain: bool = _recipe(True, "A retraining starts from the first network.")
@@ -138,22 +130,13 @@ class Settings(Record):
     refit_steps: int = _recipe(5, "Newton steps on the last layer.", "exact", ge=0)
     shift_logits: bool = _recipe(True, "Shift the logits for the best validation macro-F1.", models="")
 
-    strategy: str = _strategy("default", "A published method in place of the default recipe, or a .py file.")
-    participation: float = _strategy(1.0, "The share of the sites that train in a round.", "federated", gt=0, le=1)
-    server_learning_rate: float = _strategy(1.0, "The coordinator's step along the update.", gt=0)
-    proximal_mu: float = _strategy(0.0, "FedProx's pull towards the shared weights.", ge=0)
-    control_variates: bool = _strategy(False, "SCAFFOLD's correction of local gradients.")
-    logit_adjustment: float = _strategy(0.0, "Multiple of a site's log class shares added to its logits.", ge=0)
-    distrusted_share: float = _setting(
-        "Strategies",
-        "",
-        0.2,
-        "The share of the sites that Krum and the trimmed mean distrust.",
-        "",
-        "network",
-        ge=0,
-        lt=0.5,
-    )
+    strategy: str = _strategy("default", "A published method in place of the default recipe, or a .py file.", "exact")
+    participation: float = _strategy(1.0, "The share of the sites in each round.", "exact federated", gt=0, le=1)
+    server_learning_rate: float = _strategy(1.0, "The coordinator's step along the update.", "exact", gt=0)
+    proximal_mu: float = _strategy(0.0, "FedProx's pull towards the shared weights.", "exact", ge=0)
+    control_variates: bool = _strategy(False, "SCAFFOLD's correction of local gradients.", "exact")
+    logit_adjustment: float = _strategy(0.0, "Multiple of its log class shares that a site adds.", "exact", ge=0)
+    distrusted_share: float = _strategy(0.2, "The share of the sites that Krum and trimming distrust.", ge=0, lt=0.5)
 
     trees: int = _trees(32, "Trees in the forest.", models="forest", ge=1, le=500)
     leaves: int = _trees(256, "The most leaves in a tree.", models="forest tree", ge=2, le=MAX_LEAVES)
@@ -164,9 +147,7 @@ class Settings(Record):
     feature_share: float = _trees(0.7, "The share of the features drawn for a round.", models="boosting", gt=0, le=1)
 
     masking: bool = _privacy(False, "Secure aggregation; on in a deployment of three or more sites.", "federated")
-    epsilon: float = _privacy(
-        math.inf, "Differential privacy: the run's budget, at most 100.", ge=0.05, allow_inf_nan=True
-    )
+    epsilon: float = _privacy(math.inf, "The budget of differential privacy, up to 100.", ge=0.05, allow_inf_nan=True)
     delta: float = _privacy(1e-6, "The guarantee's delta.", ge=1e-15, le=1e-3)
 
     seed: Seed = _seed(0, "Seeds the split, the partition and training.", "rows")

@@ -10,15 +10,7 @@ import pandas as pd
 from fedsharc.core.errors import InputError
 from fedsharc.core.progress import Progress
 from fedsharc.data.dataset import Dataset
-from fedsharc.data.parts import (
-    NO_PART,
-    TEST,
-    TRAIN,
-    check_training_rows,
-    count_overlap,
-    is_labelled,
-    part_rows,
-)
+from fedsharc.data.parts import NO_PART, TEST, TRAIN, check_training_rows, count_overlap, is_labelled, part_rows
 from fedsharc.data.row_hashes import fingerprint_rows
 from fedsharc.data.split import Cap
 from fedsharc.data.train_test import check_labels

@@ -83,10 +83,7 @@ class Network(Record):
             # Without a GRU, the dense layer has inputs for each position, and the last ones are gone.
             weights["dense.weight"] = np.delete(weights["dense.weight"], shape.read + np.arange(dropped), axis=1)
         return self.replace(
-            features=tuple(features),
-            encoding=self.encoding.select(kept),
-            architecture=shape,
-            weights=weights,
+            features=tuple(features), encoding=self.encoding.select(kept), architecture=shape, weights=weights
         )
 
     def probabilities(self, values: np.ndarray, hardware: Hardware) -> np.ndarray:

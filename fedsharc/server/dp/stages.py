@@ -1,4 +1,4 @@
-"""The six stages under differential privacy."""
+"""The stages that read rows, under differential privacy."""
 
 from functools import partial
 
@@ -7,7 +7,6 @@ from fedsharc.server.dp.scores import evaluate_privately, explain_privately
 from fedsharc.server.dp.survey import survey_privately
 from fedsharc.server.dp.training import train_privately
 from fedsharc.server.federation.federation import Federation
-from fedsharc.server.stages.selection import select_by_histograms
 from fedsharc.server.stages.stages import Stages
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
@@ -17,7 +16,6 @@ def private_stages(federation: Federation, settings: Settings, origin: Origin | 
     allocator = BudgetAllocator(federation, settings)
     return Stages(
         partial(survey_privately, federation, allocator, origin.test_classes if origin else None),
-        select_by_histograms,
         partial(train_privately, allocator=allocator),
         partial(explain_privately, allocator=allocator),
         partial(evaluate_privately, allocator=allocator),

@@ -32,8 +32,7 @@ class Evaluation:
 
 
 def evaluate(state: RunState, candidates: Sequence[Trained]) -> Evaluation:
-    federation, survey = state.federation, state.survey
-    classes = survey.task_classes
+    federation, survey, classes = state.federation, state.survey, state.survey.task_classes
     with federation.stage("evaluate", 2 * len(candidates) + 1):
         validated = [
             federation.total(Evaluate(classes=len(classes), model=candidate.model, part="validation"))

@@ -23,8 +23,7 @@ _MADE_UP_ALARMS = 0.02  # their features are uncorrelated, so they tend to raise
 
 
 def explain(state: RunState, model: Model, stage: str) -> Importance:
-    federation, survey = state.federation, state.survey
-    seed = state.settings.training_seed
+    federation, survey, seed = state.federation, state.survey, state.settings.training_seed
     rows_per_class = max(_EXPLAINED_ROWS / len(model.classes), 2 * MIN_ROWS)
     rates = np.minimum(rows_per_class / survey.class_rows, 1) * (survey.class_rows >= MIN_ROWS)
     background = draw_background(state.distribution(model.features), seed)
@@ -51,10 +50,8 @@ def importance_from(totals: Arrays, model: Model) -> Importance:
 
 def top_features(model: Model, importance: Importance, k: int, kept: Sequence[str] = ()) -> tuple[str, ...]:
     """The k most important features, `kept` among them, in the model's order."""
-    best = np.argsort(np.where(np.isin(model.features, kept), -np.inf, -np.array(importance.overall)), kind="stable")[
-        :k
-    ]
-    return tuple(model.features[index] for index in sorted(best))
+    order = np.argsort(np.where(np.isin(model.features, kept), -np.inf, -np.array(importance.overall)), kind="stable")
+    return tuple(model.features[index] for index in sorted(order[:k]))
 
 
 def profile_of(survey: Survey, model: Model, benign_scores: np.ndarray | None) -> Profile:

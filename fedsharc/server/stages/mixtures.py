@@ -28,9 +28,7 @@ def fit_mixtures(state: RunState) -> Mixtures | None:
         for label in np.flatnonzero(survey.class_rows >= MIN_ROWS).tolist():
             by_class[label] = by_class[label] or independent(survey.distribution, label)
     if not any(by_class):
-        federation.notice(
-            "There are no mixtures, so training had no synthetic samples, and will suffer if the sites differ."
-        )
+        federation.notice("There are no mixtures, and so no synthetic samples. Non-IID sites will train poorly.")
         return None
     return federation.settled(Mixtures(features=survey.features, distribution=survey.distribution, by_class=by_class))
 

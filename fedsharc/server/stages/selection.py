@@ -19,20 +19,15 @@ from fedsharc.shared.settings import Settings
 
 def select_features(state: RunState) -> tuple[tuple[str, ...], VoteResult | None]:
     """The elected features, best first, and the vote behind them."""
-    federation, survey, settings = state.federation, state.survey, state.settings
-    if not settings.has_vote:
-        return _fixed_features(survey, settings), None
-    with federation.stage("select", 1):
-        totals = federation.total(_ballot(survey, settings, state.mixtures))
-    return _count(totals, survey, settings)
-
-
-def select_by_histograms(state: RunState) -> tuple[tuple[str, ...], VoteResult | None]:
-    """For a private run: as if every site abstained, so that no row is read."""
     survey, settings = state.survey, state.settings
     if not settings.has_vote:
-        return _fixed_features(survey, settings), None
-    return _count(sums.zeros(_ballot(survey, settings, None).reply, np.int64), survey, settings)
+        return tuple(dict.fromkeys((*(settings.fixed_features or survey.features), *settings.keep))), None
+    ballot = _ballot(survey, settings, state.mixtures)
+    if settings.is_private:
+        # As if every site abstained, so that no row is read.
+        return _count(sums.zeros(ballot.reply, np.int64), survey, settings)
+    with state.federation.stage("select", 1):
+        return _count(state.federation.total(ballot), survey, settings)
 
 
 def heed_expert(survey: Survey, settings: Settings) -> Survey:
@@ -89,10 +84,6 @@ def _count(totals: Arrays, survey: Survey, settings: Settings) -> tuple[tuple[st
     )
     staying = {*kept, *[name for name in names if name not in kept][: settings.features - len(kept)]}
     return tuple(name for name in dict.fromkeys(names + kept) if name in staying), vote
-
-
-def _fixed_features(survey: Survey, settings: Settings) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((*(settings.fixed_features or survey.features), *settings.keep)))
 
 
 def _check_feature(survey: Survey, setting: str, name: str) -> None:

@@ -1,4 +1,4 @@
-"""The six stages as functions, so that a private run can bring its own."""
+"""The stages that read rows, as functions, so that a private run can bring its own."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,17 +9,15 @@ from fedsharc.models.spec import Model
 from fedsharc.server.federation.federation import Federation
 from fedsharc.server.stages.evaluation import Evaluation, evaluate
 from fedsharc.server.stages.explanation import explain
-from fedsharc.server.stages.selection import select_features
 from fedsharc.server.stages.state import RunState, Train, Trained
 from fedsharc.server.stages.survey import Survey, take_survey
-from fedsharc.shared.results import Privacy, VoteResult
+from fedsharc.shared.results import Privacy
 from fedsharc.shared.settings import Settings
 
 
 @dataclass(frozen=True)
 class Stages:
     survey: Callable[[], Survey]
-    select: Callable[[RunState], tuple[tuple[str, ...], VoteResult | None]]
     train: Train  # retraining too
     explain: Callable[[RunState, Model, str], Importance]
     evaluate: Callable[[RunState, Sequence[Trained]], Evaluation]
@@ -30,4 +28,4 @@ def exact_stages(federation: Federation, settings: Settings, train: Train) -> St
     def privacy() -> Privacy:
         return Privacy(masked=settings.masking, single_updates="single_updates" in federation.history.disclosed)
 
-    return Stages(partial(take_survey, federation, settings), select_features, train, explain, evaluate, privacy)
+    return Stages(partial(take_survey, federation, settings), train, explain, evaluate, privacy)
