@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/fedsharc simulate
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 
 test-long: install
 	$(BIN)/pytest -m long

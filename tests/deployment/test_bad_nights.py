@@ -89,10 +89,10 @@ def test_a_site_revoked_in_mid_run_ends_and_the_run_goes_on_without_it(deploymen
 
 def test_an_answer_past_the_policys_limit_is_given_up_and_named(deployment, unbroken):
     out, policy = deployment.home / "run", deployment.home / "site-1" / "policy.toml"
-    policy.write_text("most_seconds = 0.15")
+    policy.write_text("secret_sample = false\nmost_seconds = 0.15")
     assert deployment.train("--config", unbroken.path / "settings.toml", "--out", out).wait() == 1
     assert "site-1: the answer goes past `most_seconds` in its policy" in deployment.log("train")
-    policy.write_text("")
+    policy.write_text("secret_sample = false")
     assert deployment.train("--resume", "--out", out).wait() == 0
     assert model_in(out) == model_in(unbroken.path)
 

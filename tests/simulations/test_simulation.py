@@ -161,6 +161,7 @@ def test_an_empty_list_of_files_does_not_mean_synthetic_traffic(tmp_path):
         fedsharc.simulate(list(tmp_path.glob("*.csv")), out=tmp_path)
 
 
+@pytest.mark.long
 def test_a_sweep_keeps_memory_flat_and_leaves_nothing_running(tmp_path):
     frame, process, sizes = synthetic_traffic(scale=0.06), psutil.Process(), []
     children, threads = set(process.children()), threading.active_count()
