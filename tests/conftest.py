@@ -20,6 +20,13 @@ def cache(tmp_path_factory, monkeypatch):
     return folder / "parsed-tables"
 
 
+@pytest.fixture(autouse=True)
+def unrendered_plots(request, monkeypatch):
+    """Rendering a report's plots takes as long as a small run, and the tests of the protocol never look at them."""
+    if request.path.relative_to(Path(__file__).parent).parts[0] in ("server", "client", "strategies", "released"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
 @pytest.fixture(scope="session")
 def traffic():
     return synthetic_traffic(scale=0.25)

@@ -74,6 +74,7 @@ def test_an_own_method_in_a_study(tmp_path):
     assert pd.read_csv(tmp_path / "study" / "results.csv").groupby("method").macro_f1.mean().nunique() == 2
 
 
+@pytest.mark.long
 def test_protecting_three_sites(tmp_path):
     follow("tutorials/three-sites.md", tmp_path)
     assert json.loads((tmp_path / "run" / "summary.json").read_text())["privacy"]["masked"]

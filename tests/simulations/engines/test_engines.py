@@ -29,7 +29,8 @@ needs_ray = pytest.mark.skipif(find_spec("ray") is None, reason="Ray is not inst
 
 
 @needs_ray
-@pytest.mark.parametrize("engine", ["ray", pytest.param("flwr", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("engine", ["ray", "flwr"])
 def test_the_other_engines_give_the_local_model_and_leave_nothing_running(run, tmp_path, engine):
     mark = uuid.uuid4().hex
     command = ["simulate", "--config", run.path / "settings.toml", "--engine", engine, "--out", tmp_path / "run"]
