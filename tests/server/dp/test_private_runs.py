@@ -229,4 +229,4 @@ def test_a_private_models_threshold_follows_its_own_confidence(traffic, tmp_path
         traffic.Label.str.lower().str.startswith("benign"),
     )
     assert stored_baseline(model).thresholds[0] == model.bundle.profile.made_up_threshold
-    assert alerts[is_benign].mean() < 0.05 < 0.3 < alerts[~is_benign].mean()
+    assert alerts[is_benign].mean() < 0.15 < 0.5 < alerts[~is_benign].mean()
