@@ -7,10 +7,13 @@ _BENCHMARKS = ("accuracy", "models", "selection", "membership", "subtraction", "
 _BENCHMARKS += ("scale", "reading", "exchanges", "detection", "captures")
 
 if __name__ == "__main__":
+    from benchmarks.networks.load import load
+    from benchmarks.networks.table import networks
     from benchmarks.speed.table import speed
 
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, help="With no command, speed.")
-    app.command()(speed)
+    for command in (speed, networks, load):
+        app.command()(command)
     for name in _BENCHMARKS:
         app.command()(getattr(import_module(f"benchmarks.{name}"), name))
     app(sys.argv[1:] or ["speed"], prog_name="python -m benchmarks")

@@ -12,18 +12,17 @@ import pandas as pd
 import fedsharc
 from benchmarks.measuring import FEDSHARC, print_table, quickest, run_command
 from fedsharc.data.layouts.window_rules import FLOODS, LONG, SHORT
-from fedsharc.detection.alerts import Alerts
+from fedsharc.detection.alerting import AlertOptions, alerting
 from fedsharc.detection.capture_traffic import are_floods
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.pace import flood_classes
 from fedsharc.detection.predictions import detect, open_traffic
-from fedsharc.detection.thresholds import stored_baseline
 
 
 def captures(model: Path, folder: Path, test: Path, per_attack: Path, repeated: str = "nest_log_sink.pcap") -> None:
     """`folder` holds captures, and `per_attack` the publishers' own files of attacks that are no floods."""
     detector, rows = fedsharc.load_model(model), pd.read_parquet(test)
-    headings = "Capture", "Rows", "Predicted", "Alerts (rows)", "Drift notices (rows)"
+    headings = "Capture", "Rows", "Predicted", "Lines"
     print_table(headings, (_verdict(detector, file) for file in sorted(folder.iterdir())))
     long_windows = {"floods": rows[rows.Label.isin(FLOODS)], "other traffic": merged_windows(per_attack)}
     print_table(
@@ -53,15 +52,10 @@ def flood_shares(detector: Detector, windows: pd.DataFrame) -> tuple[float, floa
 
 
 def _verdict(detector: Detector, file: Path) -> tuple[object, ...]:
-    with Alerts(detector, stored_baseline(detector, 0.01), 300, io.BytesIO()) as alerts:
-        found = detect(detector, open_traffic(detector, file), None, alerts)
+    with alerting(detector, traffic := open_traffic(detector, file), AlertOptions(), log := io.BytesIO()) as raised:
+        found = detect(detector, traffic, None, raised.alerts)
     predicted = ", ".join(f"{name} {rows}" for name, rows in found.predicted.most_common())
-    return (
-        file.name,
-        found.rows,
-        predicted,
-        *(f"{alerts.lines[kind]} ({alerts.rows[kind]})" for kind in ("alert", "anomaly")),
-    )
+    return file.name, found.rows, predicted, len(log.getvalue().splitlines())
 
 
 def _speed(model: Path, pcap: bytes, packets: int = 5_000_000) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedsharc.packets.capture import Capture
+from fedsharc.packets.windows import stretches
 
 START = 1_700_000_000
 
@@ -81,4 +82,5 @@ def pcapng(frames, order="<", digits=6, first=0):
 def rows_of(source, window=10):
     """The rows as a DataFrame, and what was skipped."""
     capture = Capture(io.BytesIO(source) if isinstance(source, bytes) else source)
-    return pa.Table.from_batches([each.rows(window) for each in capture.stretches(window)]).to_pandas(), capture.skipped
+    batches = [each.rows(window) for each in stretches(capture, window) if len(each.packets)]
+    return pa.Table.from_batches(batches).to_pandas(), capture.skipped

@@ -7,6 +7,7 @@ from hypothesis import settings
 import fedsharc
 from fedsharc.simulations.synthetic import synthetic_traffic
 from tests.federations import QUICK
+from tests.traffic import capture_of, ordinary
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -53,3 +54,12 @@ def real_data():
     if not os.environ.get("FEDSHARC_DATA"):
         pytest.skip("FEDSHARC_DATA names no folder of real rows")
     return Path(os.environ["FEDSHARC_DATA"])
+
+
+@pytest.fixture(scope="session")
+def device_run(tmp_path_factory):
+    """One site's model of one synthetic capture."""
+    folder = tmp_path_factory.mktemp("devices")
+    (folder / "home.pcap").write_bytes(capture_of(ordinary(60)))
+    settings = {"sites": 1, "model": "boosting", "rounds": 25, "selector": "none", "top_k": 0}
+    return fedsharc.simulate(folder / "home.pcap", out=folder / "run", **settings)

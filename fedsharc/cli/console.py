@@ -125,7 +125,7 @@ def input_of(path: Path) -> Path | IO[bytes]:
 
 
 def print_capture(capture: "Capture") -> None:
-    errors.print(f"{capture.packets:,} IPv4 and ARP packets")
+    errors.print(f"{capture.packets:,} packets")
     for reason, frames in capture.skipped.most_common():
         errors.print(f"Skipped: {reason} ({frames:,})")
 

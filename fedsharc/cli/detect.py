@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import combinations
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated
 
@@ -10,11 +11,12 @@ import typer
 
 import fedsharc
 from fedsharc.cli.console import DASH, errors, exit_status, input_of, number_table, print_capture, print_notes
+from fedsharc.cli.options import Benign, HomeNets
 from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError
 
 if TYPE_CHECKING:
-    from fedsharc.detection.alerts import Alerts
+    from fedsharc.detection.alerting import Raised
     from fedsharc.detection.findings import Findings
     from fedsharc.evaluation.scores import Scores
 
@@ -24,7 +26,7 @@ def detect(
     source: Annotated[
         Path,
         typer.Argument(
-            metavar="INPUT", help="A table, a folder or zip of them, a capture, or - for one on standard input."
+            metavar="INPUT", help="A table, a capture or a Zeek log; a folder of them; or - for standard input."
         ),
     ],
     out: Annotated[
@@ -40,50 +42,62 @@ def detect(
             help="The share of benign rows that may raise one.", show_default="0.01", rich_help_panel="Alerts"
         ),
     ] = None,
-    benign: Annotated[
-        Path | None, typer.Option(help="Benign traffic of your own, to set the threshold on.", rich_help_panel="Alerts")
+    benign: Benign = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(
+            help="A file that keeps what is usual for each device across restarts.",
+            show_default="for a live input, the --alerts file's name with .baseline",
+            rich_help_panel="Alerts",
+        ),
     ] = None,
+    home_net: HomeNets = None,
     group_seconds: Annotated[
-        float, typer.Option(help="Repeats within this time become one.", min=0, max=1e9, rich_help_panel="Alerts")
+        float,
+        typer.Option(
+            help="Repeats within this time are one alert or incident.", min=0, max=1e9, rich_help_panel="Alerts"
+        ),
     ] = 300,
 ) -> None:
     """Score traffic. With neither --out nor --alerts, print a table's predictions or a capture's alerts."""
     from fedsharc.detection import predictions, thresholds
-    from fedsharc.detection.alerts import Alerts
+    from fedsharc.detection.alerting import AlertOptions, alerting
     from fedsharc.detection.capture_traffic import CaptureTraffic
-    from fedsharc.detection.predictions import open_traffic
+    from fedsharc.detection.device_traffic import DeviceTraffic
+    from fedsharc.detection.table_traffic import TableTraffic
 
     with exit_status(), ExitStack() as stack:
         detector, raised = fedsharc.load_model(model), None
-        traffic, sets_threshold = open_traffic(detector, input_of(source)), benign or false_alarms is not None
-        if not alerts and (sets_threshold or (not out and isinstance(traffic, CaptureTraffic))):
-            if sets_threshold or thresholds.has_benign_class(detector):
+        traffic = predictions.open_traffic(detector, input_of(source), home_net or ())
+        wants_alerts = benign or baseline or false_alarms is not None
+        if not alerts and (wants_alerts or not (out or isinstance(traffic, TableTraffic))):
+            if wants_alerts or thresholds.has_benign_class(detector):
                 alerts = DASH
             else:
                 traffic.notes.append("The model has no benign class and cannot alert, so these are its predictions.")
-        ordinary = open_traffic(detector, benign) if benign else None
-        _check_outputs(out, alerts, [*traffic.files, *(ordinary.files if ordinary else ())])
+        ordinary = predictions.open_traffic(detector, benign) if benign else None
+        _check_outputs(out, alerts, baseline, [*traffic.files, *(ordinary.files if ordinary else ())])
         if alerts:
-            rate = thresholds.FALSE_ALARMS if false_alarms is None else false_alarms
-            normal = (
-                thresholds.own_baseline(detector, ordinary, rate)
-                if ordinary
-                else thresholds.stored_baseline(detector, false_alarms)
+            options = AlertOptions(ordinary, baseline, home_net or (), false_alarms, group_seconds)
+            log_file = None if alerts == DASH else alerts
+            raised = stack.enter_context(
+                alerting(detector, traffic, options, stack.enter_context(_log(alerts)), log_file)
             )
-            errors.print(f"{normal.basis}.")
-            raised = stack.enter_context(Alerts(detector, normal, group_seconds, stack.enter_context(_log(alerts))))
+            errors.print(f"{raised.basis}.")
         rows = sys.stdout.buffer if out == DASH or not (out or alerts) else out
-        found = predictions.detect(detector, traffic, rows, raised)
-    if isinstance(traffic, CaptureTraffic):
+        found = predictions.detect(detector, traffic, rows, raised.alerts if raised else None)
+    if isinstance(traffic, CaptureTraffic | DeviceTraffic):
         print_capture(traffic.capture)
     _print_findings(found, raised, traffic.notes)
 
 
-def _check_outputs(out: Path | None, alerts: Path | None, inputs: list[Path]) -> None:
+def _check_outputs(out: Path | None, alerts: Path | None, baseline: Path | None, inputs: list[Path]) -> None:
     from fedsharc.data.writers import check_not_an_input
 
-    if out and alerts and out.resolve() == alerts.resolve():
-        raise InputError(f"--out and --alerts: both would write to {out}. Give each a file of its own.")
+    given = {"--out": out, "--alerts": alerts, "--baseline": baseline}
+    for (first, one), (second, other) in combinations(given.items(), 2):
+        if one and other and one.resolve() == other.resolve():
+            raise InputError(f"{first} and {second}: both would write to {one}. Give each a file of its own.")
     if out:
         check_not_an_input(out, inputs)
     if alerts and alerts.is_file():
@@ -103,18 +117,12 @@ def _log(path: Path) -> Iterator[IO[bytes]]:
             yield file
 
 
-def _print_findings(found: "Findings", raised: "Alerts | None", notes: list[str]) -> None:
+def _print_findings(found: "Findings", raised: "Raised | None", notes: list[str]) -> None:
     counts = ", ".join(f"{name} {rows:,}" for name, rows in found.predicted.most_common())
-    errors.print(f"{found.rows:,} rows" + f": {counts}" * bool(counts))
+    if found.rows or not raised:
+        errors.print(f"{found.rows:,} rows" + f": {counts}" * bool(counts))
     if raised:
-        errors.print(
-            f"Alerts: {raised.lines['alert']:,}, for {raised.rows['alert']:,} rows. "
-            f"Drift notices: {raised.lines['anomaly']:,}, for {raised.rows['anomaly']:,} rows."
-        )
-        if unread := raised.clock.unread:
-            errors.print(
-                f"Note: {unread:,} rows have no time in ISO 8601 with a zone, and took an earlier row's, or now."
-            )
+        errors.print(raised.tally())
     if scores := found.scores:
         _print_scores(scores)
     print_notes((*notes, *found.notes()), found.left_out)

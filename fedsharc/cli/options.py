@@ -24,8 +24,20 @@ Config = Annotated[Path | None, typer.Option(help="A TOML file of settings, as a
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", help="Any other setting. May be repeated.", metavar="NAME=VALUE")
 ]
+Benign = Annotated[
+    Path | None,
+    typer.Option(help="Ordinary traffic of your own, to learn what is usual from.", rich_help_panel="Alerts"),
+]
+HomeNets = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="A network of local devices. May be repeated.",
+        metavar="CIDR",
+        show_default="private and on-link addresses",
+    ),
+]
 
-READING = ("label", "layout", "task", "keep_artefacts")
+READING = ("label", "layout", "labels", "rows", "task", "keep_artefacts")
 PARTITION = ("seed", "test", *READING, "sites", "partition", "dirichlet_alpha")
 METHOD = (
     *("class_cap", "selector", "keep", "strike", "features", "top_k", "model", "strategy", "recipe", "size"),

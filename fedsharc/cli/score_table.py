@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 
 
 def print_closing_table(summary: "Summary", report: Path) -> None:
-    rows = "synthetic test rows" if summary.data.origin.synthetic else "test rows"
+    origin = summary.data.origin
+    rows = f"{'synthetic ' * origin.synthetic}test rows{' with injected attacks' * origin.injected}"
     title = f"\n{'Scores' if summary.privacy.epsilon is None else 'Noised scores'} on {summary.scores.rows:,} {rows}"
     table = number_table("", "Macro-F1", "Accuracy", "False alarms", "Validation F1", title=title, title_justify="left")
     for model in summary.models:

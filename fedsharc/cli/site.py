@@ -9,6 +9,7 @@ from rich.text import Text
 
 from fedsharc.cli.console import exit_status, output
 from fedsharc.core.errors import InputError
+from fedsharc.shared.settings import RowKind, Settings
 
 if TYPE_CHECKING:
     from fedsharc.client.site_models import SiteModels
@@ -22,11 +23,15 @@ _FOLDER = Path("site")
 @app.command()
 def init(
     name: Annotated[str, typer.Argument(help="What the coordinator and the report call this site.")],
-    data: Annotated[list[Path], typer.Argument(help="Its tables, or folders or zip archives of them.")],
+    data: Annotated[list[Path], typer.Argument(help="Its tables or captures, or folders of them.")],
     invitation: Annotated[Path, typer.Option(help="The coordinator's invitation.toml.")],
     fingerprint: Annotated[str, typer.Option(help="The coordinator's, as it told you in another way.")],
     test: Annotated[list[Path] | None, typer.Option(help="Test rows. May be repeated.", show_default="20%")] = None,
     layout: Annotated[str | None, typer.Option(help="A TOML file that describes the table.", metavar="FILE")] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help=Settings.model_fields["labels"].description, metavar="FILE")
+    ] = None,
+    rows: Annotated[RowKind, typer.Option(help=Settings.model_fields["rows"].description)] = "auto",
     folder: Folder = _FOLDER,
 ) -> None:
     """Make the site's key, its policy and the request for the coordinator."""
@@ -34,7 +39,7 @@ def init(
     from fedsharc.deployment.site_folder import SiteFolder
 
     with exit_status():
-        site = SiteFolder.create(folder, name, invitation, fingerprint, data, test or (), layout or "")
+        site = SiteFolder.create(folder, name, invitation, fingerprint, data, test or (), layout or "", labels, rows)
         lines = [
             f"Fingerprint: {site.fingerprint}",
             f"Send {site.request_file} to the coordinator, and tell it the fingerprint in another way.",

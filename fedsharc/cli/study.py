@@ -23,7 +23,7 @@ def study(
     **_: object,
 ) -> None:
     """Run a grid of simulations and their controls, and write results.csv and a report."""
-    from fedsharc.reports.study_tables import format_interval, means_over_seeds
+    from fedsharc.reports.study_tables import caveat_of, format_interval, means_over_seeds
 
     with exit_status(), progress_bars() as progress:
         from fedsharc.simulations.studies.study import run_study
@@ -33,8 +33,7 @@ def study(
         except KeyboardInterrupt as stop:
             stop.add_note("The finished runs are kept. Give the same command again to go on.")
             raise
-    synthetic = " on synthetic traffic" * bool(found.results["synthetic"].any())
-    table = Table("Method", "Partition", f"Macro-F1{synthetic}", "Seeds", box=None)
+    table = Table("Method", "Partition", f"Macro-F1{caveat_of(found.results)}", "Seeds", box=None)
     for (method, skew), row in means_over_seeds(found.results, "macro_f1").iterrows():
         table.add_row(method, skew, format_interval(row), f"{row['seeds']:.0f}")
     output.print(table)

@@ -14,7 +14,8 @@ from fedsharc.data.parts import NO_PART, TRAIN, check_training_rows, count_overl
 from fedsharc.data.row_groups import fetch_groups
 from fedsharc.data.row_hashes import fingerprint_rows
 from fedsharc.data.split import PARTS, Cap, Rows, Split
-from fedsharc.data.train_test import check_labels, read_train_and_test
+from fedsharc.data.train_test import check_labels
+from fedsharc.shared.inputs import read_rows
 
 _log = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ class SiteFiles(Record):
     data: Names
     test: Names = ()
     layout: str = ""
+    labels: str = ""
+    rows: str = "auto"
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class OwnRows:
     @classmethod
     def read(cls, files: SiteFiles, options: DataOptions, fewest_rows: int = 0, is_lenient: bool = False) -> "OwnRows":
         """If lenient, rows that do not suit the settings are left out and logged, since failing would tell of them."""
-        dataset = read_train_and_test(replace(options, **dict(files)))
+        dataset = read_rows(replace(options, **dict(files)))
         if dataset.is_guessed:
             raise InputError(
                 f"{dataset.tables[0].title}: its columns or labels would be worked out from its rows, so they could "

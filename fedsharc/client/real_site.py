@@ -36,6 +36,7 @@ from fedsharc.data.split import Cap
 from fedsharc.models.folder import Bundle
 from fedsharc.privacy.keys import PrivateKey
 from fedsharc.shared.envelope import Envelope
+from fedsharc.shared.inputs import NO_PRIVATE_FORM
 from fedsharc.shared.messages.deployment import Deliver, Headcount, Receipt
 from fedsharc.shared.messages.dp import Spending
 from fedsharc.shared.messages.question import Question, SiteInfo
@@ -105,6 +106,8 @@ class RealSite:
             policy, state / f"given-up-{zlib.crc32(config.attempt.encode())}-{asked}-{policy.fingerprint()[:16]}"
         ):
             rows = self._own_rows(config, policy, state)
+            if config.is_private and rows.dataset.layout.is_of_devices:
+                return _refusal(f"its rows are device rows, and {NO_PRIVATE_FORM}. Drop --epsilon")
             if question is None:
                 return Envelope.of(self._info(rows, config, policy))
             if isinstance(question, Headcount):
@@ -139,6 +142,7 @@ class RealSite:
             refuses=policy.refused,
             has_test_files=rows.dataset.test_tables > 0,
             synthetic=rows.dataset.synthetic,
+            injected=rows.dataset.injected,
             samples_rows=policy.samples_rows(config),
         )
 

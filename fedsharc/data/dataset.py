@@ -11,7 +11,7 @@ import pyarrow as pa
 from fedsharc.data.cache.segments import Segment, StoredTable
 from fedsharc.data.columns import as_texts, feature_values
 from fedsharc.data.labels import may_be_benign
-from fedsharc.data.layouts.layout import WINDOW, Layout, Task
+from fedsharc.data.layouts.layout import PART, WINDOW, Layout, Task
 from fedsharc.data.readers.names import plain
 
 _SAMPLE_ROWS = 100_000
@@ -37,6 +37,11 @@ class Dataset:
     def given_layout(self) -> Layout:
         """Without the labels that were added for these rows, which would tell what they hold."""
         return self.listed or self.layout
+
+    @property
+    def injected(self) -> bool:
+        """Whether made-up attacks are among the rows."""
+        return self.layout.is_of_devices and any(table.has(PART) for table in self.tables)
 
     @property
     def maybe_benign(self) -> list[str]:

@@ -7,7 +7,7 @@ from fedsharc.core.errors import InputError
 from fedsharc.data.layouts.layout import built_in_layouts
 from fedsharc.data.layouts.recognition import resembled_layouts
 from fedsharc.data.readers.names import plain
-from fedsharc.data.readers.sources import Source, find_sources
+from fedsharc.data.readers.sources import Source, files_in, find_sources, is_table_name
 from fedsharc.data.readers.tables import Table
 from fedsharc.data.readers.text_tables import TextTable
 from fedsharc.data.readers.typed_tables import ParquetTable
@@ -34,6 +34,12 @@ def open_tables(paths: Iterable[str | Path]) -> tuple[list[Table], list[str]]:
     tables = [open_table(source) for source in [source for source in sources if source not in reasons] or sources]
     passed_over = reasons if len(tables) < len(sources) else {}
     return tables, [f"Passed over {source.path.name}: {reason}." for source, reason in passed_over.items()]
+
+
+def holds_tables(folder: Path, but: str = "") -> bool:
+    """By the files' names. A .txt file may be anything."""
+    files = [file for file in files_in(folder) if file.resolve() != Path(but).resolve()]
+    return any(is_table_name(file) and not Source(file, 0).is_txt for file in files)
 
 
 def open_table(source: Source) -> Table:

@@ -21,7 +21,7 @@ from fedsharc.data.labels import (
     may_be_benign,
     unknown_labels,
 )
-from fedsharc.data.layouts.layout import WINDOW, Layout
+from fedsharc.data.layouts.layout import PART, WINDOW, Layout
 from fedsharc.data.layouts.leakage_checks import screen_columns
 from fedsharc.data.layouts.recognition import (
     Draft,
@@ -137,6 +137,7 @@ def _request(table: Table, layout: Layout, needs_all: bool, options: DataOptions
     numeric = {plain(name) for name in layout.columns if name not in layout.categorical}
     numeric |= {plain(WINDOW)} if comes_from_packets(layout) else set()
     textual = {plain(name) for name in (*layout.columns, label, options.site_column) if name} - numeric
+    textual |= {PART} if layout.is_of_devices else set()
     return ParseRequest(
         table, *(tuple(name for key, name in own.items() if key in kind) for kind in (numeric, textual))
     )
@@ -145,8 +146,11 @@ def _request(table: Table, layout: Layout, needs_all: bool, options: DataOptions
 def _window_rules(tables: Sequence[StoredTable], layout: Layout) -> dict[int, str]:
     rules: dict[int, str] = {}
     for table in tables:
-        is_marked = plain(WINDOW) in table.segments[0].open().schema.names
-        found = [rules_in(each.open()[plain(WINDOW)]) for each in table.segments] if is_marked else [{layout.window}]
+        found = (
+            [rules_in(each.open()[plain(WINDOW)]) for each in table.segments]
+            if table.has(WINDOW)
+            else [{layout.window}]
+        )
         rules = dict.fromkeys(sorted(set().union(*found)), table.title) | rules
     return rules
 

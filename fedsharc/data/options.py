@@ -21,3 +21,6 @@ class DataOptions:
     task: Task = "category"
     split_seed: int = 0
     leave_out: tuple[str, ...] = ()
+    rows: str = "auto"
+    labels: str = ""
+    partition: str = "iid"

@@ -7,8 +7,9 @@ import numpy as np
 
 from fedsharc.core.errors import InputError
 from fedsharc.data.dataset import Dataset
+from fedsharc.data.layouts.layout import PART
 from fedsharc.data.options import DataOptions
-from fedsharc.data.split import MAX_COPIES, TEST_SHARE, assign_parts, first_copies
+from fedsharc.data.split import MAX_COPIES, PARTS, TEST_SHARE, assign_parts, first_copies, part_shares
 
 TRAIN, VALIDATION, TEST, NO_PART = 0, 1, 2, -1
 
@@ -18,7 +19,10 @@ def part_rows(dataset: Dataset, classes: np.ndarray, options: DataOptions) -> tu
     own = slice(dataset.first_given_test_row)
     parts = np.full(len(classes), TEST, np.int8)
     test_share = 0 if dataset.test_tables else options.test_share or TEST_SHARE
-    parts[own] = assign_parts(dataset.hashes[own], options.split_seed, test_share)
+    if dataset.layout.is_of_devices:
+        parts[own] = _parts_in_order(dataset, classes, test_share)
+    else:
+        parts[own] = assign_parts(dataset.hashes[own], options.split_seed, test_share)
     parts[classes < 0] = NO_PART
     copies = np.flatnonzero(~first_copies(dataset.hashes[own], classes[own]) & (classes[own] >= 0))
     parts[copies] = NO_PART
@@ -29,6 +33,23 @@ def part_rows(dataset: Dataset, classes: np.ndarray, options: DataOptions) -> tu
         f"kept out of training as {', '.join(options.leave_out)}": int(kept_out.sum()),
     }
     return parts, Counter(reasons)
+
+
+def _parts_in_order(dataset: Dataset, classes: np.ndarray, test_share: float) -> np.ndarray:
+    """Neighbouring device rows are alike. They name their part, or else each class's last in a table are held out."""
+    found, borders = list[np.ndarray](), part_shares(test_share).cumsum()[:-1]
+    for table in dataset.tables[: len(dataset.tables) - dataset.test_tables]:
+        if table.has(PART):
+            found.append(
+                table.coded(PART, lambda texts: [PARTS.index(text) if text in PARTS else NO_PART for text in texts])
+            )
+            continue
+        own, parts = classes[sum(map(len, found)) :][: table.rows], np.zeros(table.rows, np.int16)
+        for label in np.unique(own):
+            count = int((own == label).sum())
+            parts[own == label] = np.searchsorted(borders, (np.arange(count) + 0.5) / count)
+        found.append(parts)
+    return np.concatenate(found)
 
 
 def check_training_rows(dataset: Dataset, parts: np.ndarray) -> None:

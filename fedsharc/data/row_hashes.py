@@ -3,8 +3,9 @@
 import hashlib
 from collections.abc import Mapping
 
-import numba
 import numpy as np
+
+from fedsharc.core.compiled import compiled
 
 
 def hash_rows(columns: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -20,7 +21,7 @@ def uniform_from_hash(hashes: np.ndarray, *salts: int) -> np.ndarray:
     return _uniform(np.ascontiguousarray(hashes), np.array(salts, np.uint64))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def mix(state: np.uint64) -> np.uint64:
     """One step of SplitMix64. Library hashes do not promise the same values in their next version."""
     state = state + np.uint64(0x9E3779B97F4A7C15)
@@ -29,13 +30,13 @@ def mix(state: np.uint64) -> np.uint64:
     return state ^ (state >> np.uint64(31))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _absorb(hashes: np.ndarray, bits: np.ndarray) -> None:
     for row in range(len(hashes)):
         hashes[row] = mix(hashes[row] ^ np.uint64(bits[row]))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _uniform(hashes: np.ndarray, salts: np.ndarray) -> np.ndarray:
     uniform = np.empty(len(hashes))
     mixed = np.array([mix(salt) for salt in salts])

@@ -92,6 +92,11 @@ def first_copies(hashes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return kept
 
 
+def part_shares(test_share: float) -> np.ndarray:
+    """Of each of PARTS."""
+    return np.array([(1 - test_share) * (1 - _VALIDATION_SHARE), (1 - test_share) * _VALIDATION_SHARE, test_share])
+
+
 def assign_parts(hashes: np.ndarray, seed: int, test_share: float = TEST_SHARE) -> np.ndarray:
     """int8: each row's index into PARTS: 70:10:20 by default. A share of 0 is for test rows from elsewhere."""
     # Two separate draws, so that a site given its training and validation rows in one file parts them as before.

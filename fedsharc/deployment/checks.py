@@ -22,6 +22,8 @@ from fedsharc.data.train_test import check_labels
 from fedsharc.deployment.flower.fleet import MAX_SECONDS_AHEAD, MAX_SECONDS_BEHIND, knock
 from fedsharc.deployment.gates import VERSION_HEADER
 from fedsharc.deployment.site_folder import CONFIG, SiteFolder
+from fedsharc.shared.inputs import NO_PRIVATE_FORM
+from fedsharc.shared.results import INJECTED
 
 _RENEW = "Have the coordinator run `fedsharc coordinator init --renew`, and copy its new invitation.toml here."
 _NOTICE = timedelta(days=90)
@@ -56,6 +58,10 @@ def local_checks(site: SiteFolder) -> Iterator[Check]:
     left_out = "".join(f" Left out: {reason} ({lines:,})." for reason, lines in rows.lines_left_out.items())
     if added := ", ".join(rows.dataset.added_labels):
         left_out += f" Only the binary task can use the labels that the layout lacks: {added}."
+    if rows.dataset.layout.is_of_devices and policy.lifetime_budget:
+        yield Check("data", False, f"The policy demands privacy, but {NO_PRIVATE_FORM}. Set `most_epsilon` to inf.")
+        return
+    left_out += f" {INJECTED}" * rows.dataset.injected
     yield Check("data", True, f"{held.sum():,} {'synthetic ' * rows.dataset.synthetic}rows: {counts}.{left_out}")
     yield Check("layout", True, f"{rows.dataset.layout.name}, with {len(rows.dataset.columns)} usable columns.")
 

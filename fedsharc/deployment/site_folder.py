@@ -19,6 +19,7 @@ from fedsharc.deployment.enrolment import (
     check_name,
 )
 from fedsharc.privacy import keys
+from fedsharc.shared.settings import RowKind
 
 CONFIG, _KEY = "site.toml", "site.key"
 
@@ -29,6 +30,8 @@ class SiteConfig(EnrolmentFile):
     data: Names
     test: Names = ()
     layout: str = ""
+    labels: str = ""
+    rows: RowKind = "auto"
 
 
 class SiteFolder(folders.KeyedFolder):
@@ -48,13 +51,15 @@ class SiteFolder(folders.KeyedFolder):
         data: Sequence[Path],
         test: Sequence[Path] = (),
         layout: str = "",
+        labels: Path | None = None,
+        rows: RowKind = "auto",
     ) -> "SiteFolder":
         try:
             check_name(name)
         except ValueError as error:
             raise InputError(f"NAME: {error}.") from error
         invitation = _trusted(invitation_file, fingerprint)
-        if absent := [file for file in (*data, *test) if not file.exists()]:
+        if absent := [file for file in (*data, *test, labels) if file and not file.exists()]:
             raise InputError(f"{absent[0]}: no such file or folder. Check the path.")
         config = SiteConfig(
             name=name,
@@ -62,6 +67,8 @@ class SiteFolder(folders.KeyedFolder):
             data=tuple(str(file.absolute()) for file in data),
             test=tuple(str(file.absolute()) for file in test),
             layout=str(Path(layout).absolute()) if layout.endswith(".toml") else layout,
+            labels=str(labels.absolute()) if labels else "",
+            rows=rows,
         )
         with folders.changing(path):
             folders.make_private(path)
@@ -85,7 +92,8 @@ class SiteFolder(folders.KeyedFolder):
             raise InputError(f"{self.path / CONFIG}: data: names no file. List this site's files or folders.")
         data, test = (tuple(str(self.path / name) for name in names) for names in (config.data, config.test))
         layout = str(self.path / config.layout) if config.layout.endswith(".toml") else config.layout
-        return SiteFiles(data=data, test=test, layout=layout)
+        labels = config.labels and str(self.path / config.labels)
+        return SiteFiles(data=data, test=test, layout=layout, labels=labels, rows=config.rows)
 
 
 def _trusted(file: Path, fingerprint: str) -> Invitation:

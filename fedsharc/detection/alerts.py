@@ -15,9 +15,8 @@ from fedsharc.detection import eve
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.drift import are_foreign
 from fedsharc.detection.groups import Clock, Groups, Sighting
-from fedsharc.detection.pace import lowest_benign_scores
 from fedsharc.detection.scored import Scored
-from fedsharc.detection.thresholds import Baseline, benign_class, likeliest_attacks
+from fedsharc.detection.thresholds import Thresholds, benign_class, likeliest_attacks
 
 _SOURCES = (SOURCE, "Source IP", "IPV4_SRC_ADDR")
 _DESTINATIONS = (DESTINATION, "Destination IP", "Dst IP", "IPV4_DST_ADDR")
@@ -28,10 +27,10 @@ _DRIFT_SECONDS = 3600
 class Alerts:
     """Writes JSON lines. Leaving its `with` block writes the repeats that were still being counted."""
 
-    def __init__(self, detector: Detector, baseline: Baseline, group_seconds: float, out: IO[bytes]) -> None:
-        self._detector, self.baseline, self._out, self._benign = detector, baseline, out, benign_class(detector)
-        self._attacks = Groups(group_seconds, partial(self._write, partial(eve.alert, detector, baseline.ranges)))
-        notice = partial(eve.drift_notice, detector, baseline.ranges)
+    def __init__(self, detector: Detector, thresholds: Thresholds, group_seconds: float, out: IO[bytes]) -> None:
+        self._detector, self.thresholds, self._out, self._benign = detector, thresholds, out, benign_class(detector)
+        self._attacks = Groups(group_seconds, partial(self._write, partial(eve.alert, detector, thresholds.ranges)))
+        notice = partial(eve.drift_notice, detector, thresholds.ranges)
         self._drift = Groups(max(group_seconds, _DRIFT_SECONDS), partial(self._write, notice))
         self._recent, self.clock = np.zeros(0, bool), Clock()
         self.lines, self.rows = Counter[str](), Counter[str]()  # by event type
@@ -47,14 +46,9 @@ class Alerts:
         if not len(is_far):
             return
         labels, times = likeliest_attacks(scored.probabilities, self._benign), self.clock.times(scored)
-        thresholds, scores = self.baseline.thresholds[labels], scored.probabilities[:, self._benign].copy()
-        quiet = np.flatnonzero(scores >= thresholds)
-        scores[quiet] = lowest_benign_scores(
-            self._detector, scored.values[quiet], scored.probabilities[quiet], self._benign
-        )
-        is_suspect = (scores < thresholds) & ~scored.is_empty
+        is_suspect = self.thresholds.are_passed(self._detector, scored)
         bundle = self._detector.bundle
-        is_foreign = is_far & are_foreign(self.baseline.ranges, scored.values, bundle.model.features, bundle.layout)
+        is_foreign = is_far & are_foreign(self.thresholds.ranges, scored.values, bundle.model.features, bundle.layout)
         # A row that is far in any other way may be an attack that is stronger than those in training.
         is_doubted = is_foreign | (self._amid_drift(is_foreign) & ~is_far)
         has_drifted = np.where(is_suspect, is_doubted, is_far)

@@ -5,9 +5,7 @@ scored in both. A long window's verdict stands if it is a flood and looks like t
 else was ever seen at that size, so the model's word alone is worth little. Otherwise its short windows speak.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +17,8 @@ from fedsharc.detection.detector import Detector
 from fedsharc.detection.drift import Ranges
 from fedsharc.detection.pace import flood_classes
 from fedsharc.detection.scored import Scored
-from fedsharc.packets.capture import Capture, Stretch, row_schema
+from fedsharc.packets.capture import Capture
+from fedsharc.packets.windows import Stretch, row_schema, stretches
 
 _JUDGED_ON = "judged_on"  # the size of the window whose verdict a row has
 _MAX_UNUSUAL = 2  # features of a flood may lie outside its usual range, as a spoofed time to live does
@@ -35,24 +34,30 @@ class CaptureTraffic:
             raise InputError(
                 f"{capture.title}: is a capture, but the model was trained on {layout.name}, whose columns cannot be "
                 f"computed from packets here ({', '.join((lacking or layout.columns)[:4])} and others come from "
-                "another extractor). Give a table of that layout, or a model of CICIoT2023's 39 columns."
+                "another extractor). Give a table of that layout, or a model that was trained on captures."
             )
         self._detector, self.capture, self._window = detector, capture, layout.window or SHORT
         self._has_long_windows = not layout.window and flood_classes(detector).any()
         self.title, self.notes = capture.title, list[str]()
-        self.files = [capture.source] if isinstance(capture.source, Path) else []
+        self.files, self.is_of_testbed = capture.files, not layout.window
+        self.listeners: list[Callable[[Stretch, Scored | None], None]] = []  # each gets all packets, in order
         self.schema = row_schema().append(pa.field(_JUDGED_ON, pa.int64()))
 
     def __iter__(self) -> Iterator[Scored]:
-        stretches = self.capture.stretches(LONG if self._has_long_windows else self._window)
+        arriving = stretches(self.capture, LONG if self._has_long_windows else self._window, self.is_of_testbed)
         # Working ahead on all cores would hold a live stream's rows back.
-        return (map_in_order if self.files and self.files[0].is_file() else map)(self._judge, stretches)
+        for stretch, scored in (map_in_order if self.files else map)(self._judge, arriving):
+            for listen in self.listeners:
+                listen(stretch, scored)
+            if scored:
+                yield scored
 
-    def _judge(self, stretch: Stretch) -> Scored:
-        if not self._detector.bundle.layout.window:
+    def _judge(self, stretch: Stretch) -> tuple[Stretch, Scored | None]:
+        if not len(stretch.packets):
+            return stretch, None
+        if self.is_of_testbed:
             # The testbed was tapped on the wire. A host's own frames are captured before they are padded for it.
-            padded = replace(stretch.packets, length=np.maximum(stretch.packets.length, _SHORTEST_FRAME))
-            stretch = replace(stretch, packets=padded)
+            stretch.packets["length"] = np.maximum(stretch.packets["length"], _SHORTEST_FRAME)
         rows, values, probabilities = self._score(stretch, self._window)
         judged_on = np.full(len(rows), self._window)
         if self._has_long_windows:
@@ -61,7 +66,7 @@ class CaptureTraffic:
             flooded = are_floods(self._detector, long_values, long_probabilities)[within]
             values[flooded], probabilities[flooded] = long_values[within[flooded]], long_probabilities[within[flooded]]
             judged_on[flooded] = LONG
-        return Scored(rows.append_column(_JUDGED_ON, pa.array(judged_on)), values, probabilities)
+        return stretch, Scored(rows.append_column(_JUDGED_ON, pa.array(judged_on)), values, probabilities)
 
     def _score(self, stretch: Stretch, window: int) -> tuple[pa.RecordBatch, np.ndarray, np.ndarray]:
         rows = stretch.rows(window)

@@ -1,6 +1,6 @@
 """`fedsharc detect`: one pass over the traffic, which writes the rows, raises the alerts and counts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -8,16 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from fedsharc.core.errors import InputError
+from fedsharc.data.input_files import holds_tables
 from fedsharc.data.readers.names import plain
 from fedsharc.data.writers import check_not_an_input, write_table
 from fedsharc.detection.alerts import Alerts
 from fedsharc.detection.capture_traffic import CaptureTraffic
 from fedsharc.detection.detector import Detector
+from fedsharc.detection.device_traffic import DeviceTraffic
 from fedsharc.detection.drift import Ranges
 from fedsharc.detection.findings import Findings
 from fedsharc.detection.scored import Scored, Traffic
 from fedsharc.detection.table_traffic import TableTraffic
-from fedsharc.packets.capture import Capture, holds_capture
+from fedsharc.packets.capture import Capture, captures_in, is_labelled_log
 
 _ADDED = pa.schema({"far_from_training": pa.bool_(), "predicted": pa.string(), "confidence": pa.float32()})
 
@@ -27,7 +29,7 @@ def detect(
 ) -> Findings:
     """`out` is a .csv or .parquet file, or a stream for CSV. It gets each row with its prediction."""
     findings = Findings(detector)
-    ranges = alerts.baseline.ranges if alerts else Ranges.of_training(detector.bundle.profile)
+    ranges = alerts.thresholds.ranges if alerts else Ranges.of_training(detector.bundle.profile)
 
     def judged() -> Iterator[tuple[Scored, np.ndarray]]:
         for scored in traffic:
@@ -38,7 +40,8 @@ def detect(
             yield scored, is_far
 
     if out is None:
-        for _ in judged():
+        # The sensor scores only the rows that are not idle.
+        for _ in traffic.periods() if isinstance(traffic, DeviceTraffic) and traffic.listeners else judged():
             pass
         return findings
     if isinstance(out, Path):
@@ -72,12 +75,15 @@ def _with_predictions(detector: Detector, scored: Scored, is_far: np.ndarray, sc
     return pa.record_batch([*passed, *added], schema=schema)
 
 
-def open_traffic(detector: Detector, source: Path | IO[bytes]) -> Traffic:
-    """A stream is a capture."""
-    if isinstance(source, Path) and source.is_dir() and any(source.glob("*.pcap*")) and not any(source.glob("*.csv")):
-        raise InputError(
-            f"{source}: holds captures, which are read one at a time. Name one, or join them with mergecap."
-        )
-    if isinstance(source, Path) and not holds_capture(source):
-        return TableTraffic(detector, source)
-    return CaptureTraffic(detector, Capture(source))
+def open_traffic(detector: Detector, source: Path | IO[bytes], home_nets: Sequence[str] = ()) -> Traffic:
+    """A stream is a capture, and so is a folder of captures, unless it has tables that the model could take."""
+    is_of_devices = detector.bundle.layout.is_of_devices
+    if isinstance(source, Path):
+        found = [] if source.is_dir() and not is_of_devices and holds_tables(source) else captures_in(source)
+        if not found or (not is_of_devices and all(map(is_labelled_log, found))):
+            return TableTraffic(detector, source)
+    return (
+        DeviceTraffic(detector, Capture(source), home_nets)
+        if is_of_devices
+        else CaptureTraffic(detector, Capture(source))
+    )

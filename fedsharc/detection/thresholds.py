@@ -10,7 +10,7 @@ from fedsharc.detection.detector import Detector
 from fedsharc.detection.drift import Ranges
 from fedsharc.detection.findings import true_classes
 from fedsharc.detection.pace import lowest_benign_scores
-from fedsharc.detection.scored import Traffic
+from fedsharc.detection.scored import Scored, Traffic
 from fedsharc.evaluation.metrics import SCORE_EDGES
 from fedsharc.models.profile import Profile
 
@@ -22,11 +22,22 @@ _UNMEASURED = 0.001
 
 
 @dataclass(frozen=True)
-class Baseline:
+class Thresholds:
     # [classes]. A row raises an alert if its probability of being benign is below that of its likeliest attack.
-    thresholds: np.ndarray
+    by_class: np.ndarray
     ranges: Ranges
     basis: str  # for the user
+
+    def are_passed(self, detector: Detector, scored: Scored) -> np.ndarray:
+        """A mask of the rows that look like an attack."""
+        benign = benign_class(detector)
+        bars, scores = (
+            self.by_class[likeliest_attacks(scored.probabilities, benign)],
+            scored.probabilities[:, benign].copy(),
+        )
+        quiet = np.flatnonzero(scores >= bars)
+        scores[quiet] = lowest_benign_scores(detector, scored.values[quiet], scored.probabilities[quiet], benign)
+        return (scores < bars) & ~scored.is_empty
 
 
 def likeliest_attacks(probabilities: np.ndarray, benign: int) -> np.ndarray:
@@ -57,11 +68,17 @@ def why_silent(detector: Detector) -> str:
     return ""
 
 
-def stored_baseline(detector: Detector, false_alarms: float | None = None) -> Baseline:
+def stored_thresholds(detector: Detector, false_alarms: float | None = None) -> Thresholds:
     """From the validation rows of the run that trained the model. With no rate asked for, there always is one."""
     benign_class(detector)
     threshold, basis = _stored_threshold(detector.bundle.profile, false_alarms)
-    return Baseline(np.full(len(detector.classes_), threshold), Ranges.of_training(detector.bundle.profile), basis)
+    return Thresholds(np.full(len(detector.classes_), threshold), Ranges.of_training(detector.bundle.profile), basis)
+
+
+def even_thresholds(detector: Detector) -> Thresholds:
+    """For verdicts that other evidence must bear out."""
+    basis = "A row is suspect if it is more likely an attack than not"
+    return Thresholds(np.full(len(detector.classes_), _EVEN), Ranges.of_training(detector.bundle.profile), basis)
 
 
 def _stored_threshold(profile: Profile, false_alarms: float | None) -> tuple[float, str]:
@@ -97,7 +114,7 @@ def _for_rate(false_alarms: float) -> str:
     return f"Threshold for {100 * false_alarms:.3g}% false alarms, from"
 
 
-def own_baseline(detector: Detector, traffic: Traffic, false_alarms: float) -> Baseline:
+def own_thresholds(detector: Detector, traffic: Traffic, false_alarms: float) -> Thresholds:
     """From a site's own benign traffic. Rows with a label count only if that is benign.
 
     On a strange network the model is sure of attacks that are not there, and the threshold must be very strict.
@@ -121,9 +138,9 @@ def own_baseline(detector: Detector, traffic: Traffic, false_alarms: float) -> B
         names = ", ".join(detector.classes_[mistaken > 0])
         basis += (
             f". The model takes {mistaken.sum() / len(ordered):.0%} of them for {names}, "
-            "so expect it to miss those attacks here. Train on your own captures, with `fedsharc features`"
+            "so expect it to miss those attacks here. Train on your own captures, with `fedsharc simulate CAPTURES`"
         )
-    return Baseline(np.where(mistaken, threshold, max(threshold, _EVEN)), ranges, basis)
+    return Thresholds(np.where(mistaken, threshold, max(threshold, _EVEN)), ranges, basis)
 
 
 def _allowed_alarms(rows: int, false_alarms: float, title: str) -> int:

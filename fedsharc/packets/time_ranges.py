@@ -1,5 +1,6 @@
-"""A file of labelled time ranges: a table with the columns start, end and label."""
+"""A file of labelled time ranges: a table with the columns start, end and label, and perhaps hosts."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
@@ -10,6 +11,7 @@ import numpy as np
 from fedsharc.core.errors import InputError
 from fedsharc.data.input_files import open_tables
 from fedsharc.data.readers.notation import Notation
+from fedsharc.packets.records import SECOND, Address, parse_address
 
 _COLUMNS = ("start", "end", "label")
 _PLAUSIBLE_SECONDS = (1e8, 2**33)  # a smaller number is a time of day, or counts from the capture's start
@@ -21,6 +23,7 @@ class TimeRanges:
     starts: np.ndarray  # int64 nanoseconds since 1970, in order
     ends: np.ndarray  # a range stops just short of its end
     labels: list[str]
+    hosts: list[set[Address]]  # attackers and targets, where the file names them
     used: set[int] = field(default_factory=set)  # those that some packet lay in
 
     def find(self, times: np.ndarray, window: int) -> np.ndarray:
@@ -33,28 +36,43 @@ class TimeRanges:
         lowest, highest = (each.reduceat(found, np.arange(0, len(times), window)) for each in (np.minimum, np.maximum))
         return np.where(lowest == highest, lowest, ACROSS)
 
+    def notes(self) -> list[str]:
+        return [
+            f"Nothing lies in the range of {label} from {np.datetime64(int(start) // SECOND, 's')}Z. "
+            "Check its date and zone."
+            for index, (label, start) in enumerate(zip(self.labels, self.starts, strict=True))
+            if index not in self.used
+        ]
+
 
 def read_time_ranges(path: Path) -> TimeRanges:
     table = open_tables([path])[0][0]
     columns = [name for name in map(table.find, _COLUMNS) if name]
     if len(columns) < len(_COLUMNS):
         raise InputError(f"{path}: needs the columns start, end and label. Name them on its first line.")
-    ranges = []
+    columns, ranges = [*columns, *filter(None, [table.find("hosts")])], []
     rows = [row for piece in table.pieces((), columns) for row in piece.parse().batch.select(columns).to_pylist()]
     for number, row in enumerate(rows, 1):
-        start, end, label = ("" if cell is None else str(cell).strip() for cell in row.values())
+        start, end, label, *hosts = ("" if cell is None else str(cell).strip() for cell in row.values())
         place = f"{path}, row {number}"
-        ranges.append((_nanoseconds(start, place), _nanoseconds(end, place), label, number))
+        ranges.append((_nanoseconds(start, place), _nanoseconds(end, place), label, number, _hosts(hosts, place)))
         if not label or ranges[-1][1] <= ranges[-1][0]:
             raise InputError(f"{place}: {'ends before it starts' if label else 'has no label'}. Correct the row.")
     if not ranges:
         raise InputError(f"{path}: has no ranges. Add a row for each.")
     ranges.sort()
-    for (_, until, _, first), (since, _, _, second) in pairwise(ranges):
+    for (_, until, _, first, _), (since, _, _, second, _) in pairwise(ranges):
         if since < until:
             raise InputError(f"{path}, rows {first} and {second}: the ranges overlap. Shorten one.")
-    starts, ends, labels, _ = zip(*ranges, strict=True)
-    return TimeRanges(np.array(starts), np.array(ends), list(labels))
+    starts, ends, labels, _, named = zip(*ranges, strict=True)
+    return TimeRanges(np.array(starts), np.array(ends), list(labels), list(named))
+
+
+def _hosts(cells: list[str], place: str) -> set[Address]:
+    try:
+        return {parse_address(text) for cell in cells for text in re.findall(r"[^\s,;]+", cell)}
+    except ValueError as error:
+        raise InputError(f"{place}: {str(error)[:120]}. List the hosts' addresses with spaces between.") from None
 
 
 def _nanoseconds(cell: str, place: str) -> int:

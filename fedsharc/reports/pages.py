@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MIN_ROWS
-from fedsharc.reports import choice_plots, row_plots, run_plots, sample_plots, study_plots
+from fedsharc.reports import choice_plots, row_plots, run_plots, sample_plots, study_plots, timelines
 from fedsharc.reports.explained import Explained
 from fedsharc.reports.study_outcomes import ModelChoice
 from fedsharc.reports.study_tables import means_over_seeds, method_by_skew
@@ -53,7 +53,7 @@ def render_page(template: str, **values: Any) -> str:
 def render_run_report(summary: Summary, settings: Settings) -> str:
     # A report gets passed around, so it names the files but not the folders they were in.
     shown = settings.replace(data=tuple(summary.data.origin.files), test=tuple(summary.data.origin.test_files))
-    shown = shown.replace(strategy=Path(settings.strategy).name)
+    shown = shown.replace(strategy=Path(settings.strategy).name, labels=Path(settings.labels).name)
     selector = SELECTORS[settings.selector] if settings.has_vote else None
     return render_page(
         "run.html", summary=summary, settings=shown, selector=selector, plots=run_plots, fewest_rows=MIN_ROWS
@@ -65,8 +65,11 @@ def check_page_name(out: Path) -> None:
         raise InputError(f"{out}: the explanation is a web page. End the name in .html.")
 
 
-def write_explanation(explained: Explained, out: Path) -> None:
-    page = render_page("explanation.html", found=explained, row_plots=row_plots, sample_plots=sample_plots)
+def write_explanation(found: Explained | timelines.CaptureStory, out: Path) -> None:
+    if isinstance(found, Explained):
+        page = render_page("explanation.html", found=found, row_plots=row_plots, sample_plots=sample_plots)
+    else:
+        page = render_page("capture.html", story=found, plots=timelines)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(page, encoding="utf-8")

@@ -35,6 +35,7 @@ class Outcome(Record):
     classes: tuple[str, ...]
     benign: str
     synthetic: bool
+    injected: bool = False
     tested: list[Tested]
     seconds: float
 

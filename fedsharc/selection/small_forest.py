@@ -5,7 +5,7 @@ A tree is int32 [nodes, (feature, threshold, left child, class)]; a leaf's featu
 
 import numpy as np
 
-from fedsharc.models.trees.loops import compiled
+from fedsharc.core.compiled import compiled
 
 
 @compiled

@@ -46,8 +46,8 @@ def chosen_in(file: Path, written: Mapping[str, Any]) -> dict[str, Any]:
     for name in chosen.keys() & {"data", "test"}:
         chosen[name] = [str(file.parent / str(path)) for path in listed(chosen[name])]
     for name, suffix in FILE_SETTINGS.items():
-        if str(chosen.get(name)).endswith(suffix):
-            chosen[name] = str(file.parent / chosen[name])
+        if chosen.get(name) and str(chosen[name]).endswith(suffix):
+            chosen[name] = str(file.parent / str(chosen[name]))
     return chosen
 
 

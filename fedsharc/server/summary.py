@@ -11,7 +11,7 @@ from fedsharc.features.histograms import MISSING
 from fedsharc.server.stages.evaluation import Evaluation
 from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import Survey
-from fedsharc.shared.results import Data, Features, Origin, Privacy, Summary, VoteResult
+from fedsharc.shared.results import INJECTED, Data, Features, Origin, Privacy, Summary, VoteResult
 from fedsharc.shared.settings import Settings
 
 
@@ -85,6 +85,8 @@ def _on_expert(settings: Settings) -> Iterator[str]:
 def _on_rows(data: Data, survey: Survey) -> Iterator[str]:
     if data.origin.synthetic:
         yield "These scores are on synthetic traffic. They say nothing about a real network."
+    if data.origin.injected:
+        yield f"{INJECTED} Scores on them are no measure of how many real attacks a sensor catches."
     yield from data.origin.notes
     if kept := [name for name in survey.layout.artefacts if name in survey.features]:
         yield f"Capture artefacts were kept ({', '.join(kept)}). They give the label away and can inflate every score."

@@ -8,6 +8,13 @@ from fedsharc.core.records import Record
 from fedsharc.evaluation.scores import Curves, Importance, Scores
 from fedsharc.privacy.accounting import Charge
 
+INJECTED = "The attacks are injected: made up, and laid over the real traffic with some busy ordinary bursts."
+
+
+def made_up(synthetic: bool, injected: bool) -> str:
+    """What must follow any mention of a score."""
+    return " on synthetic traffic" if synthetic else " on injected attacks" if injected else ""
+
 
 class RoundScores(Record):
     """The shared model after `round` rounds."""
@@ -72,6 +79,7 @@ class Origin(Record):
     flipping_sites: list[str] = Field(default_factory=list)
     scaling_sites: list[str] = Field(default_factory=list)
     real_sites: bool = False  # no simulation dealt the rows
+    injected: bool = False  # the attacks among the rows were made up, or some of them
 
 
 class Data(Record):

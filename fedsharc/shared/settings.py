@@ -31,7 +31,8 @@ from fedsharc.selection.selector import SELECTORS
 from fedsharc.shared.recipes import PRIVATE
 
 Recipe = Literal["default", "paper"]
-Partition = Literal["iid", "dirichlet", "classes", "quantity", "files", "column"]
+Partition = Literal["iid", "dirichlet", "classes", "quantity", "files", "folders", "column"]
+RowKind = Literal["auto", "devices", "flows"]
 SkewBy = Literal["category", "fine"]
 Engine = Literal["local", "ray", "flwr", "deployment"]
 
@@ -40,7 +41,7 @@ MAX_LEAVES = 1024
 _MIN_CAP = 100
 _MAX_EPSILON = 100
 # Settings that name a file when they end in this way.
-FILE_SETTINGS = {"strategy": ".py", "layout": ".toml"}
+FILE_SETTINGS = {"strategy": ".py", "layout": ".toml", "labels": ""}
 
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -70,11 +71,17 @@ _IN_ROUNDS, _DEALT, _SIMULATED = "network boosting", "federated skew", "simulati
 class Settings(Record):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    data: Names = _rows((), "Tables, or folders or zips of them. With none, the traffic is synthetic.", "simulation")
+    data: Names = _rows(
+        (), "Tables or captures, or folders of them. With none, the traffic is synthetic.", "simulation"
+    )
     test: Names = _rows((), "Test rows, scored as given. With none, a fifth of the rows is held out.", "simulation")
     test_share: float = _rows(0.0, "Above 0, the share of all files' rows to hold out.", "simulation", ge=0, le=0.9)
     layout: str = _rows("", "A TOML file that describes the table, or a built-in layout's name.", "simulation")
     label: str = _rows("", "The label column, if it is not the layout's.", "simulation")
+    rows: RowKind = _rows(
+        "auto", "Read Zeek logs as traffic or as tables of flows. auto goes by a label column.", "simulation"
+    )
+    labels: str = _rows("", "A table of the time ranges of real attacks in the captures.", "simulation")
     task: Task = _rows("category", "Which classes to tell apart.")
     class_cap: int = _rows(100_000, "The most training rows of a class: from 100, or 0 for all.", "exact", ge=0)
     keep_artefacts: bool = _rows(False, "Keep the columns that give the label away.")
@@ -286,7 +293,7 @@ class Settings(Record):
     def own_files(self) -> dict[str, Path]:
         """The user's files beside the rows, by the setting that names each."""
         named = {name: getattr(self, name) for name in FILE_SETTINGS}
-        return {name: Path(value) for name, value in named.items() if value.endswith(FILE_SETTINGS[name])}
+        return {name: Path(value) for name, value in named.items() if value and value.endswith(FILE_SETTINGS[name])}
 
     @property
     def needs_mixtures(self) -> bool:
@@ -305,6 +312,7 @@ class Settings(Record):
             "classes": f"{self.classes_per_site} class{'es' * (self.classes_per_site > 1)} per site{by_label}",
             "quantity": f"quantity skew {self.dirichlet_alpha:g}",
             "files": "one site per file",
+            "folders": "one site per folder",
             "column": f"one site per {self.site_column}",
         }[self.partition]
 

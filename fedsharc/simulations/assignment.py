@@ -14,6 +14,7 @@ from fedsharc.data.parts import NO_PART, TEST, TRAIN, check_training_rows, count
 from fedsharc.data.row_hashes import fingerprint_rows
 from fedsharc.data.split import Cap
 from fedsharc.data.train_test import check_labels
+from fedsharc.shared.inputs import NO_PRIVATE_FORM, are_captures
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.attackers import choose_attackers
@@ -44,7 +45,12 @@ def assign(
     progress: Progress | None = None,
 ) -> Assignment:
     """The frames, where given, take the place of the settings' paths. With neither, traffic is synthetic."""
+    refusal = InputError(f"epsilon: {NO_PRIVATE_FORM}. Drop it; --masking still hides each site's sums.")
+    if settings.is_private and are_captures(settings.data, settings.data_options):
+        raise refusal
     dataset = read_inputs(settings, data, test, progress)
+    if settings.is_private and dataset.layout.is_of_devices:
+        raise refusal
     classes, class_names = dataset.classes(settings.task), dataset.layout.classes(settings.task)
     if settings.is_private and dataset.is_guessed:
         raise InputError(
@@ -56,7 +62,7 @@ def assign(
     parts, left_out = part_rows(dataset, classes, settings.data_options)
     check_training_rows(dataset, parts)
     sites, has_part = np.zeros(len(parts), np.int16), parts != NO_PART
-    if settings.partition in ("files", "column"):
+    if settings.partition in ("files", "folders", "column"):
         names, sites[has_part] = sites_as_given(dataset, classes, parts, settings)
     else:
         names = [f"site-{index + 1:0{len(str(settings.sites))}}" for index in range(settings.sites)]
@@ -67,6 +73,7 @@ def assign(
     flipping, scaling = choose_attackers(names, settings)
     origin = Origin(
         synthetic=dataset.synthetic,
+        injected=dataset.injected,
         files=[Path(path).name for path in settings.data],
         test_files=[Path(path).name for path in settings.test],
         has_test_files=bool(dataset.test_tables),

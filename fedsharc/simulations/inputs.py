@@ -14,8 +14,10 @@ from fedsharc.data.input_files import open_tables
 from fedsharc.data.inspection import Inspection, inspect_dataset
 from fedsharc.data.loader import read_dataset
 from fedsharc.data.readers.typed_tables import FrameTable
-from fedsharc.data.train_test import check_fine_labels, check_task, read_train_and_test
+from fedsharc.data.train_test import check_fine_labels, check_task
 from fedsharc.server.configuration import resolve_settings
+from fedsharc.shared.inputs import are_captures, read_rows
+from fedsharc.shared.results import INJECTED
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.synthetic import synthetic_traffic
 
@@ -28,7 +30,7 @@ def read_inputs(
 ) -> Dataset:
     """The frames, where given, take the place of the settings' paths."""
     if settings.data:
-        return read_train_and_test(settings.data_options, data, test, progress)
+        return read_rows(settings.data_options, data, test, progress)
     dataset = read_dataset([FrameTable(synthetic_traffic(), "synthetic traffic")], (), settings.data_options, progress)
     return replace(dataset, synthetic=True)
 
@@ -37,8 +39,11 @@ def inspect_inputs(changes: Mapping[str, Any], progress: Progress, layout_file: 
     """What `data` holds. The layout is written to `layout_file`, which must be new."""
     settings = resolve_settings(changes)
     progress.begin("read", 1)
-    tables, notes = open_tables(settings.data)
-    dataset = read_dataset(tables, (), settings.data_options, progress)
+    if are_captures(settings.data, settings.data_options):
+        dataset, notes = read_rows(settings.data_options, progress=progress), [INJECTED]
+    else:
+        tables, notes = open_tables(settings.data)
+        dataset = read_dataset(tables, (), settings.data_options, progress)
     check_task(dataset, settings.data_options)
     check_fine_labels(dataset, settings.data_options)
     found = inspect_dataset(replace(dataset, notes=[*notes, *dataset.notes]), settings.task)

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from fedsharc.core.errors import InputError
-from fedsharc.data.cache.segments import StoredTable
 from fedsharc.data.dataset import Dataset
 from fedsharc.data.parts import NO_PART, TEST, TRAIN
 from fedsharc.shared.settings import MAX_SITES, Settings
@@ -101,7 +100,12 @@ def sites_as_given(
     dataset: Dataset, classes: np.ndarray, parts: np.ndarray, settings: Settings
 ) -> tuple[list[str], np.ndarray]:
     """The sites' names, and the site of each row that has a part. Test rows of no such site are dealt by class."""
-    tags, tagged = _tags_of_files(dataset) if settings.partition == "files" else _tags(dataset, settings.site_column)
+    if settings.partition == "column":
+        tags, tagged = _tags(dataset, settings.site_column)
+    else:
+        tags, tagged = _tags_of_tables(
+            dataset, _folder_names(dataset, settings) if settings.partition == "folders" else file_names(dataset)
+        )
     tagged, classes, parts = (array[parts != NO_PART] for array in (tagged, classes, parts))
     names = sorted(tags[index] for index in np.flatnonzero(np.bincount(tagged[parts != TEST])))
     if "" in names:
@@ -123,18 +127,31 @@ def sites_as_given(
 
 def file_names(dataset: Dataset) -> list[str]:
     """Each table's path, shortened to what tells it from the other training, or the other test, files."""
-    border = len(dataset.tables) - dataset.test_tables
-    return [*_shortened(dataset.tables[:border]), *_shortened(dataset.tables[border:])]
+    border, titles = len(dataset.tables) - dataset.test_tables, [table.title for table in dataset.tables]
+    return [*_shortened(titles[:border]), *_shortened(titles[border:])]
 
 
-def _shortened(tables: Sequence[StoredTable]) -> list[str]:
-    paths = [Path(table.title).absolute() for table in tables]
+def _shortened(titles: Sequence[str]) -> list[str]:
+    paths = [Path(title).absolute() for title in titles]
     root = commonpath([path.parent for path in paths]) if paths else ""
     return [path.relative_to(root).as_posix() for path in paths]
 
 
-def _tags_of_files(dataset: Dataset) -> tuple[list[str], np.ndarray]:
-    stems = [re.sub(r"(?i)(\.pcap)?\.(csv|tsv|txt|parquet)(\.gz)?$", "", name) for name in file_names(dataset)]
+def _folder_names(dataset: Dataset, settings: Settings) -> list[str]:
+    """For each table, the shortened path of the given folder, or file, that it came from."""
+    border, names = len(dataset.tables) - dataset.test_tables, []
+    for tables, paths in ((dataset.tables[:border], settings.data), (dataset.tables[border:], settings.test)):
+        # The publishers' test file may have come with DATA.
+        given = sorted((Path(path).absolute() for path in (*settings.data, *paths)), key=lambda path: -len(path.parts))
+        own = [Path(table.title).absolute() for table in tables]
+        names += _shortened(
+            [str(next((folder for folder in given if path.is_relative_to(folder)), path)) for path in own]
+        )
+    return names
+
+
+def _tags_of_tables(dataset: Dataset, names: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    stems = [re.sub(r"(?i)(\.pcap)?\.(csv|tsv|txt|parquet|pcap|pcapng)(\.gz)?$", "", name) for name in names]
     places = dict[str, int]()
     tagged = np.repeat(np.array(_numbered(places, stems), np.int16), [table.rows for table in dataset.tables])
     return list(places), tagged

@@ -15,7 +15,7 @@ from fedsharc.detection.detector import Detector, load_model
 from fedsharc.evaluation.scores import Scores
 from fedsharc.server import run_folder
 from fedsharc.server.run_folder import absolute, plan_run
-from fedsharc.shared.results import Summary
+from fedsharc.shared.results import Summary, made_up
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.engines import run_engine
 
@@ -57,8 +57,8 @@ class Run:
         return self.path / run_folder.REPORT
 
     def __repr__(self) -> str:
-        synthetic = ", on synthetic traffic" * self.summary.data.origin.synthetic
-        return f"Run({str(self.path)!r}, macro_f1={self.scores.macro_f1:.4f}{synthetic})"
+        caveat = made_up(self.summary.data.origin.synthetic, self.summary.data.origin.injected)
+        return f"Run({str(self.path)!r}, macro_f1={self.scores.macro_f1:.4f}{',' * bool(caveat)}{caveat})"
 
 
 def simulate(
@@ -73,9 +73,9 @@ def simulate(
 ) -> Run:
     """Deal the rows to simulated sites, run the six stages, and write a run folder.
 
-    `data` and `test` are files, folders or a DataFrame [rows, features and a label column]. Without `data`, the
-    traffic is synthetic. `out` must be new or empty, and defaults to `runs/DATE-TIME`. With `resume`, it holds an
-    unfinished run to continue. Other keywords are settings, and outrank the TOML file `config`.
+    `data` and `test` are tables, captures, folders of either, or a DataFrame [rows, features and a label column].
+    Without `data`, the traffic is synthetic. `out` must be new or empty, and defaults to `runs/DATE-TIME`. With
+    `resume`, it holds an unfinished run to continue. Other keywords are settings, and outrank the TOML file `config`.
 
     Raises InputError for wrong input or settings, and RunError if the run fails.
 

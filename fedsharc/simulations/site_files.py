@@ -15,7 +15,7 @@ from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError
 from fedsharc.core.progress import Progress
 from fedsharc.data.dataset import spans
-from fedsharc.data.layouts.layout import built_in_layouts
+from fedsharc.data.layouts.layout import PART, built_in_layouts
 from fedsharc.data.parts import NO_PART, TEST
 from fedsharc.data.readers.names import plain
 from fedsharc.data.readers.typed_tables import SYNTHETIC
@@ -95,7 +95,8 @@ def _write_sites(assignment: Assignment, sites: range, out: Path) -> None:
     dataset, layout = assignment.dataset, assignment.dataset.layout
     columns = dataset.columns_in_every_table()
     kinds = {name: pa.string() if name in layout.categorical else pa.float32() for name in columns}
-    schema = pa.schema(kinds | {layout.label_column[0]: pa.string()}, {SYNTHETIC: b""} if dataset.synthetic else None)
+    kinds |= dict.fromkeys([layout.label_column[0], *[PART] * dataset.injected], pa.string())
+    schema = pa.schema(kinds, {SYNTHETIC: b""} if dataset.synthetic else None)
     with ExitStack() as stack:
         writers = {}
         for site in sites:
@@ -107,8 +108,11 @@ def _write_sites(assignment: Assignment, sites: range, out: Path) -> None:
             for (site, is_test), writer in writers.items():
                 in_part = parts == TEST if is_test else (parts != TEST) & (parts != NO_PART)
                 if len(own := np.flatnonzero(in_part & (assignment.sites[rows] == site))):
-                    labels = _named(layout.label_names, dataset.labels[rows][own])
-                    writer.write_batch(pa.record_batch([*batch.take(own).columns, labels], schema.names).cast(schema))
+                    texts = [
+                        _named(layout.label_names, dataset.labels[rows][own]),
+                        *[_named(PARTS, parts[own])] * dataset.injected,
+                    ]
+                    writer.write_batch(pa.record_batch([*batch.take(own).columns, *texts], schema.names).cast(schema))
 
 
 def _named(names: Sequence[str], indices: np.ndarray) -> pa.Array:

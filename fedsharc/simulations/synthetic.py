@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fedsharc.core.records import Arrays
 from fedsharc.data.layouts.layout import PACKET_LAYOUT, load_layout
-from fedsharc.packets.headers import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP, Packets
+from fedsharc.packets.records import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP
 from fedsharc.packets.windows import summarise_windows
 
 _ARP, _GRE = 0, 47
@@ -81,7 +82,7 @@ def synthetic_traffic(scale: float = 1.0, seed: int = 0) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-def _packets(traffic: _Traffic, rows: int, rng: np.random.Generator) -> Packets:
+def _packets(traffic: _Traffic, rows: int, rng: np.random.Generator) -> Arrays:
     count = rows * traffic.window
     strength = rng.beta(8 * traffic.attack_share + 1e-9, 8 * (1 - traffic.attack_share), rows)
     is_attack = rng.random(count) < strength.repeat(traffic.window)
@@ -91,20 +92,18 @@ def _packets(traffic: _Traffic, rows: int, rng: np.random.Generator) -> Packets:
     protocol, port, flags, length, time_to_live = kinds.T
     rate = (traffic.packets_per_second * rng.lognormal(0, 0.9, rows)).repeat(traffic.window)
     varied = np.clip(length * rng.lognormal(0, 0.4, count), 60, 1514).astype(int)
-    return Packets(
-        time=(1e9 * np.cumsum(rng.exponential(1 / rate))).astype(np.int64),
-        length=np.where(length > 74, varied, length),
-        is_arp=protocol == _ARP,
-        is_later_fragment=np.zeros(count, bool),
-        protocol=protocol,
-        time_to_live=time_to_live,
-        header_length=np.select([(protocol == TCP) & (length > 60), protocol == TCP, protocol == UDP], [32, 20, 8]),
-        flags=flags,
-        source_port=np.where(port > 0, rng.integers(32768, 61000, count), 0),
-        destination_port=port,
-        source=np.zeros(count, int),
-        destination=np.zeros(count, int),
-    )
+    return {
+        "time": (1e9 * np.cumsum(rng.exponential(1 / rate))).astype(np.int64),
+        "length": np.where(length > 74, varied, length),
+        "is_arp": protocol == _ARP,
+        "is_later_fragment": np.zeros(count, bool),
+        "protocol": protocol,
+        "time_to_live": time_to_live,
+        "header_length": np.select([(protocol == TCP) & (length > 60), protocol == TCP, protocol == UDP], [32, 20, 8]),
+        "tcp_flags": flags,
+        "source_port": np.where(port > 0, rng.integers(32768, 61000, count), 0),
+        "destination_port": port,
+    }
 
 
 def _draw(kinds: dict[_Kind, float], count: int, rng: np.random.Generator) -> np.ndarray:

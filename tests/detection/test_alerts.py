@@ -16,7 +16,7 @@ from fedsharc.data.layouts.layout import load_layout
 from fedsharc.detection.alerts import Alerts
 from fedsharc.detection.drift import Ranges
 from fedsharc.detection.predictions import detect, open_traffic
-from fedsharc.detection.thresholds import own_baseline, stored_baseline
+from fedsharc.detection.thresholds import own_thresholds, stored_thresholds
 from tests.captures import ethernet, ip_packet, pcap
 
 SYN_FLOOD = pcap([ethernet(0x0800, ip_packet(dpkt.tcp.TCP(dport=8080), ttl=64)) + bytes(6)] * 1000, gap=40)
@@ -29,9 +29,9 @@ def model(run):
 
 @pytest.fixture
 def events(model, tmp_path):
-    def raise_for(rows, baseline=None, seconds=300):
+    def raise_for(rows, thresholds=None, seconds=300):
         rows.to_parquet(tmp_path / "rows.parquet")
-        with Alerts(model, baseline or stored_baseline(model, 0.05), seconds, log := io.BytesIO()) as alerts:
+        with Alerts(model, thresholds or stored_thresholds(model, 0.05), seconds, log := io.BytesIO()) as alerts:
             detect(model, open_traffic(model, tmp_path / "rows.parquet"), None, alerts)
         return list(map(json.loads, log.getvalue().splitlines()))
 
@@ -83,10 +83,10 @@ def test_scaled_rows_raise_a_drift_notice_and_no_alert(events, traffic, model):
 
 @pytest.mark.parametrize("feature", range(8))
 def test_no_feature_grows_so_large_that_the_alert_is_lost(events, attack, model, feature):
-    name, baseline = model.feature_names_in_[feature], stored_baseline(model, 0.05)
+    name, thresholds = model.feature_names_in_[feature], stored_thresholds(model, 0.05)
     stronger = attack.assign(**{name: 0 if name == "IAT" else 255 if name == "Time_To_Live" else 1e12})
     stronger = pd.concat([stronger] * 200 + [attack])
-    is_suspect = model.predict_proba(stronger)[:, 0] < baseline.thresholds[1]
+    is_suspect = model.predict_proba(stronger)[:, 0] < thresholds.by_class[1]
     alerted = sum(event["fedsharc"]["rows"] for event in events(stronger) if event["event_type"] == "alert")
     assert alerted == is_suspect.sum() > 0
 
@@ -94,8 +94,8 @@ def test_no_feature_grows_so_large_that_the_alert_is_lost(events, attack, model,
 def test_a_sites_own_traffic_sets_the_threshold_and_widens_the_ranges(events, traffic, model, tmp_path):
     slow = traffic.assign(**{name: traffic[name] * 50 for name in model.feature_names_in_[:1]})
     slow.to_parquet(tmp_path / "own.parquet")
-    baseline = own_baseline(model, open_traffic(model, tmp_path / "own.parquet"), 0.1)
-    found = events(slow[slow.Label == "BenignTraffic"], baseline)
+    thresholds = own_thresholds(model, open_traffic(model, tmp_path / "own.parquet"), 0.1)
+    found = events(slow[slow.Label == "BenignTraffic"], thresholds)
     # Of 450 benign rows, the 45th lowest is the threshold, since 45 / 451 is at most 0.1.
     assert sum(event["fedsharc"]["rows"] for event in found) == 44
     assert {event["event_type"] for event in found} == {"alert"}
@@ -103,16 +103,16 @@ def test_a_sites_own_traffic_sets_the_threshold_and_widens_the_ranges(events, tr
 
 def test_the_stored_threshold_keeps_the_rate_on_new_rows(model, traffic_files):
     rows = pd.read_csv(traffic_files[1]).query("Label == 'BenignTraffic'")
-    assert 0.1 < (model.predict_proba(rows)[:, 0] < stored_baseline(model, 0.3).thresholds[1]).mean() < 0.45
+    assert 0.1 < (model.predict_proba(rows)[:, 0] < stored_thresholds(model, 0.3).by_class[1]).mean() < 0.45
 
 
 def test_a_rate_that_the_rows_cannot_show_is_refused(run):
     with pytest.raises(InputError, match="takes 999 benign rows"):
-        stored_baseline(run.model, 0.001)
+        stored_thresholds(run.model, 0.001)
     private = run.model
     private.bundle = private.bundle.replace(profile=private.bundle.profile.replace(benign_scores=None))
     with pytest.raises(InputError, match="--benign"):
-        stored_baseline(private, 0.1)
+        stored_thresholds(private, 0.1)
 
 
 def test_a_value_is_far_at_three_times_beyond_its_range():
@@ -153,11 +153,11 @@ def test_a_live_stream_alerts_before_it_ends_and_keeps_its_rows_on_ctrl_c(run, t
 
 def test_a_strict_threshold_does_not_silence_the_attacks_that_the_traffic_is_never_taken_for(model, attack, tmp_path):
     attack.iloc[[0] * 200].drop(columns="Label").to_csv(tmp_path / "own.csv")
-    baseline = own_baseline(model, open_traffic(model, tmp_path / "own.csv"), 0.01)
+    thresholds = own_thresholds(model, open_traffic(model, tmp_path / "own.csv"), 0.01)
     mistaken = model.classes_ == model.predict(attack)
-    assert baseline.thresholds[mistaken] < 0.1
-    assert (baseline.thresholds[~mistaken] == 0.5).all()
-    assert f"takes 100% of them for {model.predict(attack)[0]}" in baseline.basis
+    assert thresholds.by_class[mistaken] < 0.1
+    assert (thresholds.by_class[~mistaken] == 0.5).all()
+    assert f"takes 100% of them for {model.predict(attack)[0]}" in thresholds.basis
 
 
 def test_an_unreadable_time_takes_the_one_before(events, attack):
@@ -173,7 +173,7 @@ def test_the_alerts_before_damage_in_a_capture_are_still_raised(model, tmp_path)
     (tmp_path / "damaged.pcap").write_bytes(SYN_FLOOD + b"\xff" * 40)
     with (
         pytest.raises(InputError, match="is damaged"),
-        Alerts(model, stored_baseline(model, 0.3), 60, io.BytesIO()) as alerts,
+        Alerts(model, stored_thresholds(model, 0.3), 60, io.BytesIO()) as alerts,
     ):
         detect(model, open_traffic(model, tmp_path / "damaged.pcap"), None, alerts)
     assert alerts.rows.total() == 100
@@ -183,7 +183,7 @@ def test_a_model_whose_lowest_score_has_too_many_benign_rows_still_alerts(run):
     model, binned = run.model, np.zeros((2, 512), int)
     binned[:, 100], binned[:, 500] = (900, 9), (100, 90)
     model.bundle = model.bundle.replace(profile=model.bundle.profile.replace(benign_scores=binned))
-    assert "for 10% false alarms" in stored_baseline(model).basis and "catches 90%" in stored_baseline(model).basis
+    assert "for 10% false alarms" in stored_thresholds(model).basis and "catches 90%" in stored_thresholds(model).basis
     with pytest.raises(InputError, match=r"Ask for at least 0\.1,"):
-        stored_baseline(model, 0.05)
-    assert "catches 90%" in stored_baseline(model, 0.1).basis
+        stored_thresholds(model, 0.05)
+    assert "catches 90%" in stored_thresholds(model, 0.1).basis

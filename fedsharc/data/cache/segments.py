@@ -43,6 +43,9 @@ class StoredTable:
     def left_out(self) -> Counter[str]:
         return sum((Counter(segment.left_out) for segment in self.segments), Counter())
 
+    def has(self, column: str) -> bool:
+        return plain(column) in self.segments[0].open().schema.names
+
     def texts(self, column: str) -> Iterator[tuple[list[str], np.ndarray]]:
         """For each segment, the column's distinct texts and each row's index into them."""
         for segment in self.segments:

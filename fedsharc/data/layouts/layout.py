@@ -21,7 +21,9 @@ Task = Literal["binary", "category", "fine"]
 
 ATTACK = "Attack"
 PACKET_LAYOUT = "ciciot2023-39"  # the one whose columns can be computed from packets
+DEVICE_LAYOUT = "devices"  # of rows for each local device and period
 TIME, SOURCE, DESTINATION, WINDOW = "time", "src_ip", "dest_ip", "window_size"  # beside them, in rows from a capture
+PART = "part"  # beside device rows among which attacks were injected
 _COLUMN_TABLES = ("identifiers", "artefacts", "categorical")
 _FOLDER = files(__package__)
 
@@ -62,6 +64,10 @@ class Layout(Record):
         if long := [name for name, values in self.categorical.items() if len(values) > MAX_LISTED]:
             raise ValueError(f"categorical.{long[0]}: lists over {MAX_LISTED} values. Keep the commonest")
         return self
+
+    @property
+    def is_of_devices(self) -> bool:
+        return self.name == DEVICE_LAYOUT
 
     def kept_columns(self, keep_artefacts: bool) -> tuple[str, ...]:
         return tuple(name for name in self.columns if keep_artefacts or name not in self.artefacts)

@@ -68,8 +68,8 @@ def find_sources(paths: Iterable[str | Path]) -> list[Source]:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder. Check the path.")
         if path.is_dir():
-            files = [file for file in sorted(_walk(path, ())) if _is_wanted(file.relative_to(path))]
-            inside = [source for file in files if file.is_file() for source in _unpack(file, was_named=False)]
+            files = [file for file in files_in(path) if _is_wanted(file.relative_to(path))]
+            inside = [source for file in files for source in _unpack(file, was_named=False)]
         elif path.is_file():
             inside = _unpack(path, was_named=True)
         else:
@@ -78,6 +78,15 @@ def find_sources(paths: Iterable[str | Path]) -> list[Source]:
             raise InputError(f"{path}: holds no {', '.join(_SUFFIXES)} file. Unpack or export the rows to one.")
         found |= {(source.file.resolve(), source.member): source for source in inside}
     return list(found.values())
+
+
+def files_in(folder: Path) -> list[Path]:
+    """And below it, in name order, less the hidden ones."""
+    return [file for file in sorted(_walk(folder, ())) if file.is_file() and not file.name.startswith(".")]
+
+
+def is_table_name(file: Path) -> bool:
+    return file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
 
 
 def check_expansion(path: Path, stored: int, unpacked: int) -> None:

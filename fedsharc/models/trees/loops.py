@@ -1,14 +1,12 @@
 """The loops over rows, compiled. They release the interpreter lock, so simulated sites run side by side."""
 
 import numpy as np
-from numba import njit
 
+from fedsharc.core.compiled import compiled
 from fedsharc.features.histograms import MISSING
 from fedsharc.models.trees.nodes import LEAF
 
 Splits = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-
-compiled = njit(cache=True, nogil=True)
 
 _BLOCK = 256
 

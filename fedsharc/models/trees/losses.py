@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fedsharc.models.trees.loops import compiled
+from fedsharc.core.compiled import compiled
 from fedsharc.models.trees.nodes import UNIT
 
 

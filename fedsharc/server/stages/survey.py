@@ -164,6 +164,7 @@ def origin_of(infos: Sequence[SiteInfo]) -> Origin:
     layout, columns = infos[0].layout, infos[0].columns
     return Origin(
         synthetic=any(info.synthetic for info in infos),
+        injected=any(info.injected for info in infos),
         files=[],
         test_files=[],
         has_test_files=any(info.has_test_files for info in infos),

@@ -89,6 +89,7 @@ class SiteInfo(Record):
     refuses: tuple[Consent, ...] = ()  # as its policy stands now
     has_test_files: bool = False
     synthetic: bool = False
+    injected: bool = False
     samples_rows: bool = False  # it trains on a secret sample in this run
 
 

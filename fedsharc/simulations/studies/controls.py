@@ -11,6 +11,7 @@ from fedsharc.core.errors import InputError
 from fedsharc.models.spec import MODELS
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.run_folder import absolute
+from fedsharc.shared.inputs import are_captures
 from fedsharc.shared.recipes import PARTS_OFF
 from fedsharc.shared.settings import Settings, foreign_to, tagged
 from fedsharc.strategies import strategy_defaults
@@ -55,7 +56,11 @@ def trial_and_controls(
     chosen = base | point
     if chosen.get("engine", "local") != "local":
         raise InputError("engine: a study runs each simulation in one process. Use --ray to spread the runs.")
-    is_network = resolve_settings(chosen).is_network
+    is_network = (settings := resolve_settings(chosen)).is_network
+    has_loose_files = settings.partition == "folders" and not all(Path(path).is_dir() for path in settings.data)
+    if (has_loose_files or settings.partition == "files") and are_captures(settings.data, settings.data_options):
+        # Each site's captures get their own split and injected attacks, which a pooled control must share.
+        raise InputError('partition: in a study, give each site\'s captures as a folder, with partition = "folders".')
     without_synthetic_samples = _NO_SYNTHETIC_SAMPLES if is_network else {"stand_in_vote": False}
     # Trees have no recipe, so these are simply settings of the model.
     of_federation = _FEDERATION - (set() if is_network else {"balance", "patience", "shift_logits"})

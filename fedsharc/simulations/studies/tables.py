@@ -16,7 +16,8 @@ def results_table(study: Study, outcomes: Mapping[str, Outcome], folders: Mappin
     """One row for each model: a run, or one site of a run in which each trained alone."""
     table = pd.DataFrame(
         _identify(trial)
-        | {"site": tested.site, "trained": tested.trained, "synthetic": outcome.synthetic, "folder": folders[trial.key]}
+        | {"site": tested.site, "trained": tested.trained, "folder": folders[trial.key]}
+        | {"synthetic": outcome.synthetic, "injected": outcome.injected}
         | tested.model_dump(exclude={"confusion", "site", "training_rows", "trained"})
         | {"seconds": outcome.seconds / len(outcome.tested)}
         | _scores(outcome, tested)

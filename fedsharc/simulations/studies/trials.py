@@ -45,6 +45,7 @@ def run_trial(trial: Trial, population: Population, out: Path, cache: Path | Non
         classes=population.classes,
         benign=population.layout.benign,
         synthetic=population.origin.synthetic,
+        injected=population.origin.injected,
         tested=_RUNNERS[trial.kind](trial, population, out, cache),
         seconds=time.perf_counter() - started,
     )

@@ -14,7 +14,7 @@ from fedsharc.client.releases import exact, release
 from fedsharc.core import sums
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError, RunError
-from fedsharc.detection.thresholds import stored_baseline
+from fedsharc.detection.thresholds import stored_thresholds
 from fedsharc.evaluation.metrics import macro_f1, noised_scores
 from fedsharc.privacy import noise
 from fedsharc.privacy.accounting import Budget, Charge, divergences, epsilon_of, noise_for
@@ -225,8 +225,8 @@ def test_a_private_models_threshold_follows_its_own_confidence(traffic, tmp_path
     model = fedsharc.simulate(traffic, out=tmp_path, sites=1, epsilon=50, rounds=30, top_k=0).model
     scores = model.predict_proba(traffic)[:, list(model.classes_).index("Benign")]
     alerts, is_benign = (
-        scores < stored_baseline(model).thresholds[0],
+        scores < stored_thresholds(model).by_class[0],
         traffic.Label.str.lower().str.startswith("benign"),
     )
-    assert stored_baseline(model).thresholds[0] == model.bundle.profile.made_up_threshold
+    assert stored_thresholds(model).by_class[0] == model.bundle.profile.made_up_threshold
     assert alerts[is_benign].mean() < 0.15 < 0.5 < alerts[~is_benign].mean()

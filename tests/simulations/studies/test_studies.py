@@ -153,7 +153,14 @@ def test_a_faulty_study_is_refused_before_anything_runs(tmp_path, text, message)
 
 def test_means_intervals_and_latex_by_hand():
     results = pd.DataFrame(
-        {"method": "a_b & 5%", "skew": "IID", "seed": [0, 0, 1, 2], "macro_f1": [0.4, 0.6, 0.6, 0.7], "synthetic": True}
+        {
+            "method": "a_b & 5%",
+            "skew": "IID",
+            "seed": [0, 0, 1, 2],
+            "macro_f1": [0.4, 0.6, 0.6, 0.7],
+            "synthetic": True,
+            "injected": False,
+        }
     )
     row = means_over_seeds(results, "macro_f1").iloc[0]
     assert row.tolist() == pytest.approx([0.6, 4.3027 * 0.1 / 3**0.5, 3], abs=1e-4)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fedsharc.core.errors import InputError
-from fedsharc.packets.capture import holds_capture
+from fedsharc.packets.capture import kind_of
 from tests.captures import START, ethernet, mixed_packets, pcap, pcapng, rows_of
 
 PACKETS = mixed_packets(95)
@@ -52,17 +52,21 @@ def test_links_without_an_ethertype(link, header):
 def test_the_first_bytes_tell_the_format_and_not_the_name(tmp_path):
     (tmp_path / "rows.csv").write_bytes(gzip.compress(pcapng(FRAMES)))
     (tmp_path / "rows.pcap").write_text("a,b\n1,2\n")
-    assert (holds_capture(tmp_path / "rows.csv"), holds_capture(tmp_path / "rows.pcap")) == (True, False)
+    assert (kind_of(tmp_path / "rows.csv"), kind_of(tmp_path / "rows.pcap")) == ("packets", "")
     assert len(rows_of(tmp_path / "rows.csv")[0]) == 10
 
 
 @pytest.mark.parametrize("write", [pcap, pcapng])
 def test_what_is_skipped_is_counted(write):
-    others = [ethernet(0x86DD, bytes(60))] * 2 + [ethernet(0x88CC, bytes(60)), ethernet(0x0800, bytes(60)), bytes(9)]
+    others = [ethernet(0x86DD, b"\x60" + bytes(5) + b"\x3b" + bytes(53))] * 2 + [
+        ethernet(0x88CC, bytes(60)),
+        ethernet(0x0800, bytes(60)),
+        bytes(9),
+    ]
     rows, skipped = rows_of(write(others + FRAMES)[:-7])
     assert rows.Number.sum() == len(FRAMES) - 1
     assert skipped == {"IPv6": 2} | dict.fromkeys(
-        ("neither IP nor ARP", "with a damaged IPv4 header", "cut short inside its headers", "cut last packet"), 1
+        ("neither IP nor ARP", "with a damaged IP header", "cut short inside its headers", "cut last packet"), 1
     )
 
 
@@ -71,10 +75,10 @@ def test_what_is_skipped_is_counted(write):
     [
         (b"", "is empty"),
         (b"Rate,AVG\n" * 9, "is not a capture"),
-        (pcap(FRAMES, link=127), r"no IPv4 or ARP packet; of the link type 127, which is not read \(95\)"),
+        (pcap(FRAMES, link=187), r"no packet that can be used; of the link type 187, which is not read \(95\)"),
         (pcap([]) + struct.pack("<IIII", 0, 0, 2**31, 60), "byte 24: is damaged, as a packet claims 2,147,483,648"),
     ],
-    ids=["empty", "text", "wireless", "huge packet"],
+    ids=["empty", "text", "Bluetooth", "huge packet"],
 )
 def test_a_fault_is_named(data, message):
     with pytest.raises(InputError, match=message):

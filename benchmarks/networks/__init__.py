@@ -1,0 +1,1 @@
+"""Detection on networks that were left out of training."""

@@ -1,0 +1,98 @@
+"""Who is behind a row that looks like an attack: the contacts that bear its class out, by attacker."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsharc.packets.devices import state as kept
+from fedsharc.packets.records import TCP, pick
+
+FLOOD, SCAN, SWEEP, GUESSING, SPOOFING, TUNNEL = "Flood", "Scan", "Sweep", "Guessing", "Spoofing", "Tunnel"
+_BESIDE = 0.25  # of the strongest attacker's strength
+_CROWD, _COVERED = 8, 0.9  # a flood is a crowd's if it takes more sources than this to make up that share of it
+
+
+@dataclass(frozen=True)
+class Sign:
+    """How a kind of attack shows in a contact."""
+
+    strength: Callable[[np.ndarray], np.ndarray]
+    least: float  # for the strongest attacker of a row that a model suspects
+    plain: float  # for anyone, whoever else is there
+
+
+@dataclass(frozen=True)
+class Culprit:
+    kind: str
+    contacts: np.ndarray
+    is_crowd: bool = False  # of many sources, which may be forged
+
+
+def _level(level: int, is_outward: bool = False) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda contacts: contacts["levels"][:, level] * ((contacts["side"] == kept.OUT) | (not is_outward))
+
+
+def _flooding(contacts: np.ndarray) -> np.ndarray:
+    """A stream that nobody answers must be far quicker than a series of attempts to be as telling."""
+    is_sweep = contacts["levels"][:, kept.SPREAD] >= SIGNS[SWEEP].least
+    return np.maximum(contacts["attempts"], contacts["unheard"] / 5) * ~is_sweep
+
+
+def _guessing(contacts: np.ndarray) -> np.ndarray:
+    levels = contacts["levels"]
+    return np.maximum(levels[:, kept.LOGINS], levels[:, kept.REPEATS] * (contacts["protocol"] == TCP) / 20)
+
+
+def _spoofing(contacts: np.ndarray) -> np.ndarray:
+    levels = contacts["levels"]
+    return np.maximum(
+        levels[:, kept.CONFLICTS], levels[:, kept.CLAIMS] / np.where(levels[:, kept.CLAIMED] > 1.5, 1, 4)
+    ) * (contacts["side"] == kept.OUT)
+
+
+SIGNS = {
+    FLOOD: Sign(_flooding, 10, 200),
+    SCAN: Sign(_level(kept.PORTS), 10, 20),
+    SWEEP: Sign(_level(kept.SPREAD, is_outward=True), 15, 40),
+    GUESSING: Sign(_guessing, 7, 20),
+    SPOOFING: Sign(_spoofing, 3, 10),
+    TUNNEL: Sign(_level(kept.NAMES, is_outward=True), 6, 60),
+}
+_ANY = Sign(lambda contacts: contacts["attempts"] + contacts["packets"] / 10, 1, np.inf)  # of a user's own class
+
+
+def find_culprits(
+    kind: str, contacts: np.ndarray, is_usual: np.ndarray, must_be_plain: bool = False
+) -> Iterator[Culprit]:
+    """From one row's contacts. Those that are usual for the device may explain the row, but are nobody's fault."""
+    sign = SIGNS.get(kind, _ANY)
+    strengths, least = sign.strength(contacts), sign.plain if must_be_plain else sign.least
+    for side in (kept.OUT, kept.IN):
+        own = np.flatnonzero((contacts["side"] == side) & (strengths > 0))
+        if not len(own):
+            continue
+        ends = contacts["source_mac"] if kind == SPOOFING else contacts["source_low"] ^ contacts["source_high"]
+        is_many = contacts["has_many_sources"][own] & (kind != SPOOFING)
+        _, sources = np.unique(np.where(is_many, 0, ends[own]), return_inverse=True)
+        totals = np.zeros(sources.max() + 1)
+        (np.add if kind == FLOOD else np.maximum).at(totals, sources, strengths[own])
+        apart = np.sort(np.delete(totals, sources[is_many]))[::-1]
+        if kind == FLOOD and apart[:_CROWD].sum() < _COVERED * totals.sum():
+            if strengths[own][~is_usual[own]].sum() >= max(least, totals.sum() / 2):
+                yield Culprit(kind, pick(contacts, own[~is_usual[own]]), is_crowd=True)
+            continue
+        bar = min(max(least, _BESIDE * totals.max()), sign.plain)
+        for source in np.flatnonzero(totals >= bar):
+            members = own[sources == source]
+            # The attacker's other doings are no part of it.
+            members = members[strengths[members] >= (_BESIDE * strengths[members].max() if kind == FLOOD else bar / 2)]
+            if not is_usual[members].all():
+                yield Culprit(kind, pick(contacts, members[~is_usual[members]]), bool(is_many[sources == source].any()))
+
+
+def contacts_by_row(contacts: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """For each of these rising rows, the places of its contacts."""
+    places = np.flatnonzero(np.isin(contacts["row"], rows))
+    places = places[np.argsort(contacts["row"][places], kind="stable")]
+    return zip(rows.tolist(), np.split(places, np.searchsorted(contacts["row"][places], rows[1:])), strict=False)

@@ -1,0 +1,1 @@
+"""Captures and Zeek logs to header records."""

@@ -1,0 +1,99 @@
+"""Whether the user's files are tables or captures, and the dataset that they make."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from fedsharc.core.errors import InputError
+from fedsharc.core.parallel import map_in_order
+from fedsharc.core.progress import Progress
+from fedsharc.data.dataset import Dataset
+from fedsharc.data.input_files import holds_tables
+from fedsharc.data.loader import read_dataset
+from fedsharc.data.options import DataOptions
+from fedsharc.data.readers.tables import Table
+from fedsharc.data.readers.typed_tables import FrameTable
+from fedsharc.data.split import TEST_SHARE
+from fedsharc.data.train_test import read_train_and_test
+from fedsharc.packets.capture import Capture, captures_in, is_labelled_log
+from fedsharc.packets.injection.training_rows import training_rows
+from fedsharc.packets.time_ranges import read_time_ranges
+
+NO_PRIVATE_FORM = "one packet reaches many device rows, so a guarantee for one row would protect nobody"
+
+
+def are_captures(paths: Sequence[str], options: DataOptions) -> bool:
+    """A folder that has tables beside its captures gives its tables, and so does a Zeek log with labels."""
+
+    def is_traffic(path: Path) -> bool:
+        if options.rows == "devices":
+            return True
+        if options.rows == "flows" or (path.is_dir() and holds_tables(path, but=options.labels)):
+            return False
+        return bool(found := captures_in(path)) and not any(map(is_labelled_log, found))
+
+    kinds = {is_traffic(Path(path)): path for path in paths if Path(path).exists()}
+    if len(kinds) > 1:
+        raise InputError(
+            f"{kinds[False]}: gives a table, but {kinds[True]} gives captures, and one run takes rows of one kind. "
+            "Leave one out, or add --rows devices to read all as traffic."
+        )
+    return True in kinds
+
+
+def read_rows(
+    options: DataOptions,
+    data: pd.DataFrame | None = None,
+    test: pd.DataFrame | None = None,
+    progress: Progress | None = None,
+) -> Dataset:
+    """The frames, where given, take the place of the paths."""
+    if data is None and test is None and are_captures([*options.data, *options.test], options):
+        return _read_captures(options, progress or Progress())
+    if options.labels:
+        raise InputError("labels: time ranges label captures, and the rows are tables. Name their column with --label.")
+    return read_train_and_test(options, data, test, progress)
+
+
+def _read_captures(options: DataOptions, progress: Progress) -> Dataset:
+    for name in ("label", "layout", "site_column"):
+        if getattr(options, name):
+            raise InputError(
+                f"{name}: describes a table, and the rows are captures. Remove it; --labels takes time ranges."
+            )
+    ranges = read_time_ranges(Path(options.labels)) if options.labels else None
+    own, given = _networks(options.data, options), _networks(options.test, options)
+    if both := {file.resolve() for each in own for file in each.files} & {
+        file.resolve() for each in given for file in each.files
+    }:
+        raise InputError(f"test: {min(both)} is among the training captures too. Give each capture once.")
+
+    def table_of(capture: Capture) -> Table:
+        test_share = 1 if any(capture is each for each in given) else 0 if given else options.test_share or TEST_SHARE
+        table = FrameTable(training_rows(capture, ranges, test_share, options.split_seed), capture.title)
+        progress.advance(1 / (len(own) + len(given)))
+        return table
+
+    tables = list(map_in_order(table_of, [*own, *given]))
+    if ranges and not ranges.used:
+        raise InputError(
+            f"{options.labels}: no busy row of the captures lies in a range. Check the dates, the zone and the hosts."
+        )
+    dataset = read_dataset(tables[: len(own)], tables[len(own) :], options)
+    skipped = sum((capture.skipped for capture in (*own[1:], *given)), own[0].skipped)
+    notes = [f"Frames skipped: {'; '.join(f'{why} ({count:,})' for why, count in skipped.most_common())}."] * bool(
+        skipped
+    )
+    return replace(dataset, notes=[*notes, *(ranges.notes() if ranges else ()), *dataset.notes], dropped={})
+
+
+def _networks(names: Sequence[str], options: DataOptions) -> list[Capture]:
+    """Each folder is a network, and so are the other files together, unless each file is to be a site."""
+    paths = list(dict.fromkeys(map(Path, names)))
+    groups = [[path] for path in paths if path.is_dir() or options.partition == "folders"]
+    groups += filter(None, [[path for path in paths if [path] not in groups]])
+    if options.partition == "files":
+        groups = [[file] for group in groups for file in Capture(group).files]
+    return [Capture(group, ordinary_only=True) for group in groups]
