@@ -38,6 +38,7 @@ nav:
       - how-to/develop.md
   - Explanation:
       - explanation/method.md
+      - explanation/sensor.md
       - explanation/non-iid.md
       - explanation/privacy.md
       - explanation/threat-model.md

@@ -10,6 +10,8 @@ from sklearn.metrics import f1_score
 import fedsharc
 from benchmarks.captures import flood_shares, merged_windows
 from benchmarks.membership import mean_aucs
+from benchmarks.networks.detectors import sensor
+from benchmarks.networks.trials import FOLDS, try_out
 from fedsharc.data.layouts.layout import load_layout
 from fedsharc.data.layouts.window_rules import FLOODS
 from tests.deployments import cli
@@ -141,6 +143,24 @@ def test_a_flood_raises_as_many_alerts_at_any_higher_speed(default_run, real_dat
             )
         events = map(json.loads, cli("detect", default_run.path / "model", tmp_path / "flood.pcap").stdout.splitlines())
         assert sum(event["fedsharc"]["rows"] for event in events if "alert" in event) > 800, packets_a_second
+
+
+def test_a_model_of_ordinary_captures_is_quiet_elsewhere_and_catches_real_attacks(real_data, tmp_path):
+    folder, settings = (
+        real_data / "networks",
+        {"partition": "folders", "model": "boosting", "top_k": 0, "masking": True},
+    )
+    run = fedsharc.simulate([folder / "ordinary" / name for name in FOLDS[0]], out=tmp_path / "run", **settings)
+    outcome = try_out(folder, [sensor(run.path / "model")] * 2, tmp_path)
+    assert len(outcome.false["long"]) / outcome.days <= 0.2
+    assert outcome.loud.count(None) <= 4 and outcome.delays("quiet").count(None) <= 1
+    assert outcome.named.count(False) <= len(outcome.named) / 10
+
+
+def test_a_model_of_the_testbed_does_not_cry_wolf_on_other_networks(default_run, real_data, tmp_path):
+    outcome = try_out(real_data / "networks", [sensor(default_run.path / "model")] * 2, tmp_path)
+    assert len(outcome.false["long"]) / outcome.days <= 1
+    assert outcome.delays("flood", "scan").count(None) <= 4 and all(outcome.named)
 
 
 def test_another_datasets_attacks_count_in_a_binary_score(real_data, tmp_path):

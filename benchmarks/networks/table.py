@@ -11,7 +11,13 @@ from benchmarks.networks.detectors import isolation_forest, sensor, threshold_ru
 from benchmarks.networks.trials import FOLDS, Detect, Outcome, try_out
 
 _HEADINGS = (
-    *("Detector", "False lines a device-day, long", "False lines, busy", "Loud attacks", "Floods and scans"),
+    *(
+        "Detector",
+        "False lines a device-day, long",
+        "False lines, busy: halves of files / of the folder",
+        "Loud attacks",
+        "Floods and scans",
+    ),
     *("Lines naming no host", "Quiet attacks", "Median seconds", "Missed"),
 )
 
@@ -57,7 +63,7 @@ def _cells(outcome: Outcome) -> tuple[object, ...]:
     ]
     return (
         f"{len(outcome.false['long']) / outcome.days:.2f} ({len(outcome.false['long'])})",
-        len(outcome.false["busy"]),
+        f"{len(outcome.false['busy'])} / {len(outcome.false['busy by files'])}",
         caught(outcome.loud),
         caught(outcome.delays("flood", "scan")),
         f"{outcome.named.count(False)} of {len(outcome.named)}",

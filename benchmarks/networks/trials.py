@@ -5,6 +5,7 @@ import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,7 @@ Detect = Callable[[Path, Path | None], list[Line]]
 
 @dataclass
 class Outcome:
-    false: dict[str, list[Line]] = field(default_factory=lambda: {"long": [], "busy": []})
+    false: dict[str, list[Line]] = field(default_factory=lambda: {"long": [], "busy": [], "busy by files": []})
     days: float = 0.0  # of the long captures, each of which is of one device
     caught: dict[str, dict[str, float | None]] = field(default_factory=dict)  # kind -> capture -> seconds to the alert
     named: list[bool] = field(default_factory=list)  # for each line on a loud attack, whether it names one of its hosts
@@ -47,7 +48,7 @@ class Outcome:
         return self.delays(*self.caught.keys() - {"quiet"})
 
 
-def try_out(folder: Path, detectors: list[Detect], scratch: Path, with_attacks: bool = True) -> Outcome:
+def try_out(folder: Path, detectors: list[Detect], scratch: Path) -> Outcome:
     """`detectors` has one for each fold."""
     outcome = Outcome()
     for each in pd.read_csv(folder / "manifest.csv", keep_default_na=False).itertuples():
@@ -59,7 +60,7 @@ def try_out(folder: Path, detectors: list[Detect], scratch: Path, with_attacks: 
         elif each.kind == "ordinary" and each.network in BUSY:
             earlier, later = _halves(file, scratch)
             outcome.false["busy"] += detect(later, earlier)
-        elif with_attacks and each.kind != "ordinary" and (each.kind != "quiet" or each.baseline):
+        elif each.kind != "ordinary" and (each.kind != "quiet" or each.baseline):
             # A loud attack must be caught with no help.
             lines, hosts = (
                 detect(file, folder / each.baseline if each.kind == "quiet" else None),
@@ -70,6 +71,14 @@ def try_out(folder: Path, detectors: list[Detect], scratch: Path, with_attacks: 
             hits = [line.raised - first for line in lines if start <= line.time <= int(each.end) and line.hosts & hosts]
             outcome.caught.setdefault(each.kind, {})[each.path] = min(hits, default=None)
             outcome.named += [bool(line.hosts & hosts) for line in lines if each.kind != "quiet"]
+    for network in BUSY:
+        files = sorted((folder / "ordinary" / network).iterdir(), key=lambda file: _times(file)[0])
+        earlier = Path(mkdtemp(dir=scratch))
+        for file in files[: len(files) // 2]:
+            (earlier / file.name).symlink_to(file.resolve())
+        outcome.false["busy by files"] += [
+            line for file in files[len(files) // 2 :] for line in detectors[1](file, earlier)
+        ]
     return outcome
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsharc.packets.devices import state as kept
-from fedsharc.packets.records import TCP, pick
+from fedsharc.packets.records import TCP, is_private, pick
 
 FLOOD, SCAN, SWEEP, GUESSING, SPOOFING, TUNNEL = "Flood", "Scan", "Sweep", "Guessing", "Spoofing", "Tunnel"
 _BESIDE = 0.25  # of the strongest attacker's strength
@@ -39,6 +39,14 @@ def _flooding(contacts: np.ndarray) -> np.ndarray:
     return np.maximum(contacts["attempts"], contacts["unheard"] / 5) * ~is_sweep
 
 
+def _sweeping(contacts: np.ndarray) -> np.ndarray:
+    """Devices try whole lists of servers on the Internet, for the time or to find their peers."""
+    is_near = np.array(list(map(is_private, contacts["destination_high"], contacts["destination_low"])), bool)
+    return _level(kept.SPREAD, is_outward=True)(contacts) * np.where(
+        is_near | (contacts["protocol"] == kept.NEIGHBOUR), 1, 0.6
+    )
+
+
 def _guessing(contacts: np.ndarray) -> np.ndarray:
     levels = contacts["levels"]
     return np.maximum(levels[:, kept.LOGINS], levels[:, kept.REPEATS] * (contacts["protocol"] == TCP) / 20)
@@ -54,7 +62,7 @@ def _spoofing(contacts: np.ndarray) -> np.ndarray:
 SIGNS = {
     FLOOD: Sign(_flooding, 10, 200),
     SCAN: Sign(_level(kept.PORTS), 10, 20),
-    SWEEP: Sign(_level(kept.SPREAD, is_outward=True), 15, 40),
+    SWEEP: Sign(_sweeping, 15, 30),
     GUESSING: Sign(_guessing, 7, 20),
     SPOOFING: Sign(_spoofing, 3, 10),
     TUNNEL: Sign(_level(kept.NAMES, is_outward=True), 6, 60),

@@ -11,7 +11,7 @@ from fedsharc.core.compiled import per_packet
 from fedsharc.packets.devices import state as kept
 from fedsharc.packets.devices.conversations import EPHEMERAL_PORTS
 from fedsharc.packets.devices.memory import MINUTE
-from fedsharc.packets.records import Fields, hashed, is_private
+from fedsharc.packets.records import UDP, Fields, hashed, is_private
 
 # What a contact is to its device.
 UNUSUAL, USUAL, NEW_SERVICE, NEW_PEER, NEW_NAME, NEW_RATE = range(6)
@@ -33,6 +33,7 @@ _SETTLED = 24 * HOUR  # Until it has been watched for so long, all that is new m
 _MARGIN, _RATE_MARGIN, _RATE_SLACK = 2, 4, 20
 _SLACK, _PACKET_SLACK = 2, 100
 _MANY_PORTS = 6
+_TIME_PORT = 123
 _WAYS = 8
 
 _PACKETS, _PEERS, _MEASURES = kept.LEVELS, kept.LEVELS + 1, kept.LEVELS + 2  # beside a contact's levels
@@ -106,7 +107,7 @@ def _judge(habits: np.ndarray, now: int, row: Fields, contact: Fields, is_suspec
     if not is_crowd or has_name:
         own = _habit(habits, own_key, now)
         is_looked_up = contact.side == kept.OUT and not has_name and now - device.waiting_since <= _LOOKUP
-        is_answer = is_looked_up and own.seen == 0 and not is_private(contact.destination_high, contact.destination_low)
+        is_answer = is_looked_up and own.seen == 0
         found = _weigh(own, device, NEW_NAME if has_name else NEW_PEER, contact, now, is_learning or is_answer)
         if found == NEW_NAME or (found == NEW_PEER and verdict == UNUSUAL):
             verdict = found if has_name or service.standing == _KNOWN else NEW_SERVICE
@@ -134,6 +135,12 @@ def _weigh(habit: Fields, device: Fields, kind: int, contact: Fields, now: int, 
     habit.seen = now
     if is_learning or has_passed:
         habit.standing = _KNOWN
+    # Any device may ask for the time or for a name. It is the names that tell.
+    is_errand = contact.domain_hash != 0 or (contact.protocol == UDP and contact.port == _TIME_PORT)
+    # A neighbour's own baseline tells who is new to it.
+    is_to_neighbour = contact.side == kept.OUT and is_private(contact.destination_high, contact.destination_low)
+    if (is_errand and kind != NEW_NAME) or (is_to_neighbour and kind == NEW_PEER):
+        return UNUSUAL
     if habit.standing == _KNOWN or not _may_be_reported(contact) or now - device.born < LEARNING:
         return UNUSUAL
     if _strike(habit, now) < _STRIKES * (1 + device.usual[kind] / _CHURN):

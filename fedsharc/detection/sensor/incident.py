@@ -107,7 +107,7 @@ class Incident:
             self.kind_seen = last
             if verdict and (
                 not self.verdict
-                or verdict.probabilities[verdict.label] > self.verdict.probabilities[self.verdict.label]
+                or verdict.probabilities[verdict.label] >= self.verdict.probabilities[self.verdict.label]
             ):
                 self.verdict = verdict
         self.rows += verdict.rows if verdict else 1

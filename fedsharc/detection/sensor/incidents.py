@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fedsharc.detection.sensor.culprits import FLOOD
 from fedsharc.detection.sensor.incident import Incident, Suspicion
+from fedsharc.packets.devices.memory import PERIOD
 from fedsharc.packets.records import SECOND
 
 OPENED, ONGOING, ENDED = "opened", "ongoing", "ended"
@@ -26,7 +27,7 @@ class _Open:
 class Incidents:
     def __init__(self, pause_seconds: float, tell: Callable[[Incident, str, int], None]) -> None:
         """`tell` gets an incident, its state and the sensor's time. A pause of `pause_seconds` ends one."""
-        self._pause, self._tell, self._now = round(pause_seconds * SECOND), tell, 0
+        self._pause, self._tell, self._now = max(round(pause_seconds * SECOND), 2 * PERIOD), tell, 0
         self._open: dict[Key, _Open] = {}
         self._kinds, self._untold, self._next_check = set[str](), list[_Open](), 0
 
@@ -48,7 +49,7 @@ class Incidents:
                 kind = other.incident.kind if not other.incident.targets.keys().isdisjoint(targets) else kind
         key: Key = (who, kind) if (who, kind) in self._open or len(self._open) < _MAX_OPEN else (None, kind)
         if key not in self._open:
-            self._open[key] = _Open(Incident.of(suspicion), max(self._pause, SECOND))
+            self._open[key] = _Open(incident := Incident.of(suspicion), self._pause_of(incident))
             self._untold.append(self._open[key])
             self._kinds.add(kind)
             if key[0] is None:
@@ -81,7 +82,10 @@ class Incidents:
         self._untold = []
 
     def _end_of(self, each: _Open) -> int:
-        return each.incident.until + max(self._pause, 5 * SECOND) * (_NOVELTY_PAUSES if each.incident.is_novelty else 1)
+        return each.incident.until + self._pause_of(each.incident)
+
+    def _pause_of(self, incident: Incident) -> int:
+        return self._pause * (_NOVELTY_PAUSES if incident.is_novelty else 1)
 
     def _end(self, key: Key) -> None:
         if (each := self._open.pop(key)).incident.rows:
