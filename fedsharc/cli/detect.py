@@ -16,7 +16,7 @@ from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError
 
 if TYPE_CHECKING:
-    from fedsharc.detection.alerting import Raised
+    from fedsharc.detection.alerting import Alerting
     from fedsharc.detection.findings import Findings
     from fedsharc.evaluation.scores import Scores
 
@@ -78,7 +78,7 @@ def detect(
         ordinary = predictions.open_traffic(detector, benign) if benign else None
         _check_outputs(out, alerts, baseline, [*traffic.files, *(ordinary.files if ordinary else ())])
         if alerts:
-            options = AlertOptions(ordinary, baseline, home_net or (), false_alarms, group_seconds)
+            options = AlertOptions(ordinary, baseline, false_alarms, group_seconds)
             log_file = None if alerts == DASH else alerts
             raised = stack.enter_context(
                 alerting(detector, traffic, options, stack.enter_context(_log(alerts)), log_file)
@@ -117,7 +117,7 @@ def _log(path: Path) -> Iterator[IO[bytes]]:
             yield file
 
 
-def _print_findings(found: "Findings", raised: "Raised | None", notes: list[str]) -> None:
+def _print_findings(found: "Findings", raised: "Alerting | None", notes: list[str]) -> None:
     counts = ", ".join(f"{name} {rows:,}" for name, rows in found.predicted.most_common())
     if found.rows or not raised:
         errors.print(f"{found.rows:,} rows" + f": {counts}" * bool(counts))

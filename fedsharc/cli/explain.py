@@ -35,7 +35,7 @@ def explain(
         detector = fedsharc.load_model(model)
         traffic = open_traffic(detector, input_of(source), home_net or ())
         if isinstance(traffic, DeviceTraffic) and not row:
-            options = AlertOptions(open_traffic(detector, benign) if benign else None, home_nets=home_net or ())
+            options = AlertOptions(open_traffic(detector, benign) if benign else None)
             write_explanation(tell_story(detector, traffic, options), out)
         elif benign:
             raise InputError("--benign: it bears on incidents, and this page explains rows. Remove it.")

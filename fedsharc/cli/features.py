@@ -45,8 +45,8 @@ def features(
             raise InputError("--window: device rows go by time, not by packets. Remove it, or --rows devices.")
         if home_net and rows == "windows":
             raise InputError("--home-net: windows take no notice of who is local. Add --rows devices.")
-        capture, size = Capture(input_of(source)), window or SHORT if rows == "windows" else None
-        found = extract(capture, out or sys.stdout.buffer, size, label, labels, home_net or ())
+        capture, size = Capture(input_of(source), home_net or ()), window or SHORT if rows == "windows" else None
+        found = extract(capture, out or sys.stdout.buffer, size, label, labels)
     print_capture(capture)
     counts = ", ".join(f"{name} {rows:,}" for name, rows in found.labelled.most_common())
     errors.print(f"{found.rows:,} rows" + f": {counts}" * bool(counts))

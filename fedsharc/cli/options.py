@@ -37,7 +37,7 @@ HomeNets = Annotated[
     ),
 ]
 
-READING = ("label", "layout", "labels", "rows", "task", "keep_artefacts")
+READING = ("label", "layout", "labels", "rows", "home_net", "task", "keep_artefacts")
 PARTITION = ("seed", "test", *READING, "sites", "partition", "dirichlet_alpha")
 METHOD = (
     *("class_cap", "selector", "keep", "strike", "features", "top_k", "model", "strategy", "recipe", "size"),

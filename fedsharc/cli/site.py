@@ -8,6 +8,7 @@ import typer
 from rich.text import Text
 
 from fedsharc.cli.console import exit_status, output
+from fedsharc.cli.options import HomeNets
 from fedsharc.core.errors import InputError
 from fedsharc.shared.settings import RowKind, Settings
 
@@ -32,6 +33,7 @@ def init(
         Path | None, typer.Option(help=Settings.model_fields["labels"].description, metavar="FILE")
     ] = None,
     rows: Annotated[RowKind, typer.Option(help=Settings.model_fields["rows"].description)] = "auto",
+    home_net: HomeNets = None,
     folder: Folder = _FOLDER,
 ) -> None:
     """Make the site's key, its policy and the request for the coordinator."""
@@ -39,7 +41,9 @@ def init(
     from fedsharc.deployment.site_folder import SiteFolder
 
     with exit_status():
-        site = SiteFolder.create(folder, name, invitation, fingerprint, data, test or (), layout or "", labels, rows)
+        site = SiteFolder.create(
+            folder, name, invitation, fingerprint, data, test or (), layout or "", labels, rows, home_net or ()
+        )
         lines = [
             f"Fingerprint: {site.fingerprint}",
             f"Send {site.request_file} to the coordinator, and tell it the fingerprint in another way.",

@@ -28,6 +28,7 @@ class SiteFiles(Record):
     layout: str = ""
     labels: str = ""
     rows: str = "auto"
+    home_net: Names = ()
 
 
 @dataclass(frozen=True)

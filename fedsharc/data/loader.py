@@ -74,7 +74,7 @@ def _read(draft: Draft, tables: Sequence[Table], data_tables: int, options: Data
     added = tuple(name for name in layout.labels if name not in before.labels)
     if 0 < len(added) < len(layout.labels):
         meaning = ", and count as attacks" * bool(layout.benign)
-        notes.append(f"These labels are not {layout.name}'s{meaning}: {', '.join(added)}.")
+        notes.append(f"These labels are not in the layout {layout.name}{meaning}: {', '.join(added)}.")
         if doubtful := [name for name in added if name != layout.benign and may_be_benign(name, layout)]:
             notes.append(
                 f"'{doubtful[0]}' may mean {layout.benign}. If so, correct it: until then the scores are wrong."

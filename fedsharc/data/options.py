@@ -23,4 +23,5 @@ class DataOptions:
     leave_out: tuple[str, ...] = ()
     rows: str = "auto"
     labels: str = ""
+    home_net: tuple[str, ...] = ()
     partition: str = "iid"

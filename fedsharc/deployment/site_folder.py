@@ -32,6 +32,7 @@ class SiteConfig(EnrolmentFile):
     layout: str = ""
     labels: str = ""
     rows: RowKind = "auto"
+    home_net: Names = ()
 
 
 class SiteFolder(folders.KeyedFolder):
@@ -53,6 +54,7 @@ class SiteFolder(folders.KeyedFolder):
         layout: str = "",
         labels: Path | None = None,
         rows: RowKind = "auto",
+        home_net: Sequence[str] = (),
     ) -> "SiteFolder":
         try:
             check_name(name)
@@ -69,6 +71,7 @@ class SiteFolder(folders.KeyedFolder):
             layout=str(Path(layout).absolute()) if layout.endswith(".toml") else layout,
             labels=str(labels.absolute()) if labels else "",
             rows=rows,
+            home_net=tuple(home_net),
         )
         with folders.changing(path):
             folders.make_private(path)
@@ -93,7 +96,7 @@ class SiteFolder(folders.KeyedFolder):
         data, test = (tuple(str(self.path / name) for name in names) for names in (config.data, config.test))
         layout = str(self.path / config.layout) if config.layout.endswith(".toml") else config.layout
         labels = config.labels and str(self.path / config.labels)
-        return SiteFiles(data=data, test=test, layout=layout, labels=labels, rows=config.rows)
+        return SiteFiles(data=data, test=test, layout=layout, labels=labels, rows=config.rows, home_net=config.home_net)
 
 
 def _trusted(file: Path, fingerprint: str) -> Invitation:

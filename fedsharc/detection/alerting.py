@@ -16,11 +16,11 @@ from fedsharc.detection.sensor.events import EventLog
 from fedsharc.detection.sensor.running import AlertOptions, corroborating, watching
 from fedsharc.detection.thresholds import FALSE_ALARMS, even_thresholds, own_thresholds, stored_thresholds
 
-__all__ = ["AlertOptions", "Raised", "alerting"]
+__all__ = ["AlertOptions", "Alerting", "alerting"]
 
 
 @dataclass(frozen=True)
-class Raised:
+class Alerting:
     basis: str  # for the user, before the start
     tally: Callable[[], str]  # and after the end
     alerts: Alerts | None = None  # that each scored batch must go to. Incidents listen to the traffic itself.
@@ -29,14 +29,14 @@ class Raised:
 @contextmanager
 def alerting(
     detector: Detector, traffic: Traffic, options: AlertOptions, out: IO[bytes], log_file: Path | None = None
-) -> Iterator[Raised]:
+) -> Iterator[Alerting]:
     """Within the block, `detect` writes JSON lines to `out`. A live sensor's baseline is kept beside `log_file`."""
     log = EventLog(detector, out)
     if isinstance(traffic, DeviceTraffic):
         if traffic.capture.is_live and log_file and not options.baseline:
             options = replace(options, baseline=log_file.with_name(f"{log_file.name}.baseline"))
         with watching(detector, traffic, options, log.write) as sensor:
-            yield Raised(
+            yield Alerting(
                 _baseline_basis(options),
                 lambda: (
                     f"{sensor.rows['all']:,} device rows, {sensor.rows['suspect']:,} suspect, of which "
@@ -51,7 +51,7 @@ def alerting(
     if isinstance(traffic, CaptureTraffic) and traffic.is_of_testbed and options.false_alarms is None:
         thresholds = own or even_thresholds(detector)
         with corroborating(detector, traffic, thresholds, options, log.write) as check:
-            yield Raised(
+            yield Alerting(
                 f"{thresholds.basis}. This model knows one testbed, so it tells only of plain attacks. "
                 "One that is trained on your own captures sees more",
                 lambda: (
@@ -62,7 +62,7 @@ def alerting(
         return
     thresholds = own or stored_thresholds(detector, options.false_alarms)
     with Alerts(detector, thresholds, options.group_seconds, out) as alerts:
-        yield Raised(thresholds.basis, lambda: _row_alerts(alerts), alerts)
+        yield Alerting(thresholds.basis, lambda: _row_alerts(alerts), alerts)
 
 
 def _baseline_basis(options: AlertOptions) -> str:

@@ -1,6 +1,6 @@
 """A capture as device rows with their predictions, for a model of such rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.scored import Scored
@@ -10,8 +10,8 @@ from fedsharc.packets.devices.features import as_table, row_schema
 
 
 class DeviceTraffic:
-    def __init__(self, detector: Detector, capture: Capture, home_nets: Sequence[str] = ()) -> None:
-        self._detector, self.capture, self._extractor = detector, capture, Extractor(home_nets)
+    def __init__(self, detector: Detector, capture: Capture) -> None:
+        self._detector, self.capture, self._extractor = detector, capture, Extractor(capture.home_nets)
         self.title, self.files, self.schema, self.notes = capture.title, capture.files, row_schema(), list[str]()
         self.listeners: list[Callable[[Periods], None]] = []  # each gets all periods, as they end
 

@@ -82,8 +82,4 @@ def open_traffic(detector: Detector, source: Path | IO[bytes], home_nets: Sequen
         found = [] if source.is_dir() and not is_of_devices and holds_tables(source) else captures_in(source)
         if not found or (not is_of_devices and all(map(is_labelled_log, found))):
             return TableTraffic(detector, source)
-    return (
-        DeviceTraffic(detector, Capture(source), home_nets)
-        if is_of_devices
-        else CaptureTraffic(detector, Capture(source))
-    )
+    return (DeviceTraffic if is_of_devices else CaptureTraffic)(detector, Capture(source, home_nets))

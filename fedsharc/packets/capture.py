@@ -31,6 +31,7 @@ class Capture:
     """`source` is a stream, or files and folders of them, which are read in the order of their first packets."""
 
     source: Path | Sequence[Path] | IO[bytes]
+    home_nets: Sequence[str] = ()  # the local networks, if the user names them
     ordinary_only: bool = False  # of a labelled Zeek log, only the benign connections
     packets: int = 0  # so far
     skipped: Counter[str] = field(default_factory=Counter)  # reason -> frames or lines

@@ -1,7 +1,7 @@
 """`fedsharc features`: a capture to a table, labelled where the user says how."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -35,7 +35,6 @@ def extract(
     window: int | None,
     label: str = "",
     ranges_file: Path | None = None,
-    home_nets: Sequence[str] = (),
 ) -> Extracted:
     """Windows of packets, or with no `window` device rows. With a file of ranges, `label` is for those outside."""
     if isinstance(out, Path):
@@ -46,7 +45,9 @@ def extract(
         if window
         else (load_layout(DEVICE_LAYOUT), features.row_schema())
     )
-    placed = _windows(capture, window, ranges) if window else _device_rows(capture, Extractor(home_nets), ranges)
+    placed = (
+        _windows(capture, window, ranges) if window else _device_rows(capture, Extractor(capture.home_nets), ranges)
+    )
     # ACROSS and OUTSIDE count from the end.
     labels = [*(ranges.labels if ranges else ()), None, label.strip() or None]
     found, counts = Extracted(), np.zeros(len(labels), int)

@@ -13,6 +13,7 @@ from fedsharc.data.dataset import Dataset
 from fedsharc.data.input_files import holds_tables
 from fedsharc.data.loader import read_dataset
 from fedsharc.data.options import DataOptions
+from fedsharc.data.readers.sources import find_sources
 from fedsharc.data.readers.tables import Table
 from fedsharc.data.readers.typed_tables import FrameTable
 from fedsharc.data.split import TEST_SHARE
@@ -22,6 +23,7 @@ from fedsharc.packets.injection.training_rows import training_rows
 from fedsharc.packets.time_ranges import read_time_ranges
 
 NO_PRIVATE_FORM = "one packet reaches many device rows, so a guarantee for one row would protect nobody"
+_FEW_ROWS = 300
 
 
 def are_captures(paths: Sequence[str], options: DataOptions) -> bool:
@@ -41,6 +43,13 @@ def are_captures(paths: Sequence[str], options: DataOptions) -> bool:
             "Leave one out, or add --rows devices to read all as traffic."
         )
     return True in kinds
+
+
+def files_of(paths: Sequence[str], options: DataOptions) -> list[Path]:
+    """Those that the rows would come from."""
+    if are_captures(paths, options):
+        return Capture(list(map(Path, paths))).files
+    return list(dict.fromkeys(source.file for source in find_sources(paths)))
 
 
 def read_rows(
@@ -70,9 +79,12 @@ def _read_captures(options: DataOptions, progress: Progress) -> Dataset:
     }:
         raise InputError(f"test: {min(both)} is among the training captures too. Give each capture once.")
 
+    real_rows = dict[str, int]()
+
     def table_of(capture: Capture) -> Table:
         test_share = 1 if any(capture is each for each in given) else 0 if given else options.test_share or TEST_SHARE
-        table = FrameTable(training_rows(capture, ranges, test_share, options.split_seed), capture.title)
+        table = FrameTable(rows := training_rows(capture, ranges, test_share, options.split_seed), capture.title)
+        real_rows[capture.title] = rows.attrs["real rows"]
         progress.advance(1 / (len(own) + len(given)))
         return table
 
@@ -86,6 +98,11 @@ def _read_captures(options: DataOptions, progress: Progress) -> Dataset:
     notes = [f"Frames skipped: {'; '.join(f'{why} ({count:,})' for why, count in skipped.most_common())}."] * bool(
         skipped
     )
+    notes += [
+        f"{Path(title).name} gives only {rows} rows of real traffic, so a model learns next to nothing of that network."
+        for title, rows in sorted(real_rows.items())
+        if rows < _FEW_ROWS
+    ]
     return replace(dataset, notes=[*notes, *(ranges.notes() if ranges else ()), *dataset.notes], dropped={})
 
 
@@ -96,4 +113,4 @@ def _networks(names: Sequence[str], options: DataOptions) -> list[Capture]:
     groups += filter(None, [[path for path in paths if [path] not in groups]])
     if options.partition == "files":
         groups = [[file] for group in groups for file in Capture(group).files]
-    return [Capture(group, ordinary_only=True) for group in groups]
+    return [Capture(group, options.home_net, ordinary_only=True) for group in groups]

@@ -82,6 +82,7 @@ class Settings(Record):
         "auto", "Read Zeek logs as traffic or as tables of flows. auto goes by a label column.", "simulation"
     )
     labels: str = _rows("", "A table of the time ranges of real attacks in the captures.", "simulation")
+    home_net: Names = _rows((), "A network of local devices in the captures, if it is not private.", "simulation")
     task: Task = _rows("category", "Which classes to tell apart.")
     class_cap: int = _rows(100_000, "The most training rows of a class: from 100, or 0 for all.", "exact", ge=0)
     keep_artefacts: bool = _rows(False, "Keep the columns that give the label away.")

@@ -1,28 +1,32 @@
 """What is usual for each device of one network. It is kept in a file at the site, and no message carries it."""
 
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
-from fedsharc.core.atomic import write_atomically, writing
+from fedsharc.core.atomic import replacing, writing
 from fedsharc.core.errors import InputError
-from fedsharc.detection.sensor import habits
+from fedsharc.detection.sensor import habits, novelty
 from fedsharc.packets.devices.extractor import Periods
 
 FORMAT = 1
-_HABITS = 2**19
-_FORMAT_KEY = "fedsharc.baseline"
+_DEVICES, _HABITS = 2**16, 2**19
+_FORMAT_KEY = "fedsharc_baseline_format"
 
 
 class Baseline:
     def __init__(self) -> None:
-        self._habits, self._clock = np.zeros(_HABITS, habits.HABIT), np.zeros(1, habits.CLOCK)
-        self._clock["now"] = habits.HOUR  # so that 0 can stand for never
+        self._tables = novelty.Tables(
+            np.array([habits.HOUR, 0]),  # so that 0 can stand for never
+            *(np.zeros(size, kind) for size, kind in ((_DEVICES, habits.DEVICE), (_HABITS, habits.HABIT))),
+            *(np.zeros(1, kind) for kind in (habits.DEVICE, habits.HABIT)),
+        )
+        self._named = {"devices": self._tables.devices, "habits": self._tables.habits}
 
     def judge(self, periods: Periods, are_suspect: np.ndarray) -> np.ndarray:
-        """Each contact's verdict, as `habits` names them. It learns from the rows that are not suspect."""
+        """Each contact's verdict, as `novelty` names them. It learns from the rows that are not suspect."""
         return self._take(periods, are_suspect, is_vouched=False)
 
     def vouch_for(self, periods: Periods) -> None:
@@ -31,16 +35,23 @@ class Baseline:
 
     def _take(self, periods: Periods, are_suspect: np.ndarray, is_vouched: bool) -> np.ndarray:
         verdicts = np.zeros(len(periods.contacts), np.uint8)
-        habits.judge(self._habits, self._clock[0], periods.rows, periods.contacts, are_suspect, is_vouched, verdicts)
+        novelty.judge(self._tables, periods.rows, periods.contacts, are_suspect, is_vouched, verdicts)
         return verdicts
 
     def save(self, file: Path) -> None:
-        places = np.flatnonzero(self._habits["key"])
-        arrays = {name: self._habits[name][places] for name in habits.HABIT.names or ()}
-        arrays |= {"place": places, "now": self._clock["now"].copy()}
+        """As `numpy.savez` would, but an array at a time, since a sensor has little memory."""
         with writing(file, "Choose another --baseline."):
             file.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(file, safetensors.numpy.save(arrays, {_FORMAT_KEY: str(FORMAT)}))
+            with replacing(file, flush_to_disk=True) as partial, zipfile.ZipFile(partial, "w") as archive:
+                for name, array in self._arrays():
+                    with archive.open(f"{name}.npy", "w") as member:
+                        np.save(member, array)
+
+    def _arrays(self) -> Iterator[tuple[str, np.ndarray]]:
+        yield from {_FORMAT_KEY: np.array(FORMAT), "now": self._tables.clock[0]}.items()
+        for name, table in self._named.items():
+            yield f"{name}.place", (places := np.flatnonzero(table["key"]))
+            yield from ((f"{name}.{field}", table[field][places]) for field in table.dtype.names or ())
 
     @classmethod
     def load(cls, file: Path) -> "Baseline":
@@ -49,16 +60,18 @@ class Baseline:
         if not file.exists():
             return baseline
         try:
-            with safetensors.safe_open(file, "numpy") as stored:
-                if (found := int((stored.metadata() or {})[_FORMAT_KEY])) > FORMAT:
+            with np.load(file) as stored:
+                if (found := int(stored[_FORMAT_KEY])) > FORMAT:
                     raise InputError(f"{file}: has format {found}, and this fedsharc reads {FORMAT}. Upgrade fedsharc.")
-                places, baseline._clock["now"] = stored.get_tensor("place"), stored.get_tensor("now")
-                for name in habits.HABIT.names or ():
-                    baseline._habits[name][places] = stored.get_tensor(name)
+                baseline._tables.clock[0] = stored["now"]
+                for name, table in baseline._named.items():
+                    places = stored[f"{name}.place"]
+                    for field in table.dtype.names or ():
+                        table[field][places] = stored[f"{name}.{field}"]
         except InputError:
             raise
-        except (safetensors.SafetensorError, OSError, LookupError, ValueError) as error:
+        except (zipfile.BadZipFile, OSError, EOFError, LookupError, TypeError, ValueError) as error:
             raise InputError(
-                f"{file}: is no baseline, or is damaged. Choose another --baseline, or remove it to learn anew."
+                f"{file}: is no baseline, or a damaged one. Give --baseline a new name. A capture goes to --benign."
             ) from error
         return baseline

@@ -10,14 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from fedsharc.data.layouts.layout import TIME
-from fedsharc.data.layouts.window_rules import SHORT
+from fedsharc.data.layouts.window_rules import FLOODS, SHORT
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.scored import Scored
 from fedsharc.detection.sensor.culprits import FLOOD, GUESSING, SCAN, SPOOFING, SWEEP, contacts_by_row, find_culprits
 from fedsharc.detection.sensor.incident import Suspicion, Verdict
 from fedsharc.detection.sensor.incidents import Incidents
 from fedsharc.detection.sensor.watch import hand_over
-from fedsharc.detection.thresholds import Thresholds, benign_class, likeliest_attacks
+from fedsharc.detection.thresholds import Thresholds, benign_class
 from fedsharc.packets.devices.extractor import Extractor, Periods
 from fedsharc.packets.devices.features import are_idle, feature_values
 from fedsharc.packets.devices.memory import MINUTE, PERIOD
@@ -26,6 +26,7 @@ from fedsharc.packets.windows import Stretch, main_packets
 
 _MAX_WAITING = 2**16  # windows
 _FAILING = 0.6
+_CATEGORIES = {FLOOD: FLOODS, SCAN: ["Recon"], SWEEP: ["Recon"], GUESSING: ["BruteForce"], SPOOFING: ["Spoofing"]}
 
 
 class Corroboration:
@@ -79,7 +80,9 @@ class Corroboration:
                 if own.any():
                     found.append(
                         Suspicion(
-                            culprit, row, replace(self._verdict(self._waiting[own]), rows=int((own & is_left).sum()))
+                            culprit,
+                            row,
+                            replace(self._verdict(self._waiting[own], culprit.kind), rows=int((own & is_left).sum())),
                         )
                     )
                     is_left &= ~own
@@ -87,8 +90,11 @@ class Corroboration:
         self._waiting = self._waiting[is_left & (np.abs(periods.time - self._waiting["time"]) <= MINUTE * PERIOD)]
         hand_over(found, self.incidents, periods.time)
 
-    def _verdict(self, windows: np.ndarray) -> Verdict:
-        """Of the surest window of the commonest class."""
-        label = int(np.bincount(likeliest_attacks(windows["probabilities"], self._benign)).argmax())
+    def _verdict(self, windows: np.ndarray, kind: str) -> Verdict:
+        """Of the window that is surest of the likeliest class, among the model's classes for that kind of attack."""
+        bundle, likelihoods = self._detector.bundle, windows["probabilities"].sum(axis=0)
+        category = bundle.layout.class_of_label("category")
+        fits = np.array([category.get(name) in _CATEGORIES[kind] for name in bundle.model.classes])
+        label = int(np.where(fits if fits.any() else np.arange(len(fits)) != self._benign, likelihoods, -1).argmax())
         surest = windows[windows["probabilities"][:, label].argmax()]
         return Verdict(label, surest["values"].copy(), surest["probabilities"].copy())

@@ -10,7 +10,7 @@ from fedsharc.packets.records import TCP, is_private, pick
 
 FLOOD, SCAN, SWEEP, GUESSING, SPOOFING, TUNNEL = "Flood", "Scan", "Sweep", "Guessing", "Spoofing", "Tunnel"
 _BESIDE = 0.25  # of the strongest attacker's strength
-_CROWD, _COVERED = 8, 0.9  # a flood is a crowd's if it takes more sources than this to make up that share of it
+_CROWD, _STRONG = 8, 0.2  # sources of a flood, and the share of it that makes one stand out
 
 
 @dataclass(frozen=True)
@@ -85,13 +85,20 @@ def find_culprits(
         _, sources = np.unique(np.where(is_many, 0, ends[own]), return_inverse=True)
         totals = np.zeros(sources.max() + 1)
         (np.add if kind == FLOOD else np.maximum).at(totals, sources, strengths[own])
-        apart = np.sort(np.delete(totals, sources[is_many]))[::-1]
-        if kind == FLOOD and apart[:_CROWD].sum() < _COVERED * totals.sum():
-            if strengths[own][~is_usual[own]].sum() >= max(least, totals.sum() / 2):
-                yield Culprit(kind, pick(contacts, own[~is_usual[own]]), is_crowd=True)
-            continue
         bar = min(max(least, _BESIDE * totals.max()), sign.plain)
-        for source in np.flatnonzero(totals >= bar):
+        is_named = totals >= bar
+        if kind == FLOOD:
+            # Of many sources, only the strong and the local ones are worth an incident each.
+            is_local = np.zeros(len(totals), bool)
+            is_local[sources] = list(map(is_private, contacts["source_high"][own], contacts["source_low"][own]))
+            stands_out = is_named & (is_local | (totals >= _STRONG * totals.sum()))
+            stands_out[sources[is_many]] = False
+            rest = own[~stands_out[sources]]
+            if is_many.any() or (~stands_out).sum() > _CROWD:
+                is_named, unusual = stands_out, rest[~is_usual[rest]]
+                if strengths[unusual].sum() >= min(max(least, totals.sum() / 2), sign.plain):
+                    yield Culprit(kind, pick(contacts, unusual), is_crowd=True)
+        for source in np.flatnonzero(is_named):
             members = own[sources == source]
             # The attacker's other doings are no part of it.
             members = members[strengths[members] >= (_BESIDE * strengths[members].max() if kind == FLOOD else bar / 2)]

@@ -1,6 +1,5 @@
 """An incident as a line of Suricata's EVE log."""
 
-import hashlib
 import json
 from collections import Counter
 from typing import IO, Any
@@ -38,9 +37,7 @@ def describe(detector: Detector, incident: Incident, state: str, now: int) -> di
     port_key = "src_port" if incident.is_from_service else "dest_port"
     standard = {"src_ip": incident.attacker, "dest_ip": incident.target, "proto": incident.protocol}
     own = {
-        "incident": hashlib.sha256(
-            repr((incident.kind, incident.attacker, incident.mac, incident.since)).encode()
-        ).hexdigest()[:12],
+        "incident": incident.name,
         "state": state,
         "class": name,
         "summary": summary_of(incident),
@@ -49,6 +46,7 @@ def describe(detector: Detector, incident: Incident, state: str, now: int) -> di
         "until": eve.timestamp(incident.until // 1000),
         "raised": eve.timestamp(now // 1000),
         "src_mac": incident.mac,
+        "via_mac": incident.via_mac,
         "sources": max(incident.sources, 1),
         "targets": incident.target_count,
         "dest_ips": [address_text(*target) for target, _ in incident.targets.most_common(_NAMED)],
@@ -81,7 +79,7 @@ def _grounds(detector: Detector, verdict: Verdict) -> dict[str, Any]:
     features = [eve.feature(detector, verdict.values, index) | {"shap": eve.rounded(weights[index])} for index in best]
     found = [(detector.bundle.model.features[index], verdict.values[index]) for index in best if weights[index] > 0]
     # That something was absent or happened once may sway a model, but tells an operator nothing.
-    telling = [(name, value) for name, value in found if round(value, 1) > (not _is_share(name))]
+    telling = [(name, value) for name, value in found if value > (0 if _is_share(name) else 1.5)]
     reasons = [in_words(detector, *each) for each in (telling if detector.bundle.layout.is_of_devices else ()) or found]
     return {"confidence": eve.rounded(verdict.probabilities[verdict.label]), "reasons": reasons, "features": features}
 

@@ -1,5 +1,6 @@
 """An incident: one attacker's, or one crowd's, attack of one kind, as far as it has come."""
 
+import hashlib
 import ipaddress
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ import numpy as np
 from fedsharc.detection.sensor.culprits import SPOOFING, SWEEP, Culprit
 from fedsharc.packets import records
 from fedsharc.packets.devices import state as kept
-from fedsharc.packets.records import Address, address_text, mac_text
+from fedsharc.packets.records import Address, address_text, is_private, mac_text
 
 NEW_SERVICE, NEW_PEER, NEW_NAME, NEW_RATE = NOVELTIES = "New service", "New peer", "New name", "New rate"
 _MAX_KEPT = 64  # targets or ports
@@ -42,18 +43,24 @@ class Suspicion:
     @property
     def attacker(self) -> str | None:
         """Forged sources and claims count against the device that sent them."""
-        if self.culprit.kind == SPOOFING or (self.culprit.is_crowd and self.culprit.contacts["side"][0] == kept.OUT):
-            return address_text(self.row["high"], self.row["low"]) if self.row["high"] or self.row["low"] else None
-        return None if self.culprit.is_crowd else address_text(*_ends(self.culprit.contacts, "source")[0])
+        contacts = self.culprit.contacts
+        if self.culprit.kind == SPOOFING or (self.culprit.is_crowd and contacts["side"][0] == kept.OUT):
+            address = self.row["high"], self.row["low"]
+        else:
+            address = _ends(contacts, "owner" if self.culprit.is_crowd else "source")[0]
+        is_known = any(address) and (self.mac or not self.culprit.is_crowd or contacts["side"][0] == kept.OUT)
+        return address_text(*address) if is_known else None
 
     @property
     def mac(self) -> str | None:
-        first = self.culprit.contacts[0]
-        return (
-            mac_text(first["source_mac"])
-            if first["is_on_link"] and (self.attacker or not self.culprit.is_crowd)
-            else None
-        )
+        """The attacker's own. A crowd has one only if none of its packets has passed a router."""
+        contacts = self.culprit.contacts if self.culprit.is_crowd else self.culprit.contacts[:1]
+        is_own = contacts["is_on_link"].all() and not np.ptp(contacts["source_mac"])
+        return mac_text(contacts["source_mac"][0]) if is_own else None
+
+    @property
+    def is_from_inside(self) -> bool:
+        return bool(self.mac) or (not self.culprit.is_crowd and is_private(*_ends(self.culprit.contacts, "source")[0]))
 
     @property
     def targets(self) -> list[Address]:
@@ -62,11 +69,13 @@ class Suspicion:
 
 @dataclass
 class Incident:
+    name: str
     kind: str
     attacker: str | None
     mac: str | None
+    via_mac: str | None  # that delivered a crowd's packets: a router, or else the forger
     device: int  # the key of the device whose rows are counted. The other end's would count each packet again.
-    witness: str  # the address of the device whose row opened it
+    observer: str  # the address of the device whose row opened it
     since: int
     until: int = 0
     kind_seen: int = 0  # when a row last had this kind
@@ -85,17 +94,13 @@ class Incident:
     domain: str = ""
 
     @classmethod
-    def of(cls, suspicion: Suspicion) -> "Incident":
-        contacts, row = suspicion.culprit.contacts, suspicion.row
-        since = max(contacts["since"].min(), contacts["first_time"].min() - _LEAD)
-        return cls(
-            suspicion.culprit.kind,
-            suspicion.attacker,
-            suspicion.mac,
-            int(row["key"]),
-            address_text(row["high"], row["low"]),
-            int(since),
-        )
+    def of(cls, suspicion: Suspicion, is_anyones: bool = False) -> "Incident":
+        contacts, row, kind = suspicion.culprit.contacts, suspicion.row, suspicion.culprit.kind
+        since = int(max(contacts["since"].min(), contacts["first_time"].min() - _LEAD))
+        attacker, mac = (None, None) if is_anyones else (suspicion.attacker, suspicion.mac)
+        name = hashlib.sha256(repr((kind, attacker, mac, suspicion.targets[0], since)).encode()).hexdigest()[:12]
+        via = mac_text(contacts["source_mac"][0]) if suspicion.culprit.is_crowd and not mac else None
+        return cls(name, kind, attacker, mac, via, int(row["key"]), address_text(row["high"], row["low"]), since)
 
     def add(self, suspicion: Suspicion) -> None:
         contacts, verdict, row = suspicion.culprit.contacts, suspicion.verdict, suspicion.row

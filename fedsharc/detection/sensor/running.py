@@ -1,7 +1,7 @@
 """A sensor from start to end: set up on a capture, with its threshold and baseline, and wound up however it stops."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +13,7 @@ from fedsharc.detection.device_traffic import DeviceTraffic
 from fedsharc.detection.scored import Traffic
 from fedsharc.detection.sensor.baseline import Baseline
 from fedsharc.detection.sensor.corroboration import Corroboration
-from fedsharc.detection.sensor.incident import Incident
-from fedsharc.detection.sensor.incidents import Incidents
+from fedsharc.detection.sensor.incidents import Incidents, Report
 from fedsharc.detection.sensor.watch import Sensor
 from fedsharc.detection.thresholds import Thresholds, stored_thresholds
 from fedsharc.packets.capture import Capture
@@ -23,8 +22,6 @@ from fedsharc.packets.devices.extractor import Extractor
 SUSPECT_BELOW = 0.2  # probability of being benign
 _SAVED_EVERY = 60  # seconds
 
-Tell = Callable[[Incident, str, int], None]
-
 
 @dataclass(frozen=True)
 class AlertOptions:
@@ -32,13 +29,12 @@ class AlertOptions:
 
     benign: Traffic | None = None
     baseline: Path | None = None
-    home_nets: Sequence[str] = ()
     false_alarms: float | None = None
     group_seconds: float = 300
 
 
 @contextmanager
-def watching(detector: Detector, traffic: DeviceTraffic, options: AlertOptions, tell: Tell) -> Iterator[Sensor]:
+def watching(detector: Detector, traffic: DeviceTraffic, options: AlertOptions, report: Report) -> Iterator[Sensor]:
     """Within the block, going through the traffic raises its incidents."""
     threshold = (
         SUSPECT_BELOW if options.false_alarms is None else stored_thresholds(detector, options.false_alarms).by_class[0]
@@ -50,11 +46,11 @@ def watching(detector: Detector, traffic: DeviceTraffic, options: AlertOptions, 
             raise InputError(
                 f"{options.benign.title}: is a table, which does not say who talked to whom. Give --benign a capture."
             )
-        for periods in Extractor(options.home_nets).periods(
+        for periods in Extractor(traffic.capture.home_nets).periods(
             Capture(options.benign.files, ordinary_only=True).batches()
         ):
             baseline.vouch_for(periods)
-    sensor, saved = Sensor(detector, threshold, baseline, Incidents(options.group_seconds, tell)), -float("inf")
+    sensor, saved = Sensor(detector, threshold, baseline, Incidents(options.group_seconds, report)), -float("inf")
 
     def save_if_due(_: object = None) -> None:
         nonlocal saved
@@ -74,10 +70,12 @@ def watching(detector: Detector, traffic: DeviceTraffic, options: AlertOptions, 
 
 @contextmanager
 def corroborating(
-    detector: Detector, traffic: CaptureTraffic, thresholds: Thresholds, options: AlertOptions, tell: Tell
+    detector: Detector, traffic: CaptureTraffic, thresholds: Thresholds, options: AlertOptions, report: Report
 ) -> Iterator[Corroboration]:
     """The same for a model of CICIoT2023's windows."""
-    check = Corroboration(detector, thresholds, Extractor(options.home_nets), Incidents(options.group_seconds, tell))
+    check = Corroboration(
+        detector, thresholds, Extractor(traffic.capture.home_nets), Incidents(options.group_seconds, report)
+    )
     traffic.listeners.append(check.add)
     try:
         yield check

@@ -12,8 +12,8 @@ _SENTENCES = {
     GUESSING: "{who} connected to {whom} up to {repeats:,.0f} times a minute, as when guessing passwords ({service}).",
     SPOOFING: "{who} kept claiming, unasked, to be {claimed} ({service}).",
     TUNNEL: "{who} asked {whom} for up to {names:,.0f} different names a minute, under {domain}.",
-    NEW_SERVICE: "{who} keeps trying {whom} on {service}, a service that is new for {witness}.",
-    NEW_PEER: "{who} keeps contacting {whom} on {service}, a peer that is new for {witness}.",
+    NEW_SERVICE: "{who} keeps trying {whom} on {service}, a service that is new for {observer}.",
+    NEW_PEER: "{who} keeps contacting {whom} on {service}, a peer that is new for {observer}.",
     NEW_NAME: "{who} keeps asking {whom} for names under {domain}, which it never did before.",
     NEW_RATE: "{who} tried {whom} up to {repeats:,.0f} times a minute ({service}), far more often than usual.",
 }
@@ -26,21 +26,22 @@ def summary_of(incident: Incident) -> str:
         whom=_whom(incident),
         service=_service(incident),
         kind=incident.kind,
-        witness=incident.witness,
+        observer=incident.observer,
         packets=incident.packets,
         ports=incident.levels[PORTS],
         repeats=incident.levels[REPEATS],
         names=incident.levels[NAMES],
         domain=incident.domain or "no proper domain",
         claimed=" and ".join(address_text(*address) for address in sorted(incident.claimed)[:3]),
-        forged=f", forging {incident.sources:,} source addresses" * bool(incident.is_crowd and incident.attacker),
+        forged=f", forging {incident.sources:,} source addresses"
+        * bool(incident.is_crowd and (incident.attacker or incident.mac)),
     )
 
 
 def _who(incident: Incident) -> str:
-    if incident.attacker or incident.is_crowd:
-        return incident.attacker or f"{incident.sources:,} sources"
-    return f"The device {incident.mac}" if incident.mac else "Several hosts"
+    if incident.attacker or incident.mac:
+        return incident.attacker or f"The device {incident.mac}"
+    return f"{incident.sources:,} sources" if incident.is_crowd else "Several hosts"
 
 
 def _whom(incident: Incident) -> str:
@@ -54,5 +55,6 @@ def _whom(incident: Incident) -> str:
 def _service(incident: Incident) -> str:
     if not (ports := incident.ports):
         return incident.protocol
-    listed = f"port {ports[0]}" if len(ports) == 1 else f"ports {ports[0]} to {ports[-1]}"
-    return f"{incident.protocol} {'from ' * incident.is_from_service}{listed}"
+    is_range = incident.has_port_ranges or len(ports) > 3
+    listed = f"{ports[0]} to {ports[-1]}" if is_range and len(ports) > 1 else ", ".join(map(str, ports))
+    return f"{incident.protocol} {'from ' * incident.is_from_service}port{'s' * (len(ports) > 1)} {listed}"

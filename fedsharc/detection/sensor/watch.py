@@ -7,7 +7,7 @@ from operator import itemgetter
 import numpy as np
 
 from fedsharc.detection.detector import Detector
-from fedsharc.detection.sensor import habits, incident
+from fedsharc.detection.sensor import incident, novelty
 from fedsharc.detection.sensor.baseline import Baseline
 from fedsharc.detection.sensor.culprits import Culprit, contacts_by_row, find_culprits
 from fedsharc.detection.sensor.incident import Suspicion, Verdict
@@ -19,10 +19,10 @@ from fedsharc.packets.devices.memory import PERIOD
 from fedsharc.packets.records import pick
 
 _NOVELTIES = {
-    habits.NEW_SERVICE: incident.NEW_SERVICE,
-    habits.NEW_PEER: incident.NEW_PEER,
-    habits.NEW_NAME: incident.NEW_NAME,
-    habits.NEW_RATE: incident.NEW_RATE,
+    novelty.NEW_SERVICE: incident.NEW_SERVICE,
+    novelty.NEW_PEER: incident.NEW_PEER,
+    novelty.NEW_NAME: incident.NEW_NAME,
+    novelty.NEW_RATE: incident.NEW_RATE,
 }
 _LIKELY = 0.1  # a second class is looked into from this probability
 
@@ -41,13 +41,13 @@ class Sensor:
         self.rows.update(all=len(periods.rows), suspect=int(are_suspect.sum()))
         found = []
         for row, places in contacts_by_row(periods.contacts, np.flatnonzero(are_suspect)):
-            scored, is_usual = np.searchsorted(busy, row), verdicts[places] == habits.USUAL
+            scored, is_usual = np.searchsorted(busy, row), verdicts[places] == novelty.USUAL
             own = self._suspicions(
                 periods.rows[row], pick(periods.contacts, places), is_usual, values[scored], probabilities[scored]
             )
             found += [(row, each) for each in own]
             self.rows["excused"] += not own and bool(is_usual.any())
-        for place in np.flatnonzero(verdicts > habits.USUAL):
+        for place in np.flatnonzero(verdicts < novelty.USUAL):
             contacts = periods.contacts[place : place + 1]
             row = int(contacts["row"][0])
             found.append((row, Suspicion(Culprit(_NOVELTIES[verdicts[place]], contacts), periods.rows[row], None)))

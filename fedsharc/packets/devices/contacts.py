@@ -54,6 +54,7 @@ def note_contact(state: State, place: int, side: int, pair: int) -> None:
 @per_packet
 def _merge(contact: Fields, event: Fields) -> None:
     contact.has_many_sources |= contact.source_low != event.source_low
+    contact.is_on_link &= event.is_on_link and contact.source_mac == event.source_mac
     contact.has_many_targets |= contact.destination_low != event.destination_low
     contact.port, contact.last_port = min(contact.port, event.port), max(contact.last_port, event.port)
     contact.since, contact.last_time = min(contact.since, event.since), max(contact.last_time, event.last_time)

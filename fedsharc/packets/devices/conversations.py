@@ -49,6 +49,8 @@ LOGIN_PORTS = (
 )
 EPHEMERAL_PORTS = 32768  # from here up
 _IDLE = 60 * MINUTE  # ends a conversation
+_REPLY_WORTH = 100  # packets that one reply answers. A conversation's `amount` is how many more are answered for
+_BARE_FRAME = 66  # bytes, with no payload
 
 # A conversation's `value` holds its service's port, and above that these flags.
 _KNOWN, _OPENED_BY_LOWER, _WAITING, _HEARD, _CLOSED, _FROM_SERVICE = (1 << bit for bit in range(16, 22))
@@ -65,7 +67,8 @@ def observe(state: State, packet: Fields) -> None:
     is_neighbourly = packet.message in (records.SOLICITATION, records.ADVERTISEMENT)
     protocol = NEIGHBOUR if is_neighbourly else np.int64(packet.protocol)
     own, other = hashed(source, packet.source_port), hashed(destination, packet.destination_port)
-    flow = recall(state.recent, hashed(hashed(min(own, other), max(own, other)), protocol), tick, _IDLE)
+    kind = -1 if packet.message == records.UNREACHABLE else protocol  # an error is no reply to a ping
+    flow = recall(state.recent, hashed(hashed(min(own, other), max(own, other)), kind), tick, _IDLE)
     is_syn, is_first = protocol == TCP and packet.tcp_flags & (SYN | ACK) == SYN, flow.value == 0
     is_question = is_syn or packet.message in (records.SOLICITATION, records.ECHO_REQUEST, records.DNS_QUERY)
     is_reply = not is_first and not is_question and (flow.value & _OPENED_BY_LOWER > 0) != (own < other)
@@ -73,14 +76,12 @@ def observe(state: State, packet: Fields) -> None:
     # Hosts announce addresses to all, and repeat their own to anyone. Neither is a claim, unless another holds it.
     is_claim = is_unasked and not packet.is_to_group and not holds(state, source, packet.source_mac)
 
+    event.owner_high = event.owner_low = 0
     sender, receiver, is_conflict = ends_of(state, packet, source, destination, is_claim)
     _count_packet(state, sender, OUT, packet, is_syn)
     _count_packet(state, receiver, IN, packet, is_syn)
     flow.tick = tick
-    if (
-        packet.message == records.UNREACHABLE
-        and find(state.recent, _key(destination, source, _PAIR), tick, MINUTE) >= 0
-    ):
+    if packet.message == records.UNREACHABLE and _is_refusal(state, source, destination, receiver):
         _add(state, receiver, sender, kept.REFUSED, packet.copies)
         return
     if is_first and protocol == UDP and find(state.recent, hashed(other, _GROUP), tick, MINUTE // 4) >= 0:
@@ -99,9 +100,11 @@ def observe(state: State, packet: Fields) -> None:
         if packet.is_to_group and protocol == UDP:
             is_fresh(state.recent, hashed(own, _GROUP), tick)
     describe(event, packet, protocol, flow.value & 0xFFFF, flow.value & _FROM_SERVICE > 0)
-    if flow.value & _HEARD == 0 and not packet.is_to_group:
-        event.unheard = packet.copies
-        _add(state, sender, receiver, kept.UNHEARD, packet.copies)
+    flow.amount -= packet.copies
+    if flow.amount < 0 and not packet.is_to_group:
+        event.unheard, flow.amount = -flow.amount, 0
+        _add(state, sender, receiver, kept.UNHEARD, event.unheard)
+    flow.amount = max(flow.amount, 0)
     if is_claim or is_conflict:
         _weigh_claim(state, event, source, is_conflict)
     elif is_attempt:
@@ -118,7 +121,18 @@ def observe(state: State, packet: Fields) -> None:
 def _looks_like_a_reply(packet: Fields) -> bool:
     """A capture may begin amid a conversation, or hold one direction only."""
     source, destination = packet.source_port, packet.destination_port
-    return 0 < source < 1024 <= destination or 0 < source < EPHEMERAL_PORTS <= destination
+    is_probe = packet.length <= _BARE_FRAME + 20 * packet.is_ipv6 and packet.tcp_flags & (SYN | RST) == 0
+    return not is_probe and (0 < source < 1024 <= destination or 0 < source < EPHEMERAL_PORTS <= destination)
+
+
+@per_packet
+def _is_refusal(state: State, source: int, destination: int, receiver: int) -> bool:
+    """Whether an ICMP error answers something. There cannot be many more of those than packets."""
+    if receiver >= 0:
+        counts = state.devices[receiver].counts
+        if counts[OUT, kept.REFUSED] > counts[OUT, kept.PACKETS] + _REPLY_WORTH:
+            return False
+    return find(state.recent, _key(destination, source, _PAIR), state.numbers[0].tick, MINUTE) >= 0
 
 
 @per_packet
@@ -127,6 +141,8 @@ def _hear_reply(state: State, flow: Fields, packet: Fields, opener: int, target:
     if flow.value & _WAITING:
         _add(state, opener, target, kept.REFUSED if is_refusal else kept.ANSWERED, packet.copies)
     flow.value = flow.value & ~_WAITING | _HEARD * (not is_refusal)
+    if not is_refusal:
+        flow.amount = min(flow.amount + _REPLY_WORTH * packet.copies, _REPLY_WORTH * (packet.copies + 20))
     flow.level = 2 * (flow.value & _HEARD > 0)
     _note_closing(state, flow, packet, opener, target)
 

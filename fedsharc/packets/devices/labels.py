@@ -26,7 +26,7 @@ class RowLabels:
                 f"--labels: {capture.title} can be read only once. Name each range's `hosts`, or give a file."
             )
         attempts = [Counter[Address]() for _ in ranges.labels]
-        for periods in () if all(ranges.hosts) else Extractor().periods(capture.batches()):
+        for periods in () if all(ranges.hosts) else Extractor(capture.home_nets).periods(capture.batches()):
             rows, found = periods.rows, self._overlapped(periods.rows)
             weights = rows["counts"][:, :, [kept.ATTEMPTS, kept.UNHEARD]].sum(axis=(1, 2))
             for row in np.flatnonzero(found != OUTSIDE):

@@ -2,7 +2,7 @@
 
 from fedsharc.core.compiled import per_packet
 from fedsharc.packets.devices.memory import FOREVER, MINUTE, find, raise_level, recall
-from fedsharc.packets.devices.state import MAX_DEVICES, State
+from fedsharc.packets.devices.state import IN, MAX_DEVICES, PEERS, State
 from fedsharc.packets.records import ADVERTISEMENT, IPV4_PREFIX, SOLICITATION, Fields, hashed, is_private
 
 _FIRST_TIMES_TO_LIVE = (64, 128, 255)  # a packet that still has one of these has passed no router
@@ -10,6 +10,9 @@ _HELD = 10 * MINUTE  # for so long after it was last heard, an address stays wit
 # Forged sources must not fill the table. So many addresses are taken in a period at their first packet,
 _ADMISSIONS = 1024
 _PROOF = 8  # and the others after this many.
+_ADDRESSES = 4  # further ones in a minute, for a MAC that has one
+_CROWD = 64  # new peers in a period
+_HANDOVER = MINUTE // 6  # of silence, after which a newcomer may have been given the address
 _CANDIDATES = 32  # for giving way, when it is full
 _OWNER, _TALLY = 1, 3
 
@@ -39,33 +42,48 @@ def ends_of(state: State, packet: Fields, source: int, destination: int, is_clai
     is_to_home = not packet.is_to_group and _is_home(state, packet.destination_high, packet.destination_low)
     if receiver < 0 and is_to_home and not is_neighbourly:
         receiver = admit_if_busy(state, destination, packet.destination_high, packet.destination_low, True)
-    is_conflict = (
-        is_neighbourly and sender >= 0 and _is_held(state, sender) and state.devices[sender].mac != packet.source_mac
-    )
+    is_conflict = is_neighbourly and sender >= 0 and _is_anothers(state, sender, packet, is_claim)
     if is_conflict or is_claim:
         return _claimant(state, packet), receiver, is_conflict
     if packet.source_high == 0 and packet.source_low in (0, IPV4_PREFIX):  # it has no address yet
         return -1, receiver, False
 
     is_local = is_neighbourly or _is_home(state, packet.source_high, packet.source_low)
-    may_guess = not is_local and not is_to_home and not _has_home(state, packet.source_high)
+    is_foreign = not is_local and not is_to_home
+    may_be_local = is_local or (is_foreign and is_direct and not _has_home(state, packet.source_high))
     owner = _owner(state, packet) if is_direct and sender < 0 else -1
-    if sender < 0 and (is_local or (may_guess and is_direct)):
-        # A MAC that has an address gets no other at a single packet, which may be forged.
-        if state.numbers[0].admitted < _ADMISSIONS and (owner < 0 or is_neighbourly):
-            sender = _admit(state, source, packet.source_high, packet.source_low, True)
-        else:
-            sender = admit_if_busy(state, source, packet.source_high, packet.source_low, True)
-    if sender >= 0 and is_direct and (is_local or may_guess):
+    if sender < 0 and may_be_local:
+        sender = _admit_source(state, packet, source, owner, receiver)
+    if sender >= 0 and is_direct and may_be_local:
         _bind(state, sender, packet)
-    if sender < 0 and receiver < 0 and owner >= 0:
-        return owner, -1, False
-    if may_guess and not (_is_local(state, sender) or _is_local(state, receiver)):
+    if sender < 0 and owner >= 0:
+        state.event[0].owner_high, state.event[0].owner_low = state.devices[owner].high, state.devices[owner].low
+        if receiver < 0:
+            return owner, -1, False
+    if is_foreign and not (_is_local(state, sender) or _is_local(state, receiver)):
         if sender < 0:
             sender = admit_if_busy(state, source, packet.source_high, packet.source_low, False)
         if receiver < 0 and not packet.is_to_group:
             receiver = admit_if_busy(state, destination, packet.destination_high, packet.destination_low, False)
     return sender, receiver, False
+
+
+@per_packet
+def _admit_source(state: State, packet: Fields, key: int, owner: int, receiver: int) -> int:
+    """At its first packet, unless that may well be forged."""
+    tick, is_neighbourly = state.numbers[0].tick, packet.message in (SOLICITATION, ADVERTISEMENT)
+    is_second = owner >= 0 and not is_neighbourly
+    if is_second and raise_level(state.recent, hashed(packet.source_mac, _OWNER), tick, 1, 0).level >= _ADDRESSES:
+        return -1
+    is_amid_crowd = (
+        receiver >= 0 and state.devices[receiver].tick == tick and state.devices[receiver].counts[IN, PEERS] > _CROWD
+    )
+    if state.numbers[0].admitted < _ADMISSIONS and not is_second and not is_amid_crowd:
+        return _admit(state, key, packet.source_high, packet.source_low, True)
+    sender = admit_if_busy(state, key, packet.source_high, packet.source_low, True)
+    if is_second and sender >= 0:
+        raise_level(state.recent, hashed(packet.source_mac, _OWNER), tick, 1, 1)
+    return sender
 
 
 @per_packet
@@ -96,7 +114,7 @@ def _claimant(state: State, packet: Fields) -> int:
 @per_packet
 def _bind(state: State, sender: int, packet: Fields) -> None:
     device, tick = state.devices[sender], state.numbers[0].tick
-    if device.heard == tick or (device.mac != packet.source_mac and _is_held(state, sender)):
+    if device.heard == tick or _is_anothers(state, sender, packet, False):
         return
     owner = _owner(state, packet)
     if packet.message == ADVERTISEMENT and owner not in (-1, sender) and device.mac != packet.source_mac:
@@ -113,6 +131,18 @@ def _owner(state: State, packet: Fields) -> int:
     place = find(state.addresses, hashed(packet.source_mac, _OWNER + packet.is_ipv6), 0, FOREVER)
     owner = state.addresses[place].value if place >= 0 else -1
     return owner if owner >= 0 and state.devices[owner].mac == packet.source_mac and _is_held(state, owner) else -1
+
+
+@per_packet
+def _is_anothers(state: State, holder: int, packet: Fields, is_claim: bool) -> bool:
+    """Whether the packet's source is held by another MAC. It may have been handed on, if that one has fallen silent.
+
+    A spoofer has an address of its own, or tells a victim that did not ask.
+    """
+    device = state.devices[holder]
+    if device.mac == packet.source_mac or not _is_held(state, holder):
+        return False
+    return is_claim or state.numbers[0].tick - device.heard < _HANDOVER or _owner(state, packet) >= 0
 
 
 @per_packet

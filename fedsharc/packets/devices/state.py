@@ -26,7 +26,7 @@ NEIGHBOUR = 255  # stands for a protocol: ARP, and IPv6's neighbour discovery
     SYNS,
     ICMPS,
     FRAGMENTS,
-    UNHEARD,  # packets in a conversation that the other end has never answered
+    UNHEARD,  # packets of a conversation whose other end is silent
     ATTEMPTS,  # first packets, SYNs, pings, solicitations and DNS queries
     ANSWERED,
     REFUSED,
@@ -83,6 +83,8 @@ CONTACT = np.dtype(
     [
         *_ENDS,
         ("source_mac", "i8"),
+        ("owner_high", "i8"),  # the address of the device with that MAC, where the source is none
+        ("owner_low", "i8"),
         ("domain_hash", "i8"),
         ("since", "i8"),  # when this spell of attempts began, in this period or before
         ("first_time", "i8"),

@@ -35,7 +35,7 @@ def flood(scene: Scene) -> Evidence:
         ends = replace(ends[0], mac=scene.device.mac, time_to_live=64), scene.outsiders()
     service, size = scene.one_of(80, 443, 53, scene.count(1, 30_000)), scene.wide(60, 1500)
     port = rng.integers(1, 2**16, count) if sources > 1 and scene.chance(0.3) else service
-    kind = scene.one_of("syn", "syn", "stray", "udp", "one flow", "ping", "reflection", "fragments")
+    kind = scene.one_of("syn", "syn", "stray", "udp", "ping", "reflection", "fragments")
     replied = scene.some(count, scene.one_of(0, 0, 1, rng.random()))
     if kind == "syn":
         talk = (
@@ -60,16 +60,25 @@ def flood(scene: Scene) -> Evidence:
             scene.count(7, 12_000),
         )
         talk.forth(SYN | ACK, size).only(replied & scene.some(count, 0.2)).refuse()
-    elif kind == "one flow":  # slower, it could be a video stream
-        Talk(scene, times, ends, UDP, service, 50000).forth(length=size, copies=int(np.ceil(1500 / rate))).only(
-            scene.some(count, 0.002)
-        ).refuse()
     else:
         talk = Talk(scene, times, ends, UDP, port).forth(length=size)
         for _ in range(scene.count(1, 3) * (kind == "fragments")):
             talk.forth(length=size, is_later_fragment=True, source_port=0, destination_port=0)
         talk.only(replied & scene.some(count, 0.05)).refuse()
     return Evidence(times, 150, 150)
+
+
+def one_flow_flood(scene: Scene) -> Evidence:
+    """Between two fixed ports, or of ICMP errors. Slower, it could be a video stream."""
+    protocol, copies = scene.one_of(UDP, UDP, TCP, ICMP), scene.count(60, 5000)
+    times, ends = np.arange(scene.count(50, 1000)) / 50, scene.either_way(scene.others())
+    copies = copies if protocol != ICMP else scene.count(5, 5000)
+    talk = Talk(scene, times, ends, protocol, scene.one_of(80, 443, scene.count(1, 60_000)), 50000)
+    about = {"copies": copies, "message": records.UNREACHABLE * (protocol == ICMP)}
+    talk.forth(scene.one_of(ACK, PSH | ACK, RST), scene.one_of(60, 1400, scene.wide(60, 1500)), **about)
+    talk.only(scene.some(len(times), scene.one_of(0, 0.02)))
+    talk.refuse() if protocol != ICMP and scene.chance(0.7) else talk.back(ACK)
+    return Evidence(times, 50, 50)
 
 
 def connection_flood(scene: Scene) -> Evidence:
@@ -188,7 +197,7 @@ def tunnel(scene: Scene) -> Evidence:
 
 # Label -> its forms, of which each episode takes one.
 ATTACKS: dict[str, tuple[Callable[[Scene], Evidence], ...]] = {
-    "Flood": (flood, flood, flood, flood, connection_flood, neighbour_flood),
+    "Flood": (flood, one_flow_flood, flood, connection_flood, flood, neighbour_flood, flood, one_flow_flood),
     "Scan": (scan,),
     "Sweep": (sweep,),
     "Guessing": (guessing,),

@@ -13,7 +13,7 @@ from fedsharc.packets.records import ACK, ADVERTISEMENT, ICMP, SOLICITATION, SYN
 
 def transfer(scene: Scene) -> None:
     """A download or an upload, over TCP or QUIC. The capture may have missed its start."""
-    streams, rate = scene.count(1, 8), scene.wide(50, 100_000)
+    streams, rate = scene.count(1, 8), scene.wide(50, 1500 if scene.is_one_way else 100_000)
     ends, protocol = scene.either_way(scene.others()), scene.one_of(TCP, TCP, UDP)
     port, own = scene.one_of(443, 80, 22, 445, 554, scene.count(1024, 30_000)), scene.client_ports(streams)
     if protocol == TCP and scene.chance(0.7):
@@ -30,9 +30,7 @@ def stream(scene: Scene) -> None:
     """Sound or video over UDP, with little or nothing coming back."""
     times, has_feedback = scene.times(scene.count(100, 1000), 25), scene.chance(0.6)
     talk = Talk(scene, times, scene.either_way(scene.others()), UDP, scene.count(1024, 65_000), 40000)
-    talk.forth(
-        length=scene.wide(100, 1500), copies=scene.count(1, 200 if has_feedback else 24), is_to_group=scene.chance(0.1)
-    )
+    talk.forth(length=scene.wide(100, 1500), copies=scene.count(1, 50), is_to_group=scene.chance(0.1))
     if scene.chance(0.15):
         talk.forth(length=1000, copies=scene.count(1, 6), is_later_fragment=True, source_port=0, destination_port=0)
     talk.only(scene.some(len(times), 0.2 * has_feedback)).back(length=100)
@@ -139,8 +137,9 @@ def announcing(scene: Scene) -> None:
 
 
 def few_ports(scene: Scene) -> None:
-    """A call or a file transfer that uses a handful of ports on one host."""
-    times = scene.times(scene.count(4, 10), scene.wide(0.3, 100))
+    """A call or a file transfer that uses a handful of ports on one host, or many that all answer."""
+    are_all_open = scene.chance(0.5) and not scene.is_one_way
+    times = scene.times(scene.count(8, 300) if are_all_open else scene.count(4, 10), scene.wide(0.3, 30))
     talk = Talk(
         scene,
         times,
@@ -148,7 +147,7 @@ def few_ports(scene: Scene) -> None:
         scene.one_of(TCP, UDP),
         scene.rng.integers(1024, 30_000, len(times)),
     )
-    talk.forth(SYN, 74).only(scene.some(len(times), scene.rng.uniform(0, 2))).back(SYN | ACK).exchange(3)
+    talk.forth(SYN, 74).only(scene.some(len(times), max(scene.rng.random(), are_all_open))).back(SYN | ACK).exchange(3)
 
 
 BURSTS: tuple[Callable[[Scene], None], ...] = (

@@ -23,9 +23,13 @@ def episode_rows(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """`anchor` is the real row at which `background`, its device's packets, begins."""
-    scene = Scene(rng, Hosts(int(anchor["high"]), int(anchor["low"]), int(anchor["mac"]) or 0x0200_FFFF_0001))
+    scene = Scene(
+        rng,
+        Hosts(int(anchor["high"]), int(anchor["low"]), int(anchor["mac"]) or 0x0200_FFFF_0001),
+        rng.random() < _ONE_DIRECTION,
+    )
     evidence, start = play(scene), int(anchor["time"]) + int(rng.uniform(2, 20) * SECOND)
-    made = join([*scene.forth, *([] if scene.chance(_ONE_DIRECTION) else scene.back)])
+    made = join([*scene.forth, *([] if scene.is_one_way else scene.back)])
     made["time"] += start
     end = made["time"].max()
     packets = in_time_order(join([made, background[: np.searchsorted(background["time"], end + PERIOD)]]))

@@ -33,6 +33,7 @@ class Scene:
 
     rng: np.random.Generator
     device: Hosts  # the real one, whose rows are kept
+    is_one_way: bool = False  # the replies will be left out, as some taps do
     forth: list[np.ndarray] = field(default_factory=list)  # from openers
     back: list[np.ndarray] = field(default_factory=list)
 

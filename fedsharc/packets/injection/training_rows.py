@@ -22,7 +22,7 @@ from fedsharc.packets.injection.scene import LONGEST
 from fedsharc.packets.records import PACKET, SECOND, in_time_order, join, pick
 from fedsharc.packets.time_ranges import ACROSS, OUTSIDE, TimeRanges
 
-_EPISODES = 160  # of each attack
+_EPISODES = 200  # of each attack
 _BURSTS = 1200
 _IDLE_ROWS, _BUSY_ROWS = 1500, 30_000  # kept at most, however long the captures are
 _ANCHORS, _BACKGROUND_PACKETS = 200, 1000
@@ -43,7 +43,7 @@ def training_rows(capture: Capture, ranges: TimeRanges | None, test_share: float
     real = _sample(capture, ranges, seed)
     if not len(real.rows):
         raise InputError(
-            f"{capture.title}: has no packet of a local device. Capture where the devices are, for longer."
+            f"{capture.title}: has no packet of a local device. Capture where the devices are, or give --home-net."
         )
     parts = np.zeros(len(real.rows), int)
     for index in np.unique(real.ranges):
@@ -57,6 +57,7 @@ def training_rows(capture: Capture, ranges: TimeRanges | None, test_share: float
         pieces += _injected(capture, pick(real.rows, is_ordinary), parts[is_ordinary], ranges, shares, rng)
     rows, labels, row_parts = zip(*pieces, strict=True)
     frame = pd.DataFrame(feature_values(join(rows), feature_names()), columns=feature_names())
+    frame.attrs["real rows"] = len(real.rows)
     return frame.assign(
         **{layout.label_column[0]: np.concatenate(labels), PART: np.array(PARTS)[np.concatenate(row_parts)]}
     )
@@ -75,7 +76,7 @@ def _sample(capture: Capture, ranges: TimeRanges | None, seed: int) -> _Rows:
             is_kept[members[np.argsort(draws[members])[:most]]] = True
         return every.take(is_kept)
 
-    for periods in Extractor().periods(capture.batches()):
+    for periods in Extractor(capture.home_nets).periods(capture.batches()):
         arrived = _Rows(periods.rows, labels.find(periods.rows) if labels else np.full(len(periods.rows), OUTSIDE))
         found.append(arrived.take(arrived.ranges != ACROSS))
         if sum(len(each.rows) for each in found) > 4 * _BUSY_ROWS:

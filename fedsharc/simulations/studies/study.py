@@ -14,12 +14,12 @@ from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.progress import Progress
 from fedsharc.core.version import __version__
-from fedsharc.data.readers.sources import find_sources
 from fedsharc.data.writers import write_csv
 from fedsharc.reports.pages import render_study_report
 from fedsharc.reports.study_outcomes import ModelChoice, Outcome
 from fedsharc.reports.study_tables import latex_table
 from fedsharc.server.run_folder import MODEL, SETTINGS, check_unused
+from fedsharc.shared.inputs import files_of
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.pooled.training import check_libraries
 from fedsharc.simulations.population import populate
@@ -54,7 +54,8 @@ def run_study(file: Path, changes: Mapping[str, Any], out: Path, progress: Progr
     choice = None
     if study.choosing:
         candidates = candidates_of(study, file)
-        find_sources(path for trial in candidates.values() for path in trial.settings.data + trial.settings.test)
+        for trial in candidates.values():
+            files_of(trial.settings.data + trial.settings.test, trial.settings.data_options)
         _claim(out)
         choice = choose(candidates, study.choosing, out / "cache", fingerprint, progress)
         point = candidates[choice.best].point | choice.tuned
@@ -114,9 +115,9 @@ def _claim(out: Path) -> None:
 def _name_folders(trials: Sequence[Trial], fingerprint: Callable[[str], str]) -> dict[str, str]:
     """A folder's name covers the files' contents and the version, so a stale result is never taken as done."""
     digests = {}
-    for paths in {trial.settings.data + trial.settings.test for trial in trials}:
+    for paths, settings in {trial.settings.data + trial.settings.test: trial.settings for trial in trials}.items():
         digest = hashlib.sha256(__version__.encode())
-        for path in dict.fromkeys(source.file for source in find_sources(paths)):
+        for path in files_of(paths, settings.data_options):
             with path.open("rb") as contents:
                 digest.update(hashlib.file_digest(contents, "sha256").digest())
         digests[paths] = digest.hexdigest()

@@ -106,7 +106,7 @@ def test_a_users_layout_groups_labels_and_drops_columns(tmp_path):
     counts = sensor_export().verdict.value_counts()
     assert (found.layout, found.features, found.dropped) == ("plant", ["service", "size"], {"noise": "a serial number"})
     assert found.classes == {"Fine": counts["normal"], "Bad": counts["flood"], "scan": counts["scan"]}
-    assert "These labels are not plant's, and count as attacks: scan." in found.notes
+    assert "These labels are not in the layout plant, and count as attacks: scan." in found.notes
 
 
 def test_a_saved_layout_reads_the_same_and_is_never_overwritten(tmp_path):

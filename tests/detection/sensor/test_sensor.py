@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -16,6 +17,7 @@ from tests.deployments import cli
 from tests.traffic import CAMERA, CLOUD, PHONE, PLUG, ROUTER, SYN, arp, capture_of, connection, ordinary, port_scan, tcp
 
 OUTSIDER = "192.0.2.66"
+ONE_FLOW = traffic.udp(OUTSIDER, PLUG, 50000, 5000, bytes(100))
 
 
 @pytest.fixture(scope="module")
@@ -70,11 +72,15 @@ ATTACKS = {
     ("Flood", None, PLUG): traffic.forged_flood(70, PLUG),
     ("Flood", CAMERA, OUTSIDER): traffic.forged_flood(70, OUTSIDER, mac=traffic.mac_of(CAMERA), ttl=64),
     ("Flood", PHONE, PLUG): [(70 + turn / 1000, tcp(PHONE, PLUG, 2000 + turn, 80, SYN)) for turn in range(4000)],
+    ("Flood", CAMERA, PLUG): traffic.forged_flood(70, PLUG, mac=traffic.mac_of(CAMERA), ttl=64),
+    ("Flood", OUTSIDER, PLUG): [(70 + turn / 20_000, ONE_FLOW) for turn in range(60_000)]
+    + [(70.001, traffic.udp(PLUG, OUTSIDER, 5000, 50000))],
+    ("Scan", OUTSIDER, CAMERA): [
+        (70 + port / 100, tcp(OUTSIDER, CAMERA, 53, 2000 + port, traffic.ACK)) for port in range(300)
+    ],
     ("Spoofing", PHONE, PLUG): [(70 + turn, arp(ROUTER, PLUG, 2, traffic.mac_of(PHONE))) for turn in range(40)],
     ("Tunnel", CAMERA, ROUTER): [
-        each
-        for turn in range(100)
-        for each in traffic.lookup(70 + turn / 3, CAMERA, f"{turn:060}.t.example.net", kind=16)
+        each for turn in range(100) for each in traffic.lookup(70 + turn / 3, CAMERA, f"{turn:060}.t.evl.io", kind=16)
     ],
 }
 
@@ -100,6 +106,7 @@ def test_an_incident_by_hand(lines, model):
     own = last["fedsharc"]
     assert (own["since"][11:22], own["until"][11:22]) == ("22:14:31.00", "22:14:34.99")
     assert (own["state"], own["sources"], own["port_range"][1]) == ("ended", 1, 400)
+    assert own["raised"][11:19] == "22:19:36"
     assert "ports tried on one host" in own["reasons"][0] and own["model"] == model.name
 
 
@@ -110,6 +117,36 @@ def test_three_attackers_are_three_incidents_and_a_forged_flood_is_one(lines):
     assert sorted(opened(lines(ordinary(3), *scans))) == [("Scan", who, PLUG) for who in (CAMERA, PHONE, OUTSIDER)]
     last = lines(ordinary(3), traffic.forged_flood(70, PLUG, 6000))[-1]
     assert (last["dest_port"], last["fedsharc"]["sources"]) == (80, pytest.approx(6000, rel=0.01))
+
+
+def test_an_open_incident_hides_no_other_attack(lines):
+    inside = [(70 + turn / 1000, tcp(PHONE, PLUG, 2000 + turn, 22, SYN)) for turn in range(4000)]
+    events = lines(ordinary(3), traffic.forged_flood(69, PLUG, 6000), traffic.forged_flood(69, CAMERA), inside)
+    assert set(opened(events)) == {("Flood", None, PLUG), ("Flood", None, CAMERA), ("Flood", PHONE, PLUG)}
+    assert len({event["fedsharc"]["incident"] for event in events}) == 3
+    beside = port_scan(70, PLUG, CAMERA, 1200, 2), repeated(70, 600, PLUG, OUTSIDER, 6667, every=10)
+    assert opened(lines(ordinary(12), *beside, benign=ordinary(10))) == [
+        ("Scan", PLUG, CAMERA),
+        ("New service", PLUG, OUTSIDER),
+    ]
+    further = lines(ordinary(10), port_scan(70, PHONE, PLUG), port_scan(150, PHONE, CAMERA))
+    assert CAMERA in further[1]["fedsharc"]["dest_ips"] and further[1]["fedsharc"]["raised"][11:19] == "22:15:52"
+
+
+def test_an_attack_cannot_creep_into_the_baseline(lines):
+    once = connection(70, PLUG, OUTSIDER, 1999, 6667) + repeated(4500, 600, PLUG, OUTSIDER, 6667, every=10)
+    assert opened(lines(ordinary(90), once, benign=ordinary(10))) == [("New service", PLUG, OUTSIDER)]
+    times = 60 * 22 * np.log2(1 + np.arange(2000) * np.log(2) / 22)  # doubling every 22 minutes, up to 64 a minute
+    ramp = [each for turn, time in enumerate(times) for each in connection(time, PHONE, PLUG, 2000 + turn, 9999)]
+    assert opened(lines(ordinary(130), ramp, benign=ordinary(10))) == [("New rate", PHONE, PLUG)]
+
+
+def test_a_habit_with_one_peer_is_no_excuse_with_another(lines):
+    usual = ordinary(3) + repeated(70, 60, PHONE, CAMERA, 22)
+    assert lines(usual, benign=usual) == []
+    assert opened(lines(ordinary(3), repeated(70, 60, PHONE, OUTSIDER, 22), benign=usual)) == [
+        ("Guessing", PHONE, OUTSIDER)
+    ]
 
 
 def test_a_long_attack_is_told_ever_more_seldom_and_never_learned(lines):

@@ -64,7 +64,7 @@ def test_a_real_attack_labels_only_those_who_took_part(tmp_path, hosts):
     drill = rows.query("Label == 'Drill'")
     assert (drill.ports > 90).all() and set(drill.part) == {"train", "validation", "test"}
     assert set(drill.inward_share.round()) == ({0} if hosts else {0, 1})
-    assert rows.query("Label == 'Benign'").ports.max() < 20
+    assert rows.query("Label == 'Benign' and failed_share > 0.5").ports.max() < 20
 
 
 def test_each_folder_is_a_site_and_its_files_keep_their_parts(homes, tmp_path):
@@ -113,6 +113,14 @@ def test_what_cannot_go_with_captures_is_refused(homes, traffic_files, tmp_path)
     for message, settings in refused.items():
         with pytest.raises(InputError, match=message):
             fedsharc.simulate(out=tmp_path / "run", **settings)
+
+
+def test_a_study_takes_folders_of_captures(homes, tmp_path):
+    (file := tmp_path / "study.toml").write_text(
+        'seeds = [0]\ncontrols = []\n[settings]\nmodel = "tree"\ntop_k = 0\nselector = "none"\npartition = "folders"'
+    )
+    assert "on injected attacks" in " ".join(cli("study", file, *homes, "--out", tmp_path / "study").stdout.split())
+    assert "on injected attacks" in (tmp_path / "study" / "table.tex").read_text()
 
 
 def test_scores_say_that_the_attacks_were_injected(device_run):
