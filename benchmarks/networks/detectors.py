@@ -63,21 +63,21 @@ def threshold_rule(file: Path, _: Path | None) -> list[Line]:
         )
         found.append(rows[(rows[list(_RULE)] >= list(_RULE.values())).any(axis=1)].reset_index())
     rows = pd.concat(found)
-    return list(_grouped(rows.assign(raised=(rows.period + 1) * _RULE_SECONDS)))
+    return list(_grouped(rows.assign(raised=(rows.period + 1) * _RULE_SECONDS, span=0)))
 
 
 def isolation_forest(networks: list[Path]) -> Detect:
     """On the same device rows, pooled, with no injected attack."""
     ordinary = np.log1p(pd.concat(map(_device_rows, networks))[list(feature_names())].to_numpy())
-    forest = IsolationForest(200, max_samples=4096, random_state=0).fit(ordinary)
+    forest = IsolationForest(n_estimators=200, max_samples=4096, random_state=0).fit(ordinary)
     bar = np.quantile(forest.score_samples(ordinary), _FOREST_ALARMS)
 
     def lines(file: Path, _: Path | None) -> list[Line]:
         rows = _device_rows(file)
         rows = rows[forest.score_samples(np.log1p(rows[list(feature_names())].to_numpy())) < bar]
         start = rows.time.astype("int64") / 1e6
-        # A row has no time but its period's, so its middle counts, and an attack of under a second may miss it.
-        return list(_grouped(rows.assign(time=start + 1, raised=start + 2)))
+        # A row has no time but its period's, so any moment of that counts.
+        return list(_grouped(rows.assign(time=start + 2, raised=start + 2, span=2)))
 
     return lines
 
@@ -94,4 +94,4 @@ def _grouped(rows: pd.DataFrame) -> Iterator[Line]:
         .drop_duplicates(["device", "group"])
         .itertuples()
     ):
-        yield Line(each.time, each.raised, {each.device})
+        yield Line(each.time, each.raised, {each.device}, span=each.span)

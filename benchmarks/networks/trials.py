@@ -27,6 +27,7 @@ class Line:
     raised: float  # on the sensor's clock
     hosts: set[str]
     text: str = ""
+    span: float = 0  # before `time`, in which that packet may lie
 
 
 # A capture, and ordinary traffic of its network or None -> the lines.
@@ -68,7 +69,11 @@ def try_out(folder: Path, detectors: list[Detect], scratch: Path) -> Outcome:
             )
             start, times = int(each.start), _times(file)
             first = times[times >= start].min()
-            hits = [line.raised - first for line in lines if start <= line.time <= int(each.end) and line.hosts & hosts]
+            hits = [
+                line.raised - first
+                for line in lines
+                if start <= line.time <= int(each.end) + line.span and line.hosts & hosts
+            ]
             outcome.caught.setdefault(each.kind, {})[each.path] = min(hits, default=None)
             outcome.named += [bool(line.hosts & hosts) for line in lines if each.kind != "quiet"]
     for network in BUSY:
