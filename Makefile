@@ -8,7 +8,7 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev,ray,xgboost]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev,datasets,ray,xgboost]"
 	touch $@
 
 demo: install

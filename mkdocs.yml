@@ -24,7 +24,10 @@ nav:
       - how-to/resume.md
       - how-to/run-a-study.md
       - how-to/choose-a-model.md
+      - how-to/bring-your-own-model.md
       - how-to/write-a-strategy.md
+      - how-to/personalise.md
+      - how-to/use-a-notebook.md
       - how-to/use-ray.md
       - how-to/detect.md
       - how-to/explain.md

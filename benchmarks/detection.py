@@ -22,11 +22,12 @@ def detection(model: Path, test: Path, rows: int = 10_000_000) -> None:
     detector, frame = fedsharc.load_model(model), pd.read_parquet(test)
     values = np.ascontiguousarray(frame[detector.feature_names_in_].to_numpy(np.float32))
     values[np.isinf(values)] = np.nan
-    agreed = detector.score(values).argmax(axis=1) == detector.bundle.model.probabilities(values, Hardware()).argmax(
-        axis=1
-    )
+    agreed = detector.probabilities(values).argmax(axis=1) == detector.bundle.model.probabilities(
+        values, Hardware()
+    ).argmax(axis=1)
     print(f"ONNX and the training code agree on {agreed.sum():,} of {len(agreed):,} rows.")
-    print(f"One row: {1e3 * quickest(lambda: [detector.score(values[:1]) for _ in range(1000)]):.0f} microseconds.")
+    thousand = quickest(lambda: [detector.probabilities(values[:1]) for _ in range(1000)])
+    print(f"One row: {1e3 * thousand:.0f} microseconds.")
     peer = _eager_rows_per_second(values.shape[1], len(detector.classes_))
     print(f"Eager PyTorch, paper size, at its best batch size: {peer:,.0f} rows/s.")
     with TemporaryDirectory() as scratch:

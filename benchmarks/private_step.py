@@ -16,7 +16,7 @@ from fedsharc.models.neural.architecture import Architecture
 from fedsharc.models.neural.cnn_attention_gru import CnnAttentionGru
 from fedsharc.models.neural.descent import Examples, focal_loss, sorted_parameters
 from fedsharc.models.neural.ghost_clipping import clipped_gradient_sum
-from fedsharc.models.neural.runtime import initial_weights
+from fedsharc.models.neural.runtime import initial_state
 from fedsharc.privacy import noise
 from fedsharc.server.dp.training import EMBEDDINGS
 
@@ -59,7 +59,10 @@ def _stock(shape: Architecture, rows: Examples) -> Callable[[], None]:
 def _ours(shape: Architecture, rows: Examples) -> Callable[[], None]:
     module = CnnAttentionGru(shape)
     module.load_state_dict(
-        {name: torch.tensor(weight) for name, weight in initial_weights(shape, np.random.default_rng(0)).items()}
+        {
+            name: torch.tensor(weight)
+            for name, weight in initial_state(shape, np.random.default_rng(0))["weights"].items()
+        }
     )
     weights = torch.nn.utils.parameters_to_vector(sorted_parameters(module)).detach()
     optimiser = torch.optim.Adam([weights])

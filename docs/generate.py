@@ -49,12 +49,14 @@ _EXPLAINED = {
     "Network": "[the network's layers](../explanation/method.md#train)",
     "Default recipe": "[non-IID training](../explanation/non-iid.md)",
     "Strategies": "[strategies](strategies.md)",
+    "Personalisation": "[how to personalise](../how-to/personalise.md)",
     "Trees": "[trees from sums](models.md#trees-from-sums)",
     "Privacy": "[privacy](../explanation/privacy.md)",
     "Machine": "[engines and devices](engines.md)",
     "Deployment": "[how to recover from faults](../how-to/recover.md)",
 }
 _LIMITS = {"simulation": "simulations only", "federated": "ignored by `--pooled`", "exact": "fixed by `--epsilon`"}
+_LIMITS["built-in"] = "not for your own layers"
 _SIGNS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "under"}
 
 
@@ -110,7 +112,7 @@ def _defaults(name: str) -> str:
 
 
 def _shown(value: Any) -> str:
-    if isinstance(value, str | tuple):
+    if isinstance(value, str | tuple | dict):
         return ", ".join(f"`{each}`" for each in ([value] if isinstance(value, str) else value) if each) or "none"
     return json.dumps(value) if isinstance(value, bool) else f"{value:g}"
 
@@ -139,20 +141,30 @@ def _applies(name: str) -> str:
 
 
 def public_objects() -> dict[str, Any]:
-    found = {name: getattr(fedsharc, name) for name in ("simulate", "Run")}
-    found |= {f"Run.{name}": each.fget for name, each in vars(fedsharc.Run).items() if isinstance(each, property)}
-    found |= {"load_model": fedsharc.load_model, "Detector": Detector}
-    found |= {f"Detector.{name}": getattr(Detector, name) for name in ("predict", "predict_proba", "explain")}
-    return found | {name: getattr(fedsharc, name) for name in fedsharc.__all__ if name != "__version__"}
+    """In an order in which their examples run."""
+    names = (
+        "simulate Run load_run study Study load_model Detector FederatedClassifier TorchModel Strategy Round LocalRound"
+    )
+    found = {}
+    for name in dict.fromkeys([*names.split(), *sorted(set(fedsharc.__all__) - {"__version__", "testing"})]):
+        found[name] = Detector if name == "Detector" else getattr(fedsharc, name)
+        for member, each in vars(found[name]).items() if inspect.isclass(found[name]) else ():
+            if (
+                member[0] != "_"
+                and ">>>" in (each.__doc__ or "")
+                and (inspect.isfunction(each) or isinstance(each, property))
+            ):
+                found[f"{name}.{member}"] = each
+    return found | {"testing.check_model": fedsharc.testing.check_model}
 
 
 def _python() -> Iterator[str]:
     for name, found in public_objects().items():
-        yield f"{'###' if '.' in name else '##'} {name}"
-        if inspect.isfunction(found) and not name.startswith("Run."):
+        yield f"{'###' if '.' in name and name[0].isupper() else '##'} {name}"
+        if inspect.isfunction(found):
             parameters = (each.replace(annotation=each.empty) for each in inspect.signature(found).parameters.values())
             yield f"`{name}{inspect.Signature([each for each in parameters if each.name != 'self'])}`"
-        yield re.sub(r"^>>> (.*)", r"```python\n\1\n```", inspect.getdoc(found) or "", flags=re.MULTILINE)
+        yield re.sub(r"(?s)>>> (.*)", r"```python\n\1\n```", inspect.getdoc(found) or "").replace(">>> ", "")
 
 
 if __name__ == "__main__":

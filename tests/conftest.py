@@ -1,10 +1,13 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import fedsharc
+from fedsharc.reports.figures import figures_saved
+from fedsharc.server import run_folder
 from fedsharc.simulations.synthetic import synthetic_traffic
 from tests.federations import QUICK
 from tests.traffic import capture_of, ordinary
@@ -26,6 +29,19 @@ def unrendered_plots(request, monkeypatch):
     """Rendering a report's plots takes as long as a small run, and the tests of the protocol never look at them."""
     if request.path.relative_to(Path(__file__).parent).parts[0] in ("server", "client", "strategies", "released"):
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def unsaved_figures():
+    """A run's figure files take longer still, so only the test of them asks for `saved_figures`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(run_folder, "figures_saved", lambda *_: nullcontext())
+        yield
+
+
+@pytest.fixture
+def saved_figures(monkeypatch):
+    monkeypatch.setattr(run_folder, "figures_saved", figures_saved)
 
 
 @pytest.fixture(scope="session")

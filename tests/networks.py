@@ -5,7 +5,7 @@ import torch
 from fedsharc.features.encoding import StandardEncoding
 from fedsharc.models.neural.architecture import Architecture
 from fedsharc.models.neural.network import Network
-from fedsharc.models.neural.runtime import initial_weights
+from fedsharc.models.neural.runtime import initial_state
 from tests.federations import CLASSES, column_names
 
 _needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -20,5 +20,7 @@ def random_network(features, classes, size="compact", gain=1, **changes):
         classes=CLASSES[:classes],
         encoding=StandardEncoding(mean=np.zeros(features), deviation=np.ones(features)),
         architecture=shape,
-        weights={name: gain * weight for name, weight in initial_weights(shape, np.random.default_rng(0)).items()},
+        weights={
+            name: gain * weight for name, weight in initial_state(shape, np.random.default_rng(0))["weights"].items()
+        },
     )

@@ -14,6 +14,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import shap
+import torch
 
 import fedsharc
 from docs.generate import pages, public_objects
@@ -53,7 +54,7 @@ def test_links_into_the_manual_lead_somewhere(page):
 def test_every_public_name_has_an_example_that_runs(traffic, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    names = {"fedsharc": fedsharc, "shap": shap, "frame": traffic.copy()}
+    names = {"fedsharc": fedsharc, "torch": torch, "shap": shap, "frame": traffic.copy()}
     for name, found in public_objects().items():
         examples = doctest.DocTestParser().get_examples(found.__doc__)
         assert examples, name
@@ -68,10 +69,12 @@ def test_the_first_simulation(tmp_path):
 
 
 def test_an_own_method_in_a_study(tmp_path):
-    for file, language in (("nesterov.py", "python"), ("study.toml", "toml")):
-        (tmp_path / file).write_text(*blocks("tutorials/own-method.md", language))
+    (own, script), (plan,) = (blocks("tutorials/own-method.md", language) for language in ("python", "toml"))
+    (tmp_path / "mine.py").write_text(own)
+    (tmp_path / "study.toml").write_text(plan)
     follow("tutorials/own-method.md", tmp_path)
-    assert pd.read_csv(tmp_path / "study" / "results.csv").groupby("method").macro_f1.mean().nunique() == 2
+    assert pd.read_csv(tmp_path / "study" / "results.csv").groupby("method").macro_f1.mean().nunique() == 3
+    assert r"ours & 0." in subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
 
 
 @pytest.mark.long
@@ -87,7 +90,7 @@ def test_new_files_alone_add_a_selector_a_strategy_a_network_and_a_kind_of_model
         (tmp_path / "fedsharc" / code.split()[1]).write_text(code)
     script = f"""
 import fedsharc, pandas
-rows, common = pandas.read_parquet({str(traffic_files[0])!r}), dict(model="wide", top_k=12)
+rows, common = pandas.read_parquet({str(traffic_files[0])!r}), dict(model="wide", top_k=12, figure_files=False)
 parts = dict(selector="variance", strategy="half-step", warm_start_steps=200, refit_steps=3, rounds=2, sites=3)
 others = dict(private=dict(epsilon=50, rounds=30, sites=1), kind=dict(model="centroid", sites=3, masking=True))
 for out, own in (dict(new=parts) | others).items():

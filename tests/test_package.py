@@ -11,7 +11,14 @@ def test_importing_loads_no_torch_flower_or_ray(module):
 
 
 def test_a_tree_run_loads_no_torch(traffic_files, tmp_path):
-    settings = {"out": str(tmp_path), "model": "boosting", "rounds": 2, "sites": 3, "masking": True}
+    settings = {
+        "out": str(tmp_path),
+        "model": "boosting",
+        "rounds": 2,
+        "sites": 3,
+        "masking": True,
+        "figure_files": False,
+    }
     script = (
         f"import sys, fedsharc; fedsharc.simulate('{traffic_files[0]}', **{settings}); print('torch' in sys.modules)"
     )

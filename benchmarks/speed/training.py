@@ -14,7 +14,7 @@ from fedsharc.features.encoding import StandardEncoding
 from fedsharc.models.neural.descent import Examples, LocalBatches, descend, shuffled_batches
 from fedsharc.models.neural.local_work import Descent
 from fedsharc.models.neural.network import Network
-from fedsharc.models.neural.runtime import initial_weights, load_module
+from fedsharc.models.neural.runtime import initial_state, load_module
 
 _FEATURES, _BATCH, _ROWS, _PASSES = 30, 256, 12_800, 4
 _FLOP_PER_ROW = 16.5e6  # in matrix products, forward and backward
@@ -74,7 +74,7 @@ def _own(files: Files, device: str, sites: int) -> tuple[float, float]:
         classes=tuple(map(str, range(classes))),
         encoding=StandardEncoding(mean=np.zeros(_FEATURES), deviation=np.ones(_FEATURES)),
         architecture=shape,
-        weights=initial_weights(shape, rng),
+        weights=initial_state(shape, rng)["weights"],
     )
     descent = Descent(optimiser="adam", learning_rate=0.001, focal_alpha=(1,) * classes, focal_gamma=2, clip_norm=0)
     losses = []

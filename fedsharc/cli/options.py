@@ -40,7 +40,19 @@ HomeNets = Annotated[
 READING = ("label", "layout", "labels", "rows", "home_net", "task", "keep_artefacts")
 PARTITION = ("seed", "test", *READING, "sites", "partition", "dirichlet_alpha")
 METHOD = (
-    *("class_cap", "selector", "keep", "strike", "features", "top_k", "model", "strategy", "recipe", "size"),
+    *(
+        "class_cap",
+        "selector",
+        "keep",
+        "strike",
+        "features",
+        "top_k",
+        "model",
+        "strategy",
+        "personalise",
+        "recipe",
+        "size",
+    ),
     *("rounds", "masking", "epsilon", "device"),
 )
 _FLAGS = {"dirichlet_alpha": "--alpha", "masking": "--masking/--no-masking"}
@@ -86,7 +98,7 @@ def given_settings(context: typer.Context) -> dict[str, Any]:
     """The settings on the command line, DATA and --test included."""
     named = {name: value for name, value in context.params.items() if value not in (None, (), [])}
     assigned = dict(map(_parse_assignment, named.get("assignments", ())))
-    if reserved := assigned.keys() & {*_NOT_SETTINGS, "progress"}:
+    if reserved := assigned.keys() & {*_NOT_SETTINGS, "progress", "on_round", "plan"}:
         raise InputError(f"--set {reserved.pop()}: no such setting. See --help for the option.")
     return assigned | {name: value for name, value in named.items() if name not in _NOT_SETTINGS}
 
@@ -99,4 +111,5 @@ def _parse_assignment(assignment: str) -> tuple[str, Any]:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text  # a bare word
-    return name.strip().replace("-", "_"), value
+    name = name.strip()
+    return name if name.startswith("params.") else name.replace("-", "_"), value

@@ -8,7 +8,7 @@ from fedsharc.cli.console import exit_status, progress_bars
 from fedsharc.cli.score_table import print_closing_table
 
 
-@options.with_settings(*options.PARTITION, *options.METHOD, "pooled", "engine")
+@options.with_settings(*options.PARTITION, *options.METHOD, "shared_columns", "pooled", "engine")
 def simulate(
     context: typer.Context,
     data: options.Data = None,

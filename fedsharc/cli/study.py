@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
+import fedsharc
 from fedsharc.cli import options
 from fedsharc.cli.console import errors, exit_status, output, progress_bars
 
@@ -23,25 +24,23 @@ def study(
     **_: object,
 ) -> None:
     """Run a grid of simulations and their controls, and write results.csv and a report."""
-    from fedsharc.reports.study_tables import caveat_of, format_interval, means_over_seeds
+    from fedsharc.reports.study_tables import caveat_of, format_mean
 
     with exit_status(), progress_bars() as progress:
-        from fedsharc.simulations.studies.study import run_study
-
         try:
-            found = run_study(file, options.given_settings(context), out, progress, ray)
+            found = fedsharc.study(file, out=out, ray=ray, progress=progress, **options.given_settings(context))
         except KeyboardInterrupt as stop:
             stop.add_note("The finished runs are kept. Give the same command again to go on.")
             raise
     table = Table("Method", "Partition", f"Macro-F1{caveat_of(found.results)}", "Seeds", box=None)
-    for (method, skew), row in means_over_seeds(found.results, "macro_f1").iterrows():
-        table.add_row(method, skew, format_interval(row), f"{row['seeds']:.0f}")
+    for (method, skew), row in found.means().iterrows():
+        table.add_row(method, skew, format_mean(row), f"{row['seeds']:.0f}")
     output.print(table)
     if choice := found.choice:
         tuned = "".join(f", {name} {value}" for name, value in choice.tuned.items())
         output.print(f"\nChosen by cross-validation: {choice.best}{tuned}. Model: {out / 'model'}", soft_wrap=True)
     skipped = f"{found.skipped} runs were already done. " * bool(found.skipped)
-    output.print(f"\n{skipped}Report: {out / 'report.html'}", soft_wrap=True)
+    output.print(f"\n{skipped}Report: {found.report}", soft_wrap=True)
     for failure in found.failures:
         errors.print(f"Failed: {failure}", style="red")
     if found.failures:

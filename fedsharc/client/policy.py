@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedsharc.core.hardware import Device, Precision
 from fedsharc.core.limits import MIN_COHORT
-from fedsharc.core.records import Record
+from fedsharc.core.records import Names, Record
 from fedsharc.core.toml_files import read_record
 from fedsharc.privacy.accounting import Budget
 from fedsharc.shared.messages.question import Consent, Disclosure, Question, Release
@@ -40,6 +40,10 @@ secret_sample = true       # false uses them all, which weakens this protection 
 most_epsilon = inf
 delta = 1e-6
 
+# The Python files that may run here, for a run with a model, selector or strategy of someone's own. Such code can read
+# and send anything, so read it first. It must be the same as the coordinator's. Paths are relative to this folder.
+code = []
+
 device = "auto"       # or "cpu", "cuda", "mps"
 precision = "auto"    # or "float32", "bfloat16", "float16"
 threads = 1
@@ -56,6 +60,7 @@ class Policy(Record):
     secret_sample: bool = True
     most_epsilon: float = Field(math.inf, gt=0)
     delta: float = Field(1e-6, gt=0, lt=1)
+    code: Names = ()
     device: Device = "auto"
     precision: Precision = "auto"
     threads: int = Field(1, ge=1)

@@ -68,7 +68,9 @@ def _f1(detector: Detector, own: OwnRows, chosen: np.ndarray, is_binary: bool) -
     bundle, model = detector.bundle, detector.bundle.model
     if not len(rows := own.take(chosen)):
         raise InputError("this site has no validation rows")
-    predicted = detector.score(rows.values[:, list(map(own.dataset.columns.index, model.features))]).argmax(axis=1)
+    predicted = detector.probabilities(rows.values[:, list(map(own.dataset.columns.index, model.features))]).argmax(
+        axis=1
+    )
     class_of = bundle.layout.class_of_label("binary" if is_binary else bundle.task)
     places = np.array([own.class_names.index(class_of.get(name, name)) for name in model.classes])
     return held_class_f1(count_confusion(rows.labels, places[predicted], len(own.class_names)))

@@ -26,7 +26,7 @@ from fedsharc.client.secure_aggregation import SecureAggregationClient, check_pe
 from fedsharc.client.site import Site
 from fedsharc.client.site_models import SiteModels, Verdict
 from fedsharc.client.watchdog import within_limits
-from fedsharc.core import sums
+from fedsharc.core import own_code, sums
 from fedsharc.core.atomic import FolderStore, write_atomically
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.hardware import choose_hardware, limit_threads
@@ -34,6 +34,7 @@ from fedsharc.core.version import __version__
 from fedsharc.data.options import DataOptions
 from fedsharc.data.split import Cap
 from fedsharc.models.folder import Bundle
+from fedsharc.models.neural.local_work import Personalisation
 from fedsharc.privacy.keys import PrivateKey
 from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.inputs import NO_PRIVATE_FORM
@@ -51,6 +52,7 @@ class RealSite:
     def __init__(self, name: str, files: SiteFiles, folder: Path, key: PrivateKey) -> None:
         self._name, self._files, self._folder, self._key = name, files, folder, key
         self._rows: tuple[object, OwnRows] | None = None
+        self._installed = set[str]()
         self._site: tuple[object, Site] | None = None
 
     def respond(self, kind: type[Question] | None, envelope: Envelope, _: object = None) -> Envelope:
@@ -80,9 +82,16 @@ class RealSite:
         policy, state = read_policy(self._folder), self._folder / RUNS / config.run
         if objection := policy.objection(question, config, is_masked=bool(masking)):
             return _refusal(objection)
+        if missing := sorted(set(config.code) - self._install(policy)):
+            name, _, digest = missing[0].rpartition("#")
+            return _refusal(
+                f"its policy's `code` lists no {name} with the SHA-256 {digest}. Install that file there, and list it"
+            )
         if isinstance(question, Deliver):
             self._rows = self._site = None
             outcome = self._receive(question.bundle, config).outcome
+            if question.personalise:
+                self._personalise(question.bundle, question.personalise, config, policy)
             # The configuration and the rows' fingerprint stay, so that the run's name cannot serve for another split.
             for file in state.glob("*.safetensors"):
                 file.unlink()
@@ -96,6 +105,31 @@ class RealSite:
         ledger = Ledger(FolderStore(self._folder), config.run, policy.lifetime_budget)
         answer = partial(self._answer, question, config, policy, state, ledger)
         return respond(question, masking, ledger, aggregator, answer) if question else answer()
+
+    def _install(self, policy: Policy) -> set[str]:
+        """Only what the policy lists now can run."""
+        listed = {own_code.offer(self._folder / file) for file in policy.code}
+        for identity in self._installed - listed:
+            own_code.withdraw(identity)
+        self._installed = listed
+        return listed
+
+    def _personalise(self, shared: Bundle, plan: Personalisation, config: RunConfig, policy: Policy) -> None:
+        """The model waits, since it may have forgotten attacks. A failure stays here, as it could tell of the rows."""
+        from fedsharc.client.personalisation import describe, personalise  # it loads PyTorch
+
+        try:
+            rows = OwnRows.read(self._files, DataOptions(**config.model_dump(include=TOLD_SETTINGS)), is_lenient=True)
+            known = self._info(rows, config, policy)
+            split = rows.fetch(Cap(np.ones(len(known.classes)), config.split_seed), 0, None)
+            site = Site(self._name, known.layout, known.columns, known.classes, split, known.hardware)
+            with limit_threads(policy.threads, True):
+                bundle, scores = personalise(site, shared, plan, split.test)
+            name = (models := SiteModels(self._folder)).store(bundle, config.run)
+            if not models.verdict(name):
+                models.record(name, Verdict(outcome="personal", reason=describe(scores), split_seed=config.split_seed))
+        except Exception:
+            _log.exception("Could not personalise the model.")
 
     def _answer(
         self, question: Question | None, config: RunConfig, policy: Policy, state: Path, ledger: Ledger
@@ -113,7 +147,7 @@ class RealSite:
             if isinstance(question, Headcount):
                 return Envelope(arrays=sums.encode(question.reply, rows.headcount(_sample(config, policy, state))))
             with limit_threads(policy.threads, config.uses_torch):
-                return reply_to(self._open(rows, config, policy, state), question, ledger)
+                return reply_to(self._open(rows, config, policy, state), question, ledger, is_real=True)
 
     def _own_rows(self, config: RunConfig, policy: Policy, state: Path) -> OwnRows:
         """Read anew for each run, so that new files count. Within a run they must stay the same."""

@@ -1,5 +1,6 @@
 """A site's one way out. Every reply is encoded, noised and charged if the run is private, and masked if asked."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from fedsharc.client.releases import release
 from fedsharc.client.secure_aggregation import SecureAggregationClient
 from fedsharc.client.site import Site
 from fedsharc.core import sums
-from fedsharc.core.errors import BehindError, RunError
+from fedsharc.core.errors import BehindError, OwnCodeError, RunError
 from fedsharc.core.records import Arrays
 from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.messages.dp import Spending
@@ -31,13 +32,16 @@ def respond(
     return aggregator().masked(question, MaskWith(**masking), unmasked) if masking else unmasked()
 
 
-def reply_to(site: Site, question: Question, ledger: Ledger) -> Envelope:
+def reply_to(site: Site, question: Question, ledger: Ledger, is_real: bool = False) -> Envelope:
     """Not yet masked."""
     try:
         if isinstance(question, Release):
             return Envelope(arrays=release(site, question, ledger))
         return Envelope(arrays=answer(site, question))
     except RunError as error:
+        if is_real and isinstance(error, OwnCodeError):
+            logging.getLogger(__name__).exception("Could not answer %s.", question.message_type)
+            return Envelope(fault="failed", reason=error.without_details)
         return Envelope(fault="behind" if isinstance(error, BehindError) else "failed", reason=str(error))
 
 

@@ -19,5 +19,18 @@ class RunError(RuntimeError):
     """
 
 
+class OwnCodeError(RunError):
+    """The user's own code failed at a site. What it said may quote rows, so a real site keeps that in its log."""
+
+    def __init__(self, part: str, cause: Exception) -> None:
+        super().__init__(f"{part} failed ({type(cause).__name__}: {cause})")
+        self.without_details = f"{part} failed. The site's own log says more"
+
+
 class BehindError(RunError):
     """The site restarted or joined late, and needs what earlier questions brought."""
+
+
+def gist(error: Exception) -> str:
+    """Of a library's error, which may run to pages."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")

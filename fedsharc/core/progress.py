@@ -1,5 +1,10 @@
 """How a run tells its caller how far it is."""
 
+from collections.abc import Callable
+from typing import Any
+
+OnRound = Callable[[dict[str, Any]], object]
+
 
 class Progress:
     """Shows nothing. The command line overrides it with bars."""

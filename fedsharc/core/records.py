@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Arrays = dict[str, np.ndarray]
 
@@ -20,6 +20,11 @@ def listed(value: Any) -> Any:
 
 # One name may stand for a list of it.
 Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
+
+
+def optional(default: Any) -> Any:
+    """A field that is left out while it has this value, so that records without it keep their fingerprints."""
+    return Field(default, exclude_if=lambda value: value is default or (default is not None and value == default))
 
 
 class Record(BaseModel):

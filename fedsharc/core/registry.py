@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Generic, TypeVar
 
 from fedsharc.core.errors import InputError
+from fedsharc.core.own_code import is_own
 
 Entry = TypeVar("Entry")
 
@@ -25,9 +26,9 @@ class Registry(Generic[Entry]):
         return [file.name.replace("_", "-") for file in pkgutil.iter_modules(import_module(self._package).__path__)]
 
     def check(self, name: str, *others: str) -> str:
-        """Raises ValueError, unless it is a part's name or one of `others`."""
-        if name not in (names := (*self.names, *others)):
-            raise ValueError(f"should be one of {', '.join(names)}, not {name!r}")
+        """Raises ValueError, unless it is a part's name, one of `others`, or the user's own code."""
+        if name not in (names := (*self.names, *others)) and not is_own(name):
+            raise ValueError(f"should be one of {', '.join(names)}, or a .py file, not {name!r}")
         return name
 
     def module(self, name: str) -> ModuleType:

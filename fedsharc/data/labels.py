@@ -12,7 +12,7 @@ import numpy as np
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_LABELS
 from fedsharc.data.cache.segments import StoredTable
-from fedsharc.data.layouts.layout import Layout
+from fedsharc.data.layouts.layout import ATTACK, Layout, Task
 from fedsharc.data.layouts.recognition import Draft
 from fedsharc.data.readers.names import plain, plain_label, plain_value
 from fedsharc.data.readers.notation import is_missing, looks_numeric
@@ -123,6 +123,25 @@ def adopt_labels(layout: Layout, counts: Counter[str], last_texts: Collection[st
             raise InputError(f"{title}: no row is labelled '{layout.benign}'. Correct benign in the layout.")
         return completed.replace(benign=completed.class_of_label("category")[benign])
     return completed.replace(benign=_guess_benign(list(labels)))
+
+
+def class_indices(texts: Sequence[str], layout: Layout, task: Task, classes: list[str]) -> np.ndarray:
+    """Each label's index in `classes`, or -1 if it has no class. Labels that are none of them are appended."""
+    class_of = layout.class_of_label(task)
+
+    def index(cell: str, label: str | None) -> int:
+        if not label and is_word_for_benign(cell):
+            label = layout.benign
+        if label or is_empty(cell):
+            return classes.index(class_of[label]) if label in class_of else -1
+        if task == "binary" and not may_be_benign(cell, layout):
+            return classes.index(ATTACK)
+        name = next((name for name in classes if plain_label(name) == plain_label(cell)), cell.strip()[:60])
+        name = name if name in classes or len(classes) < 2 * MAX_LABELS else "other unknown labels"
+        classes.extend({name} - {*classes})
+        return classes.index(name)
+
+    return np.array(list(map(index, texts, layout.find_labels(texts))), int)
 
 
 def is_word_for_benign(text: str) -> bool:

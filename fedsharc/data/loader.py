@@ -33,10 +33,13 @@ from fedsharc.data.layouts.recognition import (
 )
 from fedsharc.data.layouts.window_rules import comes_from_packets, rules_in, with_one_rule
 from fedsharc.data.options import DataOptions
+from fedsharc.data.other_dataset import on_shared_columns
 from fedsharc.data.readers.names import plain
 from fedsharc.data.readers.notation import is_mostly_numbers
 from fedsharc.data.readers.tables import Table
 from fedsharc.data.row_hashes import hash_rows
+
+_OR_SHARED = " For test rows, --shared-columns uses the columns that both have."
 
 
 def read_dataset(
@@ -48,20 +51,28 @@ def read_dataset(
     """A label that the layout lacks becomes a class. A row with no label is left out and counted."""
     options = options or DataOptions()
     draft = draft_layout(data[0], options.label, options.layout, options.site_column)
-    return _read(draft, [*data, *test], len(data), options, progress or Progress())
+    notes = []
+    if options.shared_columns and test:
+        draft, test, note = on_shared_columns(draft, test)
+        notes.append(note)
+    dataset = read_drafted(draft, [*data, *test], len(data), options, progress)
+    return replace(dataset, notes=[*notes, *dataset.notes])
 
 
-def _read(draft: Draft, tables: Sequence[Table], data_tables: int, options: DataOptions, progress: Progress) -> Dataset:
+def read_drafted(
+    draft: Draft, tables: Sequence[Table], data_tables: int, options: DataOptions, progress: Progress | None = None
+) -> Dataset:
+    """The first `data_tables` give the training rows, and the others the test rows."""
     tables = [named(table, draft.layout) for table in tables]
     layout = _without_absent_artefacts(draft.layout, tables)
     requests = [_request(table, layout, draft.guessed_columns, options) for table in tables]
     places = [LabelPlace.find(table, layout) for table in tables]
-    stored = store_tables(requests, progress)
+    stored = store_tables(requests, progress or Progress())
 
     counts = [place.count(table) for place, table in zip(places, stored, strict=True)]
     all_counts, title = sum(counts, Counter[str]()), _title(tables[:data_tables])
     if (closest := closest_by_labels(draft, all_counts)) is not draft.layout:
-        return _read(replace(draft, layout=closest, rivals=()), tables, data_tables, options, progress)
+        return read_drafted(replace(draft, layout=closest, rivals=()), tables, data_tables, options, progress)
     notes = _on_named_labels(places)
     if comes_from_packets(layout):
         layout = with_one_rule(layout, _window_rules(stored, layout))
@@ -93,7 +104,7 @@ def _read(draft: Draft, tables: Sequence[Table], data_tables: int, options: Data
         if numeric := [name for name in draft.undecided if is_mostly_numbers(sample[name].tolist())]:
             textual = {name: values for name, values in layout.categorical.items() if name not in numeric}
             decided = replace(draft, layout=draft.layout.replace(categorical=textual), undecided=())
-            return _read(decided, tables, data_tables, options, progress)
+            return read_drafted(decided, tables, data_tables, options, progress)
         layout, findings = screen_columns(layout, sample, sample_labels)
         notes += findings
     columns = layout.kept_columns(options.keep_artefacts)
@@ -122,11 +133,11 @@ def _request(table: Table, layout: Layout, needs_all: bool, options: DataOptions
     own = {plain(name): name for name in table.names}
     needed = layout.columns if needs_all else layout.kept_columns(options.keep_artefacts)
     if lacking_columns(table, layout):
-        check_layout(table, layout, whose="the other rows are")
+        check_layout(table, layout, whose="the other rows are", remedy=_OR_SHARED)
     if lacking := [name for name in needed if plain(name) not in own]:
         raise InputError(
             f"{table.title}: lacks the columns {', '.join(lacking)} of the other rows. "
-            "Export it again with them, or leave the file out."
+            f"Export it again with them, or leave the file out.{_OR_SHARED}"
         )
     if options.site_column and not table.find(options.site_column):
         raise InputError(f"{table.title}: has no column '{options.site_column}'. Correct site_column, or add it.")

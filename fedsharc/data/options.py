@@ -21,6 +21,7 @@ class DataOptions:
     task: Task = "category"
     split_seed: int = 0
     leave_out: tuple[str, ...] = ()
+    shared_columns: bool = False
     rows: str = "auto"
     labels: str = ""
     home_net: tuple[str, ...] = ()

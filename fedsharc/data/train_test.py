@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,11 +19,13 @@ from fedsharc.data.readers.names import plain
 from fedsharc.data.readers.tables import Table
 from fedsharc.data.readers.typed_tables import FrameTable
 
+Frames: TypeAlias = pd.DataFrame | dict[str, pd.DataFrame]  # one, or one for each site
+
 
 def read_train_and_test(
     options: DataOptions,
-    data: pd.DataFrame | None = None,
-    test: pd.DataFrame | None = None,
+    data: Frames | None = None,
+    test: Frames | None = None,
     progress: Progress | None = None,
 ) -> Dataset:
     """The frames, where given, take the place of the settings' paths."""
@@ -42,7 +45,9 @@ def read_train_and_test(
     return replace(dataset, notes=[*notes, *test_notes, *dataset.notes], synthetic=synthetic)
 
 
-def _open(paths: Sequence[str], frame: pd.DataFrame | None) -> tuple[list[Table], list[str]]:
+def _open(paths: Sequence[str], frame: Frames | None) -> tuple[list[Table], list[str]]:
+    if isinstance(frame, dict):
+        return [FrameTable(each, name) for name, each in frame.items()], []
     if frame is not None:
         return [FrameTable(frame)], []
     if any(Path(path).name == DATAFRAME for path in paths):

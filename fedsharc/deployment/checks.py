@@ -15,6 +15,7 @@ from fedsharc.client.secure_aggregation import PEERS, read_pins
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError
 from fedsharc.core.hardware import choose_hardware, needing_openmp
+from fedsharc.core.own_code import offer
 from fedsharc.core.version import __version__
 from fedsharc.data.options import DataOptions
 from fedsharc.data.parts import NO_PART, check_training_rows
@@ -41,6 +42,7 @@ def local_checks(site: SiteFolder) -> Iterator[Check]:
     yield _attempt("invitation", lambda: _describe_invitation(site))
     yield (found := _attempt("policy", lambda: f"Refuses {', '.join(read_policy(site.path).refuse) or 'nothing'}."))
     policy = read_policy(site.path) if found.passed else Policy()
+    yield _attempt("code", lambda: _describe_code(site, policy))
     yield _attempt("peers", lambda: _describe_peers(site))
     yield _attempt("privacy", lambda: _describe_ledger(site, policy))
     yield _attempt("device", lambda: f"{choose_hardware(policy.device, policy.precision, policy.threads)}.")
@@ -121,6 +123,11 @@ def _describe_libraries() -> str:
     with needing_openmp("LightGBM"):
         import lightgbm
     return f"LightGBM {lightgbm.__version__} loads."
+
+
+def _describe_code(site: SiteFolder, policy: Policy) -> str:
+    listed = ", ".join(offer(site.path / file).replace("#", " with the SHA-256 ") for file in policy.code)
+    return f"Runs {listed}." if listed else "Runs none but fedsharc's."
 
 
 def _describe_peers(site: SiteFolder) -> str:

@@ -15,10 +15,10 @@ from fedsharc.deployment.flower.grid import run_on_superlink
 from fedsharc.deployment.status import SERVE, TRAIN, ReportedProgress
 from fedsharc.deployment.supervision import Child
 from fedsharc.server.app import Job, build_server_app
-from fedsharc.server.configuration import read_choices
+from fedsharc.server.configuration import flat_params, read_choices
+from fedsharc.server.own_parts import load_own_parts
 from fedsharc.server.run_folder import absolute, plan_run
 from fedsharc.shared.settings import default_of, tagged
-from fedsharc.strategies import strategy_of
 
 
 def train(
@@ -34,13 +34,13 @@ def train(
         raise InputError(f"{wrong[0]}: is a setting of simulations. Real sites name their own rows. Remove it.")
     from_file = read_choices(config)
     unused = {name: from_file.pop(name) for name in tagged("simulation") if name in from_file}
-    chosen, enrolled = from_file | dict(changes) | {"engine": "deployment"}, coordinator.nodes()
+    chosen, enrolled = from_file | flat_params(changes) | {"engine": "deployment"}, coordinator.nodes()
     if not resume:
         chosen["sites"] = max(sum(name not in listed(chosen.get("without", ())) for name in enrolled), 1)
     settings, folder = plan_run(chosen, None, out, resume)
     if passed_over := [name for name, value in unused.items() if list(listed(value)) != _default(name)]:
         progress.note(f"Passed over in {config}, as settings of simulations: {', '.join(passed_over)}.")
-    strategy_of(settings)
+    load_own_parts(settings)
 
     if unknown := [name for name in listed(changes.get("without", ())) if name not in enrolled]:
         raise InputError(f"without: {unknown[0]} is not enrolled. The sites are: {', '.join(enrolled) or 'none'}.")

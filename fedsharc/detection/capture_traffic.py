@@ -76,7 +76,7 @@ class CaptureTraffic:
             # Packets that outran the capture's clock have an infinite rate, which must not count as a missing one.
             is_instant = np.isposinf(rows["Rate"].to_numpy()) & (rows["Number"].to_numpy() > 1)
             values[is_instant, features.index("Rate")] = profile.reach[1, features.index("Rate")]
-        return rows, values, self._detector.score(values)
+        return rows, values, self._detector.probabilities(values)
 
 
 def are_floods(detector: Detector, values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:

@@ -1,15 +1,17 @@
 """A trained model, ready for tables."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from fedsharc.core.errors import InputError
 from fedsharc.data.columns import feature_values
+from fedsharc.data.labels import class_indices
 from fedsharc.data.layouts.layout import WINDOW
 from fedsharc.data.layouts.recognition import check_layout, check_unrepeated, named
 from fedsharc.data.layouts.window_rules import BY_LABEL, LONG, SHORT, comes_from_packets, describe_rule, rules_in
@@ -27,17 +29,24 @@ if TYPE_CHECKING:
 class Detector:
     """A trained model, from `load_model`. Columns are found by name; their order and extra ones do not matter.
 
-    `classes_` and `feature_names_in_` are as in scikit-learn. `name`, `run` and `date` say where it comes from.
+    `classes_` and `feature_names_in_` are as in scikit-learn, whose scorers take it. `name`, `run` and `date` say where
+    it comes from.
 
     >>> model.classes_, model.name
     """
 
     def __init__(self, bundle: Bundle, graph: bytes, provenance: Provenance) -> None:
-        self.bundle, self.graph, self.score = bundle, graph, Scorer(graph)
+        self.bundle, self.graph, self._provenance, self._scorer = bundle, graph, provenance, Scorer(graph)
         self.name, self.run, self.date = provenance.name, provenance.run, provenance.date
-        self.classes_ = np.array(bundle.model.classes)
-        self.feature_names_in_ = np.array(bundle.model.features)
+        outputs = json.loads(self._scorer.session.get_modelmeta().custom_metadata_map["classes"])
+        self.classes_, self.feature_names_in_ = np.array(outputs), np.array(bundle.model.features)
+        self.classes = np.array(bundle.model.classes)  # in the layout's order, as all of fedsharc's own output has them
         self.task_classes = bundle.layout.classes(bundle.task)  # with those that had no training rows
+        self._places = np.array([outputs.index(name) for name in self.classes])
+
+    def probabilities(self, values: np.ndarray) -> np.ndarray:
+        """float32 [rows, classes] for raw values [rows, features], in the order of `classes`."""
+        return self._scorer(values).take(self._places, axis=1)
 
     def predict(self, frame: "pd.DataFrame") -> np.ndarray:
         """Each row's most probable class by name, [rows]. Raises InputError as `predict_proba` does.
@@ -53,7 +62,46 @@ class Detector:
 
         >>> model.predict_proba(frame).max(axis=1)
         """
-        return self.score(self._frame_values(frame))
+        return self._scorer(self._frame_values(frame))
+
+    def classes_of(self, labels: Iterable[Any]) -> np.ndarray:
+        """Your labels as the model's classes, [rows]: `BenignTraffic` as `Benign`, and an attack as its category.
+
+        Compare predictions with these, and never with the labels themselves. An unknown label stays as it is, or is
+        `Attack` in the binary task. Raises InputError for an empty one.
+
+        >>> accuracy = (model.predict(frame) == model.classes_of(frame["Label"])).mean()
+        """
+        import pandas as pd
+
+        codes, texts = pd.factorize(np.asarray(list(labels), object), use_na_sentinel=False)
+        classes = list(self.task_classes)
+        indices = class_indices(list(map(str, texts)), self.bundle.layout, self.bundle.task, classes)
+        if (indices < 0).any():
+            raise InputError(f"labels: '{texts[indices.argmin()]}' names no class. Leave those rows out.")
+        return np.array(classes)[indices[codes]]
+
+    def score(self, frame: "pd.DataFrame", labels: Iterable[Any]) -> float:
+        """The accuracy, as in scikit-learn. The labels may be in any spelling that `classes_of` knows.
+
+        >>> model.score(frame, frame["Label"])
+        """
+        return float(np.mean(self.predict(frame) == self.classes_of(labels)))
+
+    def fit(self, *_: object) -> None:
+        """scikit-learn takes nothing without it for an estimator."""
+        raise InputError("A loaded model is trained already. Wrap it in FrozenEstimator, or use FederatedClassifier.")
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
+
+        return Tags(
+            "classifier", TargetTags(True), classifier_tags=ClassifierTags(), input_tags=InputTags(allow_nan=True)
+        )
+
+    def __reduce__(self) -> tuple:
+        """For the workers of `n_jobs`, since a session of ONNX Runtime cannot be copied."""
+        return Detector, (self.bundle, self.graph, self._provenance)
 
     def explain(self, frame: "pd.DataFrame") -> "shap.Explanation":
         """SHAP values [rows, features, classes]. With the base values, a row's add up to its probabilities.
@@ -67,23 +115,24 @@ class Detector:
         values, layout = self._frame_values(frame), self.bundle.layout
         columns = self.match(FrameTable(frame.head(1)))[1]
         shown = frame.rename(columns=str)[list(columns.values())].to_numpy() if layout.categorical else None
+        order = self._places.argsort()
         return shap.Explanation(
-            self.shap_values(values),
-            base_values=np.tile(self.base_values, (len(values), 1)),
+            self.shap_values(values)[:, :, order],
+            base_values=np.tile(self.base_values[order], (len(values), 1)),
             data=values,
             display_data=shown,
             feature_names=list(self.bundle.model.features),
-            output_names=list(self.bundle.model.classes),
+            output_names=self.classes_.tolist(),
         )
 
     @property
     def base_values(self) -> np.ndarray:
         """[classes]: the mean probabilities from which SHAP values start."""
-        return self.score(self.bundle.profile.background).mean(axis=0)
+        return self.probabilities(self.bundle.profile.background).mean(axis=0)
 
     def shap_values(self, values: np.ndarray) -> np.ndarray:
         """[rows, features, classes]. One seed serves all rows, so that none depends on its neighbours."""
-        return permutation_shap(self.score, values, self.bundle.profile.background, [0] * len(values))
+        return permutation_shap(self.probabilities, values, self.bundle.profile.background, [0] * len(values))
 
     def match(self, table: Table) -> tuple[Table, dict[str, str]]:
         """The table with a header, and what it calls each of the model's features."""

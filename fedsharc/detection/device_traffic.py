@@ -24,4 +24,4 @@ class DeviceTraffic:
     def __iter__(self) -> Iterator[Scored]:
         for rows in (as_table(periods.rows) for periods in self.periods() if len(periods.rows)):
             values = self._detector.values(rows, {name: name for name in self._detector.bundle.model.features})
-            yield Scored(rows, values, self._detector.score(values))
+            yield Scored(rows, values, self._detector.probabilities(values))

@@ -84,7 +84,7 @@ def _pick(
 ) -> tuple[list[_Row], list[list[_Row]]]:
     """The numbered rows, and for each predicted class a random sample, in random order."""
     rng, ranges = np.random.default_rng(0), Ranges.of_training(detector.bundle.profile)
-    chosen, sample = [], [list[_Row]() for _ in detector.classes_]
+    chosen, sample = [], [list[_Row]() for _ in detector.classes]
     for scored in traffic:
         first, draws = findings.rows + 1, rng.random(len(scored.values))
         findings.add(scored, ranges.are_far(scored.values))
@@ -136,7 +136,7 @@ def _explain_row(detector: Detector, row: _Row) -> ExplainedRow:
         ],
         probabilities=scored.probabilities[0],
         shap=detector.shap_values(scored.values)[0],
-        lime=fit_lime(lambda rows: detector.score(rows)[:, label], values, profile.quantiles, is_category),
+        lime=fit_lime(lambda rows: detector.probabilities(rows)[:, label], values, profile.quantiles, is_category),
         far=[name for name, beyond in zip(features, excess, strict=True) if beyond > math.log(FAR)],
     )
 

@@ -7,11 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedsharc.core.limits import MAX_LABELS
 from fedsharc.data.columns import as_texts
-from fedsharc.data.labels import is_empty, is_word_for_benign, may_be_benign
-from fedsharc.data.layouts.layout import ATTACK
-from fedsharc.data.readers.names import plain_label
+from fedsharc.data.labels import class_indices
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.scored import Scored
 from fedsharc.evaluation.metrics import confusion_scores, count_confusion
@@ -77,19 +74,6 @@ class Findings:
 
 def true_classes(detector: Detector, labels: pa.Array, classes: list[str]) -> np.ndarray:
     """Each label's index in `classes`, or -1 if it has no class. Labels that the model cannot give are appended."""
-    layout, task, texts = detector.bundle.layout, detector.bundle.task, as_texts(labels)
-    class_of, cells = layout.class_of_label(task), [cell or "" for cell in texts.dictionary.to_pylist()]
-
-    def index(cell: str, label: str | None) -> int:
-        if not label and is_word_for_benign(cell):
-            label = layout.benign
-        if label or is_empty(cell):
-            return classes.index(class_of[label]) if label in class_of else -1
-        if task == "binary" and not may_be_benign(cell, layout):
-            return classes.index(ATTACK)
-        name = next((name for name in classes if plain_label(name) == plain_label(cell)), cell.strip()[:60])
-        name = name if name in classes or len(classes) < 2 * MAX_LABELS else "other unknown labels"
-        classes.extend({name} - {*classes})
-        return classes.index(name)
-
-    return np.array(list(map(index, cells, layout.find_labels(cells))), int)[texts.indices.to_numpy()]
+    texts = as_texts(labels)
+    cells = [cell or "" for cell in texts.dictionary.to_pylist()]
+    return class_indices(cells, detector.bundle.layout, detector.bundle.task, classes)[texts.indices.to_numpy()]

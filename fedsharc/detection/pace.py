@@ -25,7 +25,7 @@ def lowest_benign_scores(detector: Detector, values: np.ndarray, probabilities: 
         for name, limit, bounds in (("Rate", np.minimum, _PACES), ("IAT", np.maximum, 1 / _PACES)):
             if name in features:
                 slower[..., features.index(name)] = limit(slower[..., features.index(name)], bounds[:, None])
-        slowed = detector.score(slower.reshape(-1, len(features)))[:, benign].reshape(len(_PACES), -1)
+        slowed = detector.probabilities(slower.reshape(-1, len(features)))[:, benign].reshape(len(_PACES), -1)
         scores[rows] = np.minimum(scores[rows], slowed.min(axis=0))
     return scores
 

@@ -50,7 +50,7 @@ class TableTraffic:
             file = Path(table.title).relative_to(self._source).as_posix()
             rows = rows.append_column(_SOURCE_FILE, pa.repeat(file, len(rows)))
         values = self._detector.values(rows, columns)
-        return Scored(rows, values, self._detector.score(values), labels, chunk.left_out)
+        return Scored(rows, values, self._detector.probabilities(values), labels, chunk.left_out)
 
     def _label_place(self, table: Table) -> LabelPlace | None:
         try:

@@ -72,13 +72,13 @@ def stored_thresholds(detector: Detector, false_alarms: float | None = None) -> 
     """From the validation rows of the run that trained the model. With no rate asked for, there always is one."""
     benign_class(detector)
     threshold, basis = _stored_threshold(detector.bundle.profile, false_alarms)
-    return Thresholds(np.full(len(detector.classes_), threshold), Ranges.of_training(detector.bundle.profile), basis)
+    return Thresholds(np.full(len(detector.classes), threshold), Ranges.of_training(detector.bundle.profile), basis)
 
 
 def even_thresholds(detector: Detector) -> Thresholds:
     """For verdicts that other evidence must bear out."""
     basis = "A row is suspect if it is more likely an attack than not"
-    return Thresholds(np.full(len(detector.classes_), _EVEN), Ranges.of_training(detector.bundle.profile), basis)
+    return Thresholds(np.full(len(detector.classes), _EVEN), Ranges.of_training(detector.bundle.profile), basis)
 
 
 def _stored_threshold(profile: Profile, false_alarms: float | None) -> tuple[float, str]:
@@ -121,21 +121,21 @@ def own_thresholds(detector: Detector, traffic: Traffic, false_alarms: float) ->
     That must not silence the attacks that it never mistakes this traffic for.
     """
     benign, ranges, scores = benign_class(detector), Ranges.of_training(detector.bundle.profile), []
-    mistaken = np.zeros(len(detector.classes_), int)
+    mistaken = np.zeros(len(detector.classes), int)
     for scored in traffic:
         kept = ~scored.is_empty
         if scored.labels is not None:
             classes = list(detector.task_classes)
-            kept &= true_classes(detector, scored.labels, classes) == classes.index(detector.classes_[benign])
+            kept &= true_classes(detector, scored.labels, classes) == classes.index(detector.classes[benign])
         ranges, own = ranges.widened(scored.values[kept]), scored.probabilities[kept]
         scores.append(lowest_benign_scores(detector, scored.values[kept], own, benign))
         mistaken += np.bincount(likeliest_attacks(own[own[:, benign] < _EVEN], benign), minlength=len(mistaken))
     if not len(ordered := np.sort(np.concatenate(scores))):
-        raise InputError(f"{traffic.title}: has no row labelled {detector.classes_[benign]}. Use that label, or none.")
+        raise InputError(f"{traffic.title}: has no row labelled {detector.classes[benign]}. Use that label, or none.")
     threshold = ordered[_allowed_alarms(len(ordered), false_alarms, traffic.title)]
     basis = f"{_for_rate(false_alarms)} {len(ordered):,} benign rows of {traffic.title}"
     if mistaken.sum() > len(ordered) / 2:
-        names = ", ".join(detector.classes_[mistaken > 0])
+        names = ", ".join(detector.classes[mistaken > 0])
         basis += (
             f". The model takes {mistaken.sum() / len(ordered):.0%} of them for {names}, "
             "so expect it to miss those attacks here. Train on your own captures, with `fedsharc simulate CAPTURES`"

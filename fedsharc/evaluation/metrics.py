@@ -57,6 +57,16 @@ def accuracy(confusion: np.ndarray) -> float:
     return float(np.clip(np.trace(confusion) / max(confusion.sum(), 1), 0, 1))
 
 
+def further_scores(confusion: np.ndarray) -> dict[str, float]:
+    macro, weighted = _averages(confusion)
+    return {
+        "macro_precision": macro.precision,
+        "macro_recall": macro.recall,
+        "weighted_f1": weighted.f1,
+        "mcc": _agreement(confusion)["mcc"],
+    }
+
+
 def held_class_f1(confusion: np.ndarray) -> float:
     """The mean F1 of the classes that occur. A site cannot be scored on attacks that it does not have."""
     return float(_precision_recall_f1(confusion)[2, confusion.sum(axis=1) > 0].mean())
@@ -76,7 +86,8 @@ def finalise_scores(totals: Arrays, classes: Sequence[str], benign: str) -> Scor
         macro=macro,
         weighted=weighted,
         intervals=_intervals(confusion),
-        false_alarm_rate=_false_alarm_rate(confusion, classes.index(benign)) if benign else None,
+        false_alarm_rate=false_alarm_rate(confusion, classes.index(benign) if benign else None),
+        detection_rate=detection_rate(confusion, classes.index(benign) if benign else None),
         roc_auc=_mean_of_known([scores.roc_auc for scores in per_class.values()]),
         pr_auc=_mean_of_known([scores.pr_auc for scores in per_class.values()]),
         **_agreement(confusion),
@@ -101,8 +112,20 @@ def noised_scores(confusion: np.ndarray, deviation: float, classes: Sequence[str
     )
 
 
-def _false_alarm_rate(confusion: np.ndarray, benign: int) -> float | None:
-    return float(1 - _precision_recall_f1(confusion)[1, benign]) if confusion[benign].any() else None
+def false_alarm_rate(confusion: np.ndarray, benign: int | None) -> float | None:
+    """The share of the benign rows that were called an attack."""
+    return (
+        float(1 - _precision_recall_f1(confusion)[1, benign])
+        if benign is not None and confusion[benign].any()
+        else None
+    )
+
+
+def detection_rate(confusion: np.ndarray, benign: int | None) -> float | None:
+    """The share of the attack rows that were called any attack."""
+    if benign is None or (attacks := np.delete(confusion, benign, axis=0)).sum() <= 0:
+        return None
+    return float(np.clip(1 - attacks[:, benign].sum() / attacks.sum(), 0, 1))
 
 
 def finalise_curves(totals: Arrays, classes: Sequence[str]) -> Curves:

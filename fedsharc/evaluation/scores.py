@@ -24,6 +24,7 @@ class Scores(Record):
     weighted: Averages
     intervals: dict[str, tuple[float, float]]  # 95%, from resampling the rows
     false_alarm_rate: float | None  # the share of benign rows that were called an attack
+    detection_rate: float | None = None  # the share of attack rows that were called any attack
     roc_auc: float | None
     pr_auc: float | None
     kappa: float

@@ -41,7 +41,10 @@ class Provenance(Record):
 
 def write_bundle(bundle: Bundle, folder: Path, run: str) -> None:
     header, arrays = bundle.pack()
-    files = {_ARRAYS: safetensors.numpy.save(arrays), GRAPH: to_onnx(bundle.model, bundle.layout.categorical)}
+    files = {
+        _ARRAYS: safetensors.numpy.save(arrays),
+        GRAPH: to_onnx(bundle.model, bundle.layout.categorical, is_sorted=True),
+    }
     folder.mkdir()
     for name, contents in files.items():
         (folder / name).write_bytes(contents)
@@ -94,11 +97,15 @@ def _checksums(description: dict[str, Any], files: dict[str, bytes]) -> dict[str
     return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
 
 
-def to_onnx(model: Model, categorical: Mapping[str, Sequence[str]] | None = None) -> bytes:
-    """Its metadata names the features, the classes and the listed values of the `categorical` features."""
+def to_onnx(model: Model, categorical: Mapping[str, Sequence[str]] | None = None, is_sorted: bool = False) -> bytes:
+    """Its metadata names the features, the classes and the listed values of the `categorical` features.
+
+    With `is_sorted`, the classes come in the order of their names, which scikit-learn's metrics take for granted.
+    """
+    classes = sorted(model.classes) if is_sorted else model.classes
     listed = {name: values for name, values in (categorical or {}).items() if name in model.features}
-    described = {"features": model.features, "classes": model.classes, "categorical": listed}
+    described = {"features": model.features, "classes": classes, "categorical": listed}
     graph = Graph()
-    probabilities = model.export(graph)
+    probabilities = graph.add("Gather", model.export(graph), [model.classes.index(name) for name in classes], axis=1)
     metadata = {key: json.dumps(value) for key, value in described.items()}
     return graph.finish(probabilities, len(model.features), len(model.classes), metadata)

@@ -19,7 +19,7 @@ def curves(choice: ModelChoice) -> Figure:
         )
     roc.plot([0, 1], [0, 1], color=MUTED, linestyle=":")
     roc.set(title="ROC, the mean over the classes", xlabel="False-positive rate", ylabel="Recall")
-    roc.legend(loc="lower right", fontsize=8)
+    roc.legend(loc="lower right", fontsize="small")
     for axes in validation:
         values, scores = zip(*choice.validation_curve, strict=True)
         _two_scores(axes, range(len(values)), scores)

@@ -1,10 +1,16 @@
-"""The look of every plot, and how a plot gets into a page."""
+"""The look of every plot, and how a plot gets into a page and into files for a paper."""
 
 import base64
 import io
-from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import Any, ParamSpec
+import re
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -12,10 +18,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-Arguments = ParamSpec("Arguments")
-
 INK, ACCENT, MUTED = "#1f2933", "#1f6fb2", "#b8c2cc"
 FOR, AGAINST = "#c0392b", ACCENT  # a class
+# What a score is drawn against: its column among the rounds, its label and its unit.
+COSTS = (
+    ("round", "Rounds done", 1),
+    ("bytes_per_site", "MB sent and received by a site", 1e6),
+    ("seconds", "Seconds", 1),
+)
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#7a6a00", "#444444")
 _DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
@@ -39,27 +49,99 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def embedded(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
-    """Draw in the house style, and return the plot as a data URL for an <img>."""
+_COLUMN_INCHES = 3.5  # of a two-column paper
+_COLUMN_STYLE: dict[Any, Any] = _STYLE | {"font.size": 7, "axes.titlesize": 8, "lines.linewidth": 1.1}
+_COLUMN_STYLE["pdf.fonttype"] = 42  # publishers refuse the default Type 3 fonts
+_UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+_drawn = ContextVar[list[tuple[str, Callable[[], Figure]]] | None]("drawn", default=None)
+_column_panels = ContextVar[list[Axes] | None]("column_panels", default=None)
+
+
+def embedded(draw: Callable[..., Figure]) -> Callable[..., str]:
+    """Draw in the house style, and return the plot as a data URL for an <img>. `name` is for its files."""
 
     @wraps(draw)
-    def embed(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> str:
+    def embed(*arguments: Any, name: str = "") -> str:
+        if (drawn := _drawn.get()) is not None:
+            drawn.append((name or draw.__name__, partial(draw, *arguments)))
         svg = io.BytesIO()
         with matplotlib.rc_context(_STYLE):
-            draw(*arguments, **keywords).savefig(svg, format="svg", metadata={"Date": None})
+            draw(*arguments).savefig(svg, format="svg", metadata=_UNDATED["svg"])
         return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
     return embed
 
 
+@contextmanager
+def figures_saved(folder: Path | None, caveat: str) -> Iterator[None]:
+    """Afterwards, each panel of the plots embedded meanwhile is drawn again at column width, as PDF and SVG."""
+    drawn, names = list[tuple[str, Callable[[], Figure]]](), Counter[str]()
+    with _set(_drawn, drawn):
+        yield
+    if not folder:
+        return
+    shutil.rmtree(folder, ignore_errors=True)  # of an earlier report
+    folder.mkdir()
+    for name, draw in drawn:
+        with matplotlib.rc_context(_COLUMN_STYLE), _set(_column_panels, all_axes := list[Axes]()):
+            draw()
+            for axes in filter(Axes.get_visible, all_axes):
+                title = (str(axes.get_label()) or axes.get_title("left").partition("(")[0]) * (len(all_axes) > 1)
+                names[stem := "-".join(re.findall(r"[a-z0-9]+", f"{name} {title}".lower()))] += 1
+                _save(axes, folder / (stem + f"-{names[stem]}" * (names[stem] > 1)), caveat)
+
+
+@contextmanager
+def _set(variable: ContextVar, value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def _save(axes: Axes, stem: Path, caveat: str) -> None:
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    # Beside long labels the axes are narrow, and a title that starts with them would leave the page.
+    figure.suptitle("\n".join(filter(None, [axes.get_title("left"), caveat.strip()])), fontsize=8)
+    axes.set_title("")
+    for suffix, metadata in _UNDATED.items():
+        figure.savefig(f"{stem}.{suffix}", metadata=metadata)
+        figure.set_layout_engine(None)  # laying it out takes longer than drawing it
+
+
 def panels(columns: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:
-    """A figure as wide as the page, with one row of axes."""
-    figure = Figure(figsize=(10, height), layout="constrained")
-    return figure, list(figure.subplots(1, columns, squeeze=False, **options)[0])
+    """A figure as wide as the page, with one row of axes. For a paper, each is a figure of its own."""
+    if (all_axes := _column_panels.get()) is None:
+        figure = Figure(figsize=(10, height), layout="constrained")
+        return figure, list(figure.subplots(1, columns, squeeze=False, **options)[0])
+    figures = [Figure(figsize=(_COLUMN_INCHES, 0.4 + 0.6 * height), layout="constrained") for _ in range(columns)]
+    for figure in figures:
+        all_axes.append(figure.add_subplot(sharey=all_axes[0] if all_axes and options.get("sharey") else None))
+    return figures[0], all_axes
+
+
+def legend(figure: Figure, place: str, columns: int = 1) -> None:
+    """Outside the axes. For a paper, it goes under each of them that has lines in those colours."""
+    if not (all_axes := _column_panels.get()):
+        figure.legend(loc=f"outside {place}", ncols=columns)  # type: ignore[call-overload]
+        return
+    handles, labels = next(found for axes in all_axes if (found := axes.get_legend_handles_labels())[0])
+    columns = int(np.clip(62 // (max(map(len, labels)) + 8), 1, 4))
+    for own in (axes.figure for axes in all_axes if INK not in [line.get_color() for line in axes.lines]):
+        assert isinstance(own, Figure)
+        own.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1, fontsize=6.5)
+        own.set_figheight(own.get_figheight() + 0.13 * -(-len(labels) // columns))
 
 
 def line_style(index: int) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)]}
+
+
+def percent(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:.0f}"
 
 
 def heatmap(
@@ -73,11 +155,13 @@ def heatmap(
 ) -> Any:
     """Coloured cells with the first row on top. Cells are labelled where there is room."""
     mesh = axes.pcolormesh(values, cmap=colours, norm=norm, edgecolors="white", linewidth=0.5 * (len(rows) <= 60))
-    every = -(-len(rows) // 60)
-    axes.set_yticks(np.arange(len(rows))[::every] + 0.5, rows[::every], fontsize=9 if len(rows) <= 30 else 7.5)
+    every, size = -(-len(rows) // 60), matplotlib.rcParams["font.size"]
+    axes.set_yticks(
+        np.arange(len(rows))[::every] + 0.5, rows[::every], fontsize=size * (1 if len(rows) <= 30 else 0.83)
+    )
     axes.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=40, ha="right", rotation_mode="anchor")
     axes.tick_params(length=0)
-    axes.tick_params(axis="x", labelsize=9 if len(columns) <= 12 else 7)
+    axes.tick_params(axis="x", labelsize=size * (1 if len(columns) <= 12 else 0.78))
     axes.set_ylim(len(rows), 0)
     axes.spines[:].set_visible(False)
     if label and len(rows) <= 50 and len(columns) <= 12:
@@ -85,6 +169,12 @@ def heatmap(
             is_dark = sum(mesh.to_rgba(value)[:3]) < 1.75
             colour = "white" if is_dark else INK
             axes.text(
-                column + 0.5, row + 0.5, label(float(value)), ha="center", va="center", fontsize=7.5, color=colour
+                column + 0.5,
+                row + 0.5,
+                label(float(value)),
+                ha="center",
+                va="center",
+                fontsize=0.8 * size,
+                color=colour,
             )
     return mesh

@@ -1,8 +1,9 @@
 """The pages of a run, a study and `explain`. Each is self-contained, and escapes every value, so text stays text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -10,11 +11,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MIN_ROWS
+from fedsharc.core.own_code import identity_of, title_of
 from fedsharc.reports import choice_plots, row_plots, run_plots, sample_plots, study_plots, timelines
 from fedsharc.reports.explained import Explained
-from fedsharc.reports.study_outcomes import ModelChoice
-from fedsharc.reports.study_tables import means_over_seeds, method_by_skew
-from fedsharc.selection.selector import SELECTORS
+from fedsharc.reports.study_outcomes import ModelChoice, Spread
+from fedsharc.reports.study_tables import SPREADS, means_over_seeds, method_by_skew, metric_title, recipes_of
+from fedsharc.selection.own_selector import load_selector
 from fedsharc.shared.results import Summary
 from fedsharc.shared.settings import Settings
 
@@ -29,7 +31,8 @@ _MODELS = (
     "one_row_ms",
     "training_seconds",
 )
-_COSTS = ("false_alarm_rate", "rounds_kept", "exchanges", "bytes_sent", "bytes_received", "seconds")
+_PERSONAL = ("held_class_f1", "accuracy", "false_alarm_rate", "unseen_recall", "unseen_detection_rate")
+_COSTS = ("detection_rate", "false_alarm_rate", "rounds_kept", "exchanges", "bytes_sent", "bytes_received", "seconds")
 _GAINS = ("recall_federated", "flagged_alone", "flagged_federated", "false_alarms_alone", "false_alarms_federated")
 
 
@@ -44,6 +47,9 @@ def render_page(template: str, **values: Any) -> str:
     environment.filters |= {
         "score": lambda value: _ABSENT if value is None or math.isnan(value) else f"{value:.3f}",
         "percent": lambda value: _ABSENT if value is None or math.isnan(value) else f"{value:.1%}",
+        "own_title": title_of,
+        "metric": metric_title,
+        "mean": _mean,
         "whole": lambda value: f"{value:,.0f}",
         "megabytes": lambda value: f"{value / 1e6:,.1f} MB",
     }
@@ -53,8 +59,8 @@ def render_page(template: str, **values: Any) -> str:
 def render_run_report(summary: Summary, settings: Settings) -> str:
     # A report gets passed around, so it names the files but not the folders they were in.
     shown = settings.replace(data=tuple(summary.data.origin.files), test=tuple(summary.data.origin.test_files))
-    shown = shown.replace(strategy=Path(settings.strategy).name, labels=Path(settings.labels).name)
-    selector = SELECTORS[settings.selector] if settings.has_vote else None
+    shown = shown.replace(**{name: path.name for name, path in settings.own_files.items()})
+    selector = load_selector(identity_of(settings.selector)) if settings.has_vote else None
     return render_page(
         "run.html", summary=summary, settings=shown, selector=selector, plots=run_plots, fewest_rows=MIN_ROWS
     )
@@ -78,7 +84,17 @@ def write_explanation(found: Explained | timelines.CaptureStory, out: Path) -> N
 
 
 def render_study_report(
-    title: str, results: pd.DataFrame, unseen: pd.DataFrame, failures: Sequence[str], choice: ModelChoice | None
+    title: str,
+    *,
+    results: pd.DataFrame,
+    rounds: pd.DataFrame,
+    personal: pd.DataFrame,
+    unseen: pd.DataFrame,
+    compared: pd.DataFrame,
+    metrics: Sequence[str],
+    spread: Spread,
+    failures: Sequence[str],
+    choice: ModelChoice | None,
 ) -> str:
     federated = results[results["kind"] == "federated"]
     site_gains = unseen.groupby(["method", "skew", "seed", "site"], sort=False)
@@ -91,7 +107,15 @@ def render_study_report(
         choice=choice,
         choice_plots=choice_plots,
         models=_means(results.dropna(subset="parameters"), _MODELS),
-        table=method_by_skew(results, "macro_f1"),
+        tables={metric: method_by_skew(results, metric, spread) for metric in metrics},
+        spread=spread,
+        spread_title=SPREADS[spread],
+        recipes=recipes_of(results),
+        compared=compared,
+        curves=list(rounds.dropna(subset=["validation_macro_f1", "seconds"]).groupby("skew", sort=False)),
+        personal=_means(personal.assign(method=personal["method"] + ": " + personal["personal_model"]), _PERSONAL)
+        if len(personal)
+        else None,
         untrained=int((results["trained"] == 0).sum()),
         costs=_means(federated, _COSTS),
         gains=_means(unseen, _GAINS),
@@ -99,6 +123,11 @@ def render_study_report(
         if len(unseen)
         else None,
     )
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 def _means(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:

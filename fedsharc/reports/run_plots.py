@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from fedsharc.evaluation.metrics import held_class_f1
 from fedsharc.evaluation.scores import Curves, Scores
-from fedsharc.reports.figures import ACCENT, INK, MUTED, embedded, heatmap, line_style, panels
+from fedsharc.reports.figures import ACCENT, COSTS, INK, MUTED, embedded, heatmap, legend, line_style, panels, percent
 from fedsharc.shared.results import Features, ModelResults, SiteResults, VoteResult
 
 
@@ -23,8 +23,19 @@ def sites(results: Sequence[SiteResults], pooled: Scores) -> Figure:
     held.set_title("Training rows")
     scored.barh(np.arange(len(results)) + 0.5, [site.macro_f1 or 0 for site in results], 0.65, color=ACCENT)
     scored.axvline(held_class_f1(np.array(pooled.confusion)), color=INK, linestyle="--", linewidth=1)
-    scored.set(title="Macro-F1 (dashed: pooled)", xlim=(0, 1))
+    scored.set(title="Held-class F1 (dashed: pooled)", xlim=(0, 1))
     scored.tick_params(axis="y", length=0)
+    return figure
+
+
+@embedded
+def site_recall(results: Sequence[SiteResults], classes: Sequence[str]) -> Figure:
+    values = [[*map(site.recall.get, classes), site.detection_rate, site.false_alarm_rate] for site in results]
+    figure, (axes,) = panels(1, 1.5 + min(0.26 * len(results), 9) + 0.8 * (len(classes) > 12))
+    names, columns = [site.name for site in results], [*classes, "Detection rate", "False alarms"]
+    heatmap(axes, 100 * np.array(values, float), names, columns, Normalize(0, 100), percent)
+    axes.axvline(len(classes), color=INK, linewidth=1)
+    axes.set_title("Recall at each site, in percent")
     return figure
 
 
@@ -70,7 +81,21 @@ def learning(models: Sequence[ModelResults]) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.grid()
     loss.set_visible(has_losses)
-    macro_f1.legend()
+    legend(figure, "lower center", len(models))
+    return figure
+
+
+@embedded
+def cost(models: Sequence[ModelResults]) -> Figure:
+    figure, both = panels(2, 3.2)
+    for axes, (column, label, unit) in zip(both, COSTS[1:], strict=True):
+        for index, model in enumerate(models):
+            points = np.array([(getattr(each, column), each.validation_macro_f1) for each in model.rounds], float)
+            name = f"{len(model.features)} features" if axes is both[0] else None
+            axes.plot(points[:, 0] / unit, points[:, 1], label=name, **line_style(index))
+        axes.set(xlabel=label, ylabel="Validation macro-F1", label=column)
+        axes.grid()
+    legend(figure, "lower center", len(models))
     return figure
 
 
@@ -103,7 +128,7 @@ def curves(found: Curves) -> Figure:
         axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         axes.grid()
     if found.per_class:
-        figure.legend(loc="outside lower center", ncols=columns)
+        legend(figure, "lower center", columns)
     return figure
 
 
@@ -117,14 +142,14 @@ def importance(model: ModelResults, kept: Sequence[str]) -> Figure:
     colours = [ACCENT if name in kept else MUTED for name in names]
     overall.barh(np.arange(len(names)) + 0.5, np.array(found.overall)[order], 0.65, color=colours)
     overall.set(title="Overall", xlabel=f"Mean |SHAP|, in {found.unit}")
-    overall.tick_params(axis="y", length=0, labelsize=8)
+    overall.tick_params(axis="y", length=0)
     for axes, title, means, norm, palette in (
         (absolute, "Per class, absolute", found.absolute, Normalize(0), "Blues"),
         (signed, "Per class, signed", found.signed, CenteredNorm(), "RdBu_r"),
     ):
         values = np.array(list(means.values())).reshape(len(means), len(names)).T[order]
         mesh = heatmap(axes, values, names, list(means), norm, colours=palette)
-        figure.colorbar(mesh, ax=axes, shrink=0.6, aspect=30, pad=0.02).outline.set_visible(False)
+        axes.figure.colorbar(mesh, ax=axes, shrink=0.6, aspect=30, pad=0.02).outline.set_visible(False)
         axes.set_title(title)
     return figure
 

@@ -3,7 +3,12 @@
 from statistics import fmean
 from typing import Any, Literal
 
+from pydantic import Field
+
 from fedsharc.core.records import Record
+from fedsharc.shared.results import PersonalScores, RoundScores
+
+Spread = Literal["interval", "sd"]
 
 FALSE_POSITIVE_RATES = [(step / 100) ** 2 for step in range(101)]  # closest together where a detector works
 
@@ -30,6 +35,23 @@ class Tested(Record):
     trained: bool = True  # False: it had too little to train on, and names its commonest class
 
 
+OF_SITES_ALONE = {"site", "training_rows", "trained"}
+METRICS = (
+    *(
+        "macro_f1",
+        "accuracy",
+        "macro_precision",
+        "macro_recall",
+        "weighted_f1",
+        "mcc",
+        "detection_rate",
+        "false_alarm_rate",
+        "seconds",
+    ),
+    *(name for name in Tested.model_fields if name not in (*OF_SITES_ALONE, "confusion")),
+)
+
+
 class Outcome(Record):
     format: Literal[1] = 1
     classes: tuple[str, ...]
@@ -37,6 +59,8 @@ class Outcome(Record):
     synthetic: bool
     injected: bool = False
     tested: list[Tested]
+    rounds: list[RoundScores] = Field(default_factory=list)  # of the first training, with seconds from its start
+    personal: list[PersonalScores] = Field(default_factory=list)
     seconds: float
 
 

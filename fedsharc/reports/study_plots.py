@@ -1,5 +1,6 @@
 """The plots of a study's report."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from fedsharc.reports.figures import ACCENT, MUTED, embedded, heatmap, line_style, panels
-from fedsharc.reports.study_tables import means_over_seeds
+from fedsharc.reports.figures import ACCENT, COSTS, MUTED, embedded, heatmap, legend, line_style, panels, percent
+from fedsharc.reports.study_outcomes import Spread
+from fedsharc.reports.study_tables import means_over_seeds, metric_title
 
 
 @embedded
-def macro_f1_against_skew(results: pd.DataFrame) -> Figure:
+def against_skew(results: pd.DataFrame, metric: str, spread: Spread) -> Figure:
     """A line for each method; a pooled one is level."""
-    means, skews = means_over_seeds(results, "macro_f1"), [skew for skew in results["skew"].unique() if skew]
+    means, skews = _means(results, metric, spread), [skew for skew in results["skew"].unique() if skew]
     methods = list(results["method"].unique())
     figure, (axes,) = panels(1, max(4, 0.22 * len(methods)))
     for index, method in enumerate(methods):
@@ -26,24 +29,29 @@ def macro_f1_against_skew(results: pd.DataFrame) -> Figure:
         _with_intervals(
             axes, np.arange(len(skews)) + 0.2 * (index / len(methods) - 0.5), rows.reindex(skews), method, index
         )
-    axes.set_xticks(range(len(skews)), skews)
-    axes.set(ylabel="Test macro-F1", ylim=(max(axes.get_ylim()[0], 0), min(axes.get_ylim()[1], 1)))
+    axes.set_xticks(range(len(skews)), [textwrap.fill(skew, 11 if len(skews) > 3 else 18) for skew in skews])
+    low, high = axes.get_ylim()
+    axes.set(ylabel=metric_title(metric), ylim=(max(low, 0), min(high, 1) if means["mean"].max() <= 1 else high))
     axes.grid(axis="y")
-    figure.legend(loc="outside right upper")
+    legend(figure, "right upper")
     return figure
 
 
 @embedded
-def macro_f1_by_method(results: pd.DataFrame) -> Figure:
+def by_method(results: pd.DataFrame, metric: str, spread: Spread) -> Figure:
     """For a study of one skew."""
-    means = means_over_seeds(results, "macro_f1")
+    means = _means(results, metric, spread)
     figure, (axes,) = panels(1, 0.9 + 0.26 * len(means))
     federated = set(results.loc[results["kind"] == "federated", "method"])
     methods = means.index.get_level_values("method")
     colours = [ACCENT if method in federated else MUTED for method in methods]
     axes.barh(range(len(means)), means["mean"], 0.65, xerr=means["margin"], color=colours, error_kw={"elinewidth": 0.8})
     axes.set_yticks(range(len(means)), methods)
-    axes.set(xlabel="Test macro-F1 (grey: controls)", xlim=(0, 1), ylim=(len(means) - 0.5, -0.5))
+    axes.set(
+        xlabel=metric_title(metric) + " (grey: controls)" * (MUTED in colours),
+        xlim=(0, 1 if means["mean"].max() <= 1 else None),
+        ylim=(len(means) - 0.5, -0.5),
+    )
     axes.grid(axis="x")
     return figure
 
@@ -95,7 +103,7 @@ def against_feature_count(results: pd.DataFrame) -> Figure:
         axes.grid(axis="y")
     for axes in all_axes[1:]:
         axes.set_ylim(bottom=0)
-    figure.legend(loc="outside lower center", ncols=5)
+    legend(figure, "lower center", 5)
     return figure
 
 
@@ -106,12 +114,32 @@ def per_class(results: pd.DataFrame, prefix: str) -> Figure:
     means = pd.DataFrame({name.removeprefix(prefix): means_over_seeds(results, name)["mean"] for name in columns})
     figure, (axes,) = panels(1, 1.1 + 0.24 * min(len(means), 60) + 0.8 * (len(columns) > 12))
     names = [" \N{MIDDLE DOT} ".join(filter(None, key)) for key in means.index]
-    heatmap(axes, 100 * means.to_numpy(), names, list(means.columns), Normalize(0, 100), _percent)
+    heatmap(axes, 100 * means.to_numpy(), names, list(means.columns), Normalize(0, 100), percent)
     return figure
 
 
-def _percent(value: float) -> str:
-    return "" if np.isnan(value) else f"{value:.0f}"
+@embedded
+def against_cost(rounds: pd.DataFrame) -> Figure:
+    """A line for each method of one skew: the mean over the seeds, as far as all of them got."""
+    figure, all_axes = panels(len(COSTS), 3.4 + 0.2 * -(-rounds["method"].nunique() // 4))
+    for index, (method, own) in enumerate(rounds.groupby("method", sort=False)):
+        groups = own.groupby("round", as_index=False)
+        means = groups[["validation_macro_f1", "bytes_per_site", "seconds"]].mean().astype(float)
+        means = means[groups.size()["size"] == own["seed"].nunique()]
+        for axes, (column, _, unit) in zip(all_axes, COSTS, strict=True):
+            label = method if column == "round" else None
+            axes.plot(means[column] / unit, means["validation_macro_f1"], label=label, **line_style(index))
+    for axes, (column, title, _) in zip(all_axes, COSTS, strict=True):
+        axes.set(xlabel=title + " of training" * (column == "seconds"), ylabel="Validation macro-F1", label=column)
+        axes.grid()
+    all_axes[0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    legend(figure, "lower center", 4)
+    return figure
+
+
+def _means(results: pd.DataFrame, metric: str, spread: Spread) -> pd.DataFrame:
+    means = means_over_seeds(results, metric)
+    return means.assign(margin=means["sd"]) if spread == "sd" else means
 
 
 def _with_intervals(axes: Axes, places: np.ndarray, rows: pd.DataFrame, label: str, index: int) -> None:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import mannwhitneyu
 
+from fedsharc.core.errors import OwnCodeError
 from fedsharc.core.limits import MIN_ROWS
 from fedsharc.selection.boruta import out_of_bag_probabilities
-from fedsharc.selection.selector import SELECTORS, Rules, Sample
+from fedsharc.selection.own_selector import load_selector
+from fedsharc.selection.selector import Rules, Sample
 
 _MAX_ROWS = 10_000
 _EVIDENCE_LEVEL = 1e-4
@@ -23,8 +25,15 @@ class Ballot:
         return self.shares.sum(axis=1) > 0
 
 
-def cast_ballot(codes: np.ndarray, labels: np.ndarray, classes: int, rules: Rules, rng: np.random.Generator) -> Ballot:
-    """Vote on the binned columns `codes` [rows, columns].
+def cast_ballot(
+    codes: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    rules: Rules,
+    rng: np.random.Generator,
+    values: np.ndarray | None = None,
+) -> Ballot:
+    """Vote on the binned columns `codes` [rows, columns]. A user's selector gets the `values` behind them.
 
     A class gets a vote only if it and some other class have MIN_ROWS rows, and a forest tells it from
     the rest better than chance. A site with no such class abstains: its ballot is all zeros.
@@ -34,12 +43,17 @@ def cast_ballot(codes: np.ndarray, labels: np.ndarray, classes: int, rules: Rule
     if len(held) < 2:
         return ballot
     rows = _sample_evenly(labels, held, _MAX_ROWS, rng)
+    values = (codes if values is None else values)[rows]
     codes, labels = codes[rows], np.searchsorted(held, labels[rows])
     has_evidence = _beats_chance(out_of_bag_probabilities(codes, labels, rng), labels)
     if not has_evidence.any():
         return ballot
     benign = next((place for place, label in enumerate(held) if label == rules.benign), None)
-    ranking = SELECTORS[rules.selector].rank(Sample(codes, labels, rules.replace(benign=benign), rng))
+    selector = load_selector(rules.selector)
+    try:
+        ranking = selector.rank(Sample(codes, labels, rules.replace(benign=benign), rng, values))
+    except Exception as error:
+        raise OwnCodeError("the selector", error) from error
     ballot.shares[held] = ranking.shares * has_evidence[:, None]
     return Ballot(ballot.shares, ranking.confirmed)
 

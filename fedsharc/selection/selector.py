@@ -24,6 +24,7 @@ class Sample:
     labels: np.ndarray
     rules: Rules  # with `benign` among these labels
     rng: np.random.Generator
+    values: np.ndarray  # the same rows as they were read, NaN where missing
 
     @property
     def classes(self) -> int:
@@ -52,6 +53,7 @@ class Selector:
     description: str  # for the report, after "Each site"
     needs_count: bool = False  # it reads `Rules.most`, so its ballots serve one number of features only
     votes_by_frequency: bool = False  # its shares are 0 or 1, and a feature stays if enough attacks chose it
+    keeps_count: bool = False  # the vote keeps as many features as a site backs on average
 
 
 SELECTORS = Registry[Selector]("fedsharc.selection.selectors", "selector")

@@ -11,16 +11,18 @@ from flwr.serverapp import Grid, ServerApp
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import RunError
 from fedsharc.core.hardware import limit_threads
-from fedsharc.core.progress import Progress
+from fedsharc.core.progress import OnRound, Progress
+from fedsharc.models.folder import Bundle
 from fedsharc.server.federation.cohort import EnrolledNodes, RealSites
 from fedsharc.server.federation.federation import Federation
+from fedsharc.server.own_parts import code_at_sites
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.run_folder import open_run_folder, resume_advice, write_run
 from fedsharc.server.stages.state import Train
 from fedsharc.server.training.trainer import TRAINERS
 from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.messages.deployment import Deliver
-from fedsharc.shared.results import Origin
+from fedsharc.shared.results import Origin, Summary
 from fedsharc.shared.run_config import run_config_of
 from fedsharc.shared.settings import Settings
 
@@ -46,6 +48,8 @@ class Job:
     rows: str = ""  # a fingerprint of a simulation's rows, which must be the same on resuming
     roster: EnrolledNodes | None = None  # of a deployment
     add_files: Callable[[Path], None] = lambda out: None  # for what only a simulation knows
+    complete: Callable[[Summary, Bundle, str], Summary] = lambda summary, bundle, run: summary  # likewise
+    on_round: OnRound | None = None
     train: Train | None = None  # for a pooled run, which has the rows at hand
     cache: FolderStore | None = None
     is_resumable: bool = True  # a study starts its unfinished runs afresh
@@ -67,19 +71,30 @@ def build_server_app(open_job: Callable[[Context], Job]) -> ServerApp:
             real = real_sites(job.roster, settings, checkpoint.run) if job.roster else None
             transport = GridTransport(grid, settings.sites, job.cancelled)
             federation = Federation(transport, progress, job.cache, checkpoint, real, settings.masking)
+            federation.on_round = job.on_round
             summary, bundle = run_pipeline(federation, settings, job.origin, job.train)
+            summary = job.complete(summary, bundle, checkpoint.run)
             progress.begin("report", 0)
             job.add_files(job.out)
             write_run(job.out, settings, summary, bundle, checkpoint.run)
             progress.end()
             if real:
-                _deliver(federation, Deliver(bundle=bundle), progress)
+                _deliver(
+                    federation,
+                    Deliver(bundle=bundle, personalise=settings.personalisation(len(bundle.model.classes))),
+                    progress,
+                )
 
     return app
 
 
 def real_sites(roster: EnrolledNodes, settings: Settings, run: str) -> RealSites:
-    return RealSites(roster, settings, run_config_of(settings, run), TRAINERS[settings.spec.kind].consents(settings))
+    return RealSites(
+        roster,
+        settings,
+        run_config_of(settings, run).replace(code=code_at_sites(settings)),
+        TRAINERS[settings.spec.kind].consents(settings),
+    )
 
 
 def _deliver(federation: Federation, question: Deliver, progress: Progress) -> None:

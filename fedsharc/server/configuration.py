@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fedsharc.core.errors import InputError
-from fedsharc.core.limits import MIN_COHORT
+from fedsharc.core.limits import MAX_COLUMNS, MIN_COHORT
+from fedsharc.core.own_code import is_own
 from fedsharc.core.records import listed
 from fedsharc.core.toml_files import explaining_faults, read_toml
 from fedsharc.models.spec import MODELS
@@ -14,24 +15,35 @@ from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PARTS_OFF, PRIVATE
 from fedsharc.shared.settings import FILE_SETTINGS, Settings, default_of, scopes, tagged
 from fedsharc.strategies import STRATEGIES, strategy_defaults
 
+PARAMS = "params."
 _SEEDS = ("split_seed", "partition_seed", "training_seed")
 # Those that follow from other choices, unless they are chosen themselves.
-_IMPLIED = {*PAPER, *PAPER_SIZE, *PARTS_OFF, *PRIVATE, *_SEEDS, "masking", "sites", *scopes("models")}
+_IMPLIED = {*PAPER, *PAPER_SIZE, *PARTS_OFF, *PRIVATE, *_SEEDS, "masking", "sites", "features", *scopes("models")}
 
 
 def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = None) -> Settings:
     """The recipe's defaults, then the file `config`, then `changes`."""
-    chosen = read_choices(config) | dict(changes)
+    chosen = read_choices(config) | flat_params(changes)
+    if params := {name.removeprefix(PARAMS): chosen.pop(name) for name in list(chosen) if name.startswith(PARAMS)}:
+        chosen["params"] = params
     if chosen.get("pooled") is True:
         # So that one setting turns any run into its control.
         chosen = {name: value for name, value in chosen.items() if name not in tagged("federated")}
     sources = dict.fromkeys(chosen, config or "") | dict.fromkeys(("", *changes), "")
-    with explaining_faults(Settings, sources.get, "setting"):
+    with explaining_faults(Settings, lambda key: "" if key.startswith("params") else sources.get(key), "setting"):
         settings = Settings(**_implied_by(chosen) | chosen | {"implied": sorted(_IMPLIED - chosen.keys())})
-    if settings.strategy not in STRATEGIES.names and not settings.strategy.endswith(".py"):
+    if settings.strategy not in STRATEGIES.names and not is_own(settings.strategy):
         names = ", ".join(STRATEGIES.names)
         raise InputError(f"strategy: should be one of {names}, or a .py file, not {settings.strategy!r}.")
     return settings
+
+
+def flat_params(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With `params.NAME` for each entry of `params`, so that one can be changed alone."""
+    flat = dict(settings)
+    if isinstance(flat.get("params"), Mapping):
+        flat |= {f"{PARAMS}{name}": value for name, value in flat.pop("params").items()}
+    return flat
 
 
 def read_choices(config: str | Path | None) -> dict[str, Any]:
@@ -41,8 +53,10 @@ def read_choices(config: str | Path | None) -> dict[str, Any]:
 def chosen_in(file: Path, written: Mapping[str, Any]) -> dict[str, Any]:
     """A file's settings, less the implied ones that are unedited, and with paths taken as relative to the file."""
     implied = {name: default_of(name) for name in _IMPLIED} | _implied_by(written)
-    unchosen = [name for name in listed(written.get("implied", ())) if (name, written.get(name)) in implied.items()]
-    chosen = {name: value for name, value in written.items() if name not in (*unchosen, "implied")}
+    unchosen = [
+        name for name in listed(written.get("implied", ())) if name in implied and written.get(name) == implied[name]
+    ]
+    chosen = {name: value for name, value in flat_params(written).items() if name not in (*unchosen, "implied")}
     for name in chosen.keys() & {"data", "test"}:
         chosen[name] = [str(file.parent / str(path)) for path in listed(chosen[name])]
     for name, suffix in FILE_SETTINGS.items():
@@ -57,7 +71,12 @@ def _implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
     if chosen.get("recipe") == "paper":
         implied |= PAPER
     in_effect = implied | dict(chosen)
-    implied |= strategy_defaults(str(in_effect.get("strategy", "default")))
+    of_strategy = dict(strategy_defaults(str(in_effect.get("strategy", "default"))))
+    for name in PARTS_OFF.keys() - {"server_momentum"} if in_effect.get("with_recipe") else ():
+        of_strategy.pop(name, None)
+    implied |= of_strategy
+    if is_own(in_effect.get("selector")):
+        implied["features"] = MAX_COLUMNS  # it has a count of its own
     if in_effect.get("size") == "paper":
         implied |= PAPER_SIZE
     if in_effect.get("encoding") == "standard":

@@ -5,6 +5,7 @@ from dataclasses import replace
 from fedsharc.core.version import __version__
 from fedsharc.models.folder import Bundle
 from fedsharc.server.federation.federation import Federation
+from fedsharc.server.own_parts import try_own_parts
 from fedsharc.server.stages.explanation import profile_of, top_features
 from fedsharc.server.stages.mixtures import with_mixtures
 from fedsharc.server.stages.selection import heed_expert, select_features
@@ -28,7 +29,8 @@ def run_pipeline(
     else:
         stages = exact_stages(federation, settings, train or TRAINERS[settings.spec.kind].train)
 
-    state = with_mixtures(RunState(federation, survey := heed_expert(stages.survey(), settings), settings))
+    try_own_parts(survey := heed_expert(stages.survey(), settings), settings)
+    state = with_mixtures(RunState(federation, survey, settings))
     voted, vote = select_features(state)
     trained = stages.train(replace(state, features=voted), "train")
     importance = stages.explain(state, trained.model, "explain")

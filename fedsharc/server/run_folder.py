@@ -17,15 +17,16 @@ from fedsharc.core.errors import InputError, RunError
 from fedsharc.data.options import DATAFRAME
 from fedsharc.data.writers import write_csv
 from fedsharc.models.folder import Bundle, write_bundle
+from fedsharc.reports.figures import figures_saved
 from fedsharc.reports.pages import render_run_report
-from fedsharc.server.configuration import read_choices, resolve_settings
+from fedsharc.server.configuration import flat_params, read_choices, resolve_settings
 from fedsharc.server.federation.checkpoint import Checkpoint
-from fedsharc.shared.results import RoundScores, Summary
+from fedsharc.shared.results import RoundScores, Summary, made_up
 from fedsharc.shared.run_config import new_run_id
 from fedsharc.shared.settings import Settings, tagged
 
 SETTINGS, MODEL, SUMMARY, REPORT = "settings.toml", "model", "summary.json", "report.html"
-ROUNDS, CHECKPOINT = "rounds.csv", "checkpoint"
+ROUNDS, CHECKPOINT, FIGURES = "rounds.csv", "checkpoint", "figures"
 _IDENTITY, _CHECKPOINT_FORMAT = "run.json", 2
 
 
@@ -110,15 +111,17 @@ def write_run(out: Path, settings: Settings, summary: Summary, bundle: Bundle, r
     shutil.rmtree(out / MODEL, ignore_errors=True)  # of an earlier try at this very step
     write_bundle(bundle, out / MODEL, run)
     (out / SUMMARY).write_text(summary.model_dump_json(indent=1) + "\n", encoding="utf-8")
-    write_csv(_rounds(summary), out / ROUNDS)
-    (out / REPORT).write_text(render_run_report(summary, settings), encoding="utf-8")
+    write_csv(rounds_table(summary), out / ROUNDS)
+    origin = summary.data.origin
+    with figures_saved(out / FIGURES if settings.figure_files else None, made_up(origin.synthetic, origin.injected)):
+        (out / REPORT).write_text(render_run_report(summary, settings), encoding="utf-8")
 
 
 def read_summary(out: Path) -> Summary:
     return Summary.model_validate_json((out / SUMMARY).read_bytes())
 
 
-def _rounds(summary: Summary) -> pd.DataFrame:
+def rounds_table(summary: Summary) -> pd.DataFrame:
     rows = [
         {"features": len(model.features), **scores.model_dump()} for model in summary.models for scores in model.rounds
     ]
@@ -140,7 +143,9 @@ def plan_run(
         state = "is finished" if (folder / SUMMARY).exists() else "holds no unfinished run"
         raise InputError(f"{folder}: {state}, so there is nothing to resume. Check --out, or drop --resume.")
     saved = read_choices(folder / SETTINGS)
-    before, now = (absolute(resolve_settings(saved | more)) for more in ({}, read_choices(config) | dict(changes)))
+    before, now = (
+        absolute(resolve_settings(saved | more)) for more in ({}, read_choices(config) | flat_params(changes))
+    )
     for name, value in before:
         if name not in (*tagged("waiting"), "implied") and getattr(now, name) != value:
             raise InputError(

@@ -47,6 +47,8 @@ def summarise(
         exchanges=history.exchanges,
         seconds=history.seconds | {"total": history.clock() - started},
         bytes_per_site={"sent": max(history.bytes_sent.values()), "received": max(history.bytes_received.values())},
+        stage_starts=history.stage_starts,
+        bytes_by_stage=history.bytes_by_stage,
         privacy=privacy,
         notices=[
             *_on_privacy(privacy),

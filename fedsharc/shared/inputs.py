@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
 from fedsharc.core.errors import InputError
 from fedsharc.core.parallel import map_in_order
 from fedsharc.core.progress import Progress
@@ -17,7 +15,7 @@ from fedsharc.data.readers.sources import find_sources
 from fedsharc.data.readers.tables import Table
 from fedsharc.data.readers.typed_tables import FrameTable
 from fedsharc.data.split import TEST_SHARE
-from fedsharc.data.train_test import read_train_and_test
+from fedsharc.data.train_test import Frames, read_train_and_test
 from fedsharc.packets.capture import Capture, captures_in, is_labelled_log
 from fedsharc.packets.injection.training_rows import training_rows
 from fedsharc.packets.time_ranges import read_time_ranges
@@ -54,8 +52,8 @@ def files_of(paths: Sequence[str], options: DataOptions) -> list[Path]:
 
 def read_rows(
     options: DataOptions,
-    data: pd.DataFrame | None = None,
-    test: pd.DataFrame | None = None,
+    data: Frames | None = None,
+    test: Frames | None = None,
     progress: Progress | None = None,
 ) -> Dataset:
     """The frames, where given, take the place of the paths."""

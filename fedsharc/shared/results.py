@@ -24,6 +24,9 @@ class RoundScores(Record):
     validation_loss: float | None
     validation_macro_f1: float | None  # nor these in the local rounds of a masked one
     validation_accuracy: float | None
+    # Since the run began, up to the end of this round. None for the libraries' trees, and in runs of 0.1.
+    bytes_per_site: int | None = None
+    seconds: float | None = None
 
 
 class Cost(Record):
@@ -95,8 +98,27 @@ class SiteResults(Record):
     name: str
     training_rows: dict[str, int]
     test_rows: int
-    macro_f1: float | None  # over the classes in its test rows; None where there are too few rows
+    # Each score is None where there are too few rows.
+    macro_f1: float | None  # the held-class F1: over the classes in its test rows
     accuracy: float | None
+    sklearn_macro_f1: float | None = None  # over those and the predicted ones, each of which counts as 0
+    false_alarm_rate: float | None = None
+    detection_rate: float | None = None
+    recall: dict[str, float] = Field(default_factory=dict)  # of each class in its test rows
+    confusion: dict[str, dict[str, int]] = Field(default_factory=dict)  # true class -> predicted class -> rows
+
+
+class PersonalScores(Record):
+    """One of a site's three models, on its own test rows, and on attacks of which it has no training row."""
+
+    site: str
+    model: str  # shared, personal or local only
+    held_class_f1: float | None
+    accuracy: float | None
+    false_alarm_rate: float | None
+    unseen: list[str]
+    unseen_recall: float | None  # the mean over those attacks
+    unseen_detection_rate: float | None
 
 
 class Attendance(Record):
@@ -123,6 +145,9 @@ class Summary(Record):
     exchanges: int
     seconds: dict[str, float]  # each stage, and "total"
     bytes_per_site: dict[str, int]  # the most that any site "sent" and "received"
+    bytes_by_stage: dict[str, dict[str, int]] = Field(default_factory=dict)  # likewise
+    stage_starts: dict[str, float] = Field(default_factory=dict)  # on the clock of the rounds' `seconds`
+    personal: list[PersonalScores] = Field(default_factory=list)  # in a simulation
     privacy: Privacy = Privacy()
     notices: list[str]
     hardware: list[str]

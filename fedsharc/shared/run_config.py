@@ -1,11 +1,11 @@
-"""What a real site is told about a run, beside the questions. It is plain data, and names no path and no code."""
+"""What a real site is told about a run, beside the questions. It is plain data, and holds no path and no code."""
 
 import secrets
 from datetime import UTC, datetime
 
 from pydantic import Field
 
-from fedsharc.core.records import Record
+from fedsharc.core.records import Record, optional
 from fedsharc.core.version import __version__
 from fedsharc.data.layouts.layout import Task
 from fedsharc.models.folder import RUN_ID
@@ -27,6 +27,7 @@ class RunConfig(Record):
     is_masked: bool
     is_private: bool
     uses_torch: bool = True
+    code: tuple[str, ...] = optional(())  # the names and SHA-256 of the files that a site must have installed
     cohort: tuple[str, ...] = ()  # the sites that take part now
     keep_rates: tuple[float, ...] | None = None  # of each class, once the sites have been counted
 

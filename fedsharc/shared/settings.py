@@ -8,6 +8,7 @@
     waiting     it decides whom a deployment waits for, and may change when a run is resumed
     rows        it changes which rows there are, so a study's controls follow it
     skew        it shapes the partition
+    built-in    it shapes the built-in network, and does nothing to a user's own
 """
 
 import math
@@ -21,19 +22,23 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from fedsharc.core.hardware import Device, Hardware, Precision, choose_hardware
 from fedsharc.core.limits import MAX_MASKED_SITES, MIN_CLIP_NORM, MIN_COHORT
+from fedsharc.core.own_code import title_of
 from fedsharc.core.records import Names, Record, listed
 from fedsharc.data.layouts.layout import Task
-from fedsharc.data.options import DataOptions
+from fedsharc.data.options import DATAFRAME, DataOptions
 from fedsharc.models.neural.architecture import Size
-from fedsharc.models.neural.local_work import Optimiser
+from fedsharc.models.neural.local_work import Descent, Optimiser, Personalisation
+from fedsharc.models.neural.network import spec_of
 from fedsharc.models.spec import MODELS, ModelSpec
 from fedsharc.selection.selector import SELECTORS
-from fedsharc.shared.recipes import PRIVATE
+from fedsharc.shared.recipes import PARTS_OFF, PRIVATE
 
 Recipe = Literal["default", "paper"]
 Partition = Literal["iid", "dirichlet", "classes", "quantity", "files", "folders", "column"]
 RowKind = Literal["auto", "devices", "flows"]
 SkewBy = Literal["category", "fine"]
+Personalise = Literal["none", "head", "finetune", "ditto"]
+Param = bool | int | float | str | list[bool | int | float | str]
 Engine = Literal["local", "ray", "flwr", "deployment"]
 
 MAX_SITES = 10_000
@@ -41,7 +46,7 @@ MAX_LEAVES = 1024
 _MIN_CAP = 100
 _MAX_EPSILON = 100
 # Settings that name a file when they end in this way.
-FILE_SETTINGS = {"strategy": ".py", "layout": ".toml", "labels": ""}
+FILE_SETTINGS = {"model": ".py", "selector": ".py", "strategy": ".py", "layout": ".toml", "labels": ""}
 
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -63,6 +68,7 @@ _features, _training = partial(_setting, "Features", ""), partial(_setting, "Tra
 _network, _trees = partial(_setting, "Network", "", models="network"), partial(_setting, "Trees", "")
 _recipe = partial(_setting, "Default recipe", "", models="network")
 _strategy = partial(_setting, "Strategies", "", models="network")
+_personal = partial(_setting, "Personalisation", "exact federated", models="network")
 _privacy, _seed = partial(_setting, "Privacy", ""), partial(_setting, "Seeds", "")
 _machine, _waiting = partial(_setting, "Machine", ""), partial(_setting, "Deployment", "waiting federated")
 _IN_ROUNDS, _DEALT, _SIMULATED = "network boosting", "federated skew", "simulation federated"
@@ -86,6 +92,9 @@ class Settings(Record):
     task: Task = _rows("category", "Which classes to tell apart.")
     class_cap: int = _rows(100_000, "The most training rows of a class: from 100, or 0 for all.", "exact", ge=0)
     keep_artefacts: bool = _rows(False, "Keep the columns that give the label away.")
+    shared_columns: bool = _rows(
+        False, "Use only the columns that the test rows have too, as of another dataset.", "simulation"
+    )
     leave_out: Names = _rows((), "Categories or fine labels to keep out of training.")
 
     pooled: bool = _sites(False, "All rows at one site, and trees from the published libraries.", "exact")
@@ -100,7 +109,9 @@ class Settings(Record):
     scaling_sites: int = _sites(0, "Attackers that scale their updates.", "federated exact", "network", ge=0)
     update_scale: float = _sites(-10.0, "The factor by which they scale them.", "federated", ge=-1000, le=1000)
 
-    selector: SelectorName = _features("boruta-shap", "How each site ranks the features for the vote.", "exact")
+    selector: SelectorName = _features(
+        "boruta-shap", "How each site ranks the features for the vote, or a .py file.", "exact"
+    )
     features: int = _features(30, "The most features that the vote keeps.", ge=1)
     keep: Names = _features((), "Columns to force in.")
     strike: Names = _features((), "Columns to force out.")
@@ -108,15 +119,22 @@ class Settings(Record):
     boruta_alpha: float = _features(0.05, "Boruta's significance level.", "exact", gt=0, lt=1)
     top_k: TopK = _features((20,), "Retrain on this many features; a falling list repeats that, and 0 skips it.")
 
-    model: ModelName = _training("network", "The kind of model.")
+    model: ModelName = _training("network", "The kind of model, or a .py file with your own.")
     recipe: Recipe = _training("default", "How the network is trained: our way, or as published.", "exact", "network")
-    rounds: int = _training(46, "The most rounds of training. A model may change the default.", models=_IN_ROUNDS, ge=1)
+    rounds: int = _training(46, "The most rounds of training. A model may change the default.", models=_IN_ROUNDS, ge=0)
     learning_rate: float = _training(0.003, "The size of a step, at its peak.", models=_IN_ROUNDS, gt=0)
 
     encoding: Literal["rank", "standard"] = _network("rank", "Whether inputs are ranks or z-scores.", "exact")
-    size: Size = _network("compact", "The paper's size has no feature embeddings and no skip connection.")
-    tables: bool = _network(True, "Feature embeddings: a learned vector for each level of a feature's rank.")
-    direct_path: bool = _network(True, "A skip connection around the convolutions and the GRU.")
+    size: Size = _network("compact", "The paper's size has no feature embeddings and no skip connection.", "built-in")
+    width: float = _network(1.0, "Multiplies the units of every layer.", "built-in", ge=0.05, le=16)
+    dropout: float = _network(
+        0.0, "The share of the units dropped around the dense layer.", "built-in exact", ge=0, lt=1
+    )
+    weight_decay: float = _network(0.0, "Each step shrinks the weights by this times the learning rate.", ge=0, le=10)
+    tables: bool = _network(
+        True, "Feature embeddings: a learned vector for each level of a feature's rank.", "built-in"
+    )
+    direct_path: bool = _network(True, "A skip connection around the convolutions and the GRU.", "built-in")
     smote: bool = _training(False, "Oversample the two smallest classes at each site.", "exact")
     local_steps: int = _network(12, "Steps at each site in a round.", "exact", ge=1)
     local_epochs: float = _network(0.0, "Above 0, passes over a site's rows in place of those steps.", "exact", ge=0)
@@ -139,12 +157,20 @@ class Settings(Record):
     shift_logits: bool = _recipe(True, "Shift the logits for the best validation macro-F1.", models="")
 
     strategy: str = _strategy("default", "A published method in place of the default recipe, or a .py file.", "exact")
+    params: dict[str, Param] = _strategy({}, "Your own strategy's settings, each as params.NAME.", "exact")
+    with_recipe: bool = _strategy(
+        False, "Keep the default recipe's parts on under a strategy, but for its momentum.", "exact"
+    )
     participation: float = _strategy(1.0, "The share of the sites in each round.", "exact federated", gt=0, le=1)
     server_learning_rate: float = _strategy(1.0, "The coordinator's step along the update.", "exact", gt=0)
     proximal_mu: float = _strategy(0.0, "FedProx's pull towards the shared weights.", "exact", ge=0)
     control_variates: bool = _strategy(False, "SCAFFOLD's correction of local gradients.", "exact")
     logit_adjustment: float = _strategy(0.0, "Multiple of its log class shares that a site adds.", "exact", ge=0)
     distrusted_share: float = _strategy(0.2, "The share of the sites that Krum and trimming distrust.", ge=0, lt=0.5)
+
+    personalise: Personalise = _personal("none", "How each site makes the shared network its own.")
+    personal_steps: int = _personal(200, "Of fine-tuning or Ditto, on 64 rows each.", ge=1)
+    ditto_lambda: float = _personal(1.0, "Ditto's pull towards the shared weights.", gt=0)
 
     trees: int = _trees(32, "Trees in the forest.", models="forest", ge=1, le=500)
     leaves: int = _trees(256, "The most leaves in a tree.", models="forest tree", ge=2, le=MAX_LEAVES)
@@ -166,6 +192,7 @@ class Settings(Record):
     engine: Engine = _machine("local", "What runs the simulated sites.", _SIMULATED)
     device: Device = _machine("auto", "Where a network runs. Trees run on the CPU.")
     precision: Precision = _machine("auto", "Of a network's training.")
+    figure_files: bool = _machine(True, "Write each of the report's figures as PDF and SVG too.")
     threads: int = _machine(1, "Threads for each site.", ge=1)
     stack_sites: bool = _machine(False, "Several sites use the GPU at once.", "simulation exact", "network")
     ray_address: str = _machine("", "An existing Ray cluster.", _SIMULATED)
@@ -233,6 +260,10 @@ class Settings(Record):
                 raise ValueError(
                     f"{name}: does nothing under the {self.partition} partition. Add --partition {partitions[0]}"
                 )
+        if self.shared_columns and not self.test:
+            raise ValueError("shared_columns: there are no test rows to share them with. Add --test")
+        if not self.rounds and (self.is_private or not self.is_network or not self.warm_start_steps):
+            raise ValueError("rounds: only a network with a warm start can do without. Make it at least 1")
         if self.test_share and self.test:
             raise ValueError("test_share: the test rows are already given. Remove it, or --test")
         return self
@@ -251,7 +282,11 @@ class Settings(Record):
     @property
     def unused(self) -> dict[str, str]:
         """The settings that this model and selector have no use for, and why."""
-        unused = dict.fromkeys(foreign_to(self.spec), f"does not apply to the {self.model} model")
+        unused = dict.fromkeys(foreign_to(self.spec), f"does not apply to the {title_of(self.model)} model")
+        if self.personalise != "ditto":
+            unused["ditto_lambda"] = "does nothing without --personalise ditto"
+        if self.personalise in ("none", "head"):
+            unused["personal_steps"] = "does nothing without --personalise finetune or ditto"
         if self.fixed_features:
             return unused | dict.fromkeys(
                 ("selector", "features", "boruta_alpha"), "does nothing beside fixed_features"
@@ -261,7 +296,7 @@ class Settings(Record):
 
     @property
     def spec(self) -> ModelSpec:
-        return MODELS[self.model]
+        return spec_of(self.model)
 
     @property
     def is_network(self) -> bool:
@@ -312,15 +347,43 @@ class Settings(Record):
             "dirichlet": f"Dirichlet {self.dirichlet_alpha:g}{by_label}",
             "classes": f"{self.classes_per_site} class{'es' * (self.classes_per_site > 1)} per site{by_label}",
             "quantity": f"quantity skew {self.dirichlet_alpha:g}",
-            "files": "one site per file",
+            "files": f"one site per {'DataFrame' if self.data == (DATAFRAME,) else 'file'}",
             "folders": "one site per folder",
             "column": f"one site per {self.site_column}",
         }[self.partition]
+
+    @property
+    def recipe_in_words(self) -> str:
+        """Which parts of the default recipe a network has. Empty for trees."""
+        if not self.is_network or self.is_private:
+            return "DP-SGD" * self.is_private
+        # One site has no other sites' rows to stand in for.
+        parts = [name for name in PARTS_OFF if not (self.pooled and name in tagged("federated"))]
+        on = [name for name in parts if getattr(self, name)]
+        off = [name for name in parts if name not in on]
+        if self.recipe == "paper" or not on:
+            return ("paper's recipe" if self.recipe == "paper" else "no recipe") + f" with {', '.join(on)}" * bool(on)
+        if len(on) < len(off):
+            return f"only {', '.join(on)}"
+        return "default recipe" + f" without {', '.join(off)}" * bool(off)
 
     def split_rounds(self, is_warm_retraining: bool) -> tuple[int, int]:
         """The network's local and FedSGD rounds."""
         pooled = int(self.rounds * self.pooled_share)
         return -(-(self.rounds - pooled) // (1 + is_warm_retraining)), pooled
+
+    def personalisation(self, classes: int) -> Personalisation | None:
+        if self.personalise == "none":
+            return None
+        about = self.model_dump(include={"optimiser", "learning_rate", "focal_gamma", "clip_norm", "weight_decay"})
+        descent = Descent(focal_alpha=(1.0,) * classes, **about)
+        return Personalisation(
+            method=self.personalise,
+            descent=descent,
+            steps=self.personal_steps,
+            ditto_lambda=self.ditto_lambda,
+            seed=self.training_seed,
+        )
 
     def to_toml(self, of_real_sites: bool = False) -> str:
         return tomli_w.dumps(self.model_dump(exclude=set(tagged("simulation")) if of_real_sites else None))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.progress import Progress
@@ -13,13 +12,13 @@ from fedsharc.data.dataset import Dataset
 from fedsharc.data.parts import NO_PART, TEST, TRAIN, check_training_rows, count_overlap, is_labelled, part_rows
 from fedsharc.data.row_hashes import fingerprint_rows
 from fedsharc.data.split import Cap
-from fedsharc.data.train_test import check_labels
+from fedsharc.data.train_test import Frames, check_labels
 from fedsharc.shared.inputs import NO_PRIVATE_FORM, are_captures
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.attackers import choose_attackers
 from fedsharc.simulations.inputs import read_inputs
-from fedsharc.simulations.partitions import deal, sites_as_given
+from fedsharc.simulations.partitions import deal, numbered_sites, sites_as_given
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,8 @@ class Assignment:
 
 def assign(
     settings: Settings,
-    data: pd.DataFrame | None = None,
-    test: pd.DataFrame | None = None,
+    data: Frames | None = None,
+    test: Frames | None = None,
     progress: Progress | None = None,
 ) -> Assignment:
     """The frames, where given, take the place of the settings' paths. With neither, traffic is synthetic."""
@@ -51,6 +50,10 @@ def assign(
     dataset = read_inputs(settings, data, test, progress)
     if settings.is_private and dataset.layout.is_of_devices:
         raise refusal
+    return assign_rows(dataset, settings)
+
+
+def assign_rows(dataset: Dataset, settings: Settings, given_parts: np.ndarray | None = None) -> Assignment:
     classes, class_names = dataset.classes(settings.task), dataset.layout.classes(settings.task)
     if settings.is_private and dataset.is_guessed:
         raise InputError(
@@ -60,12 +63,13 @@ def assign(
     _check_left_out(dataset, settings.leave_out)
     check_labels(dataset, settings.data_options, must_be_listed=settings.is_private)
     parts, left_out = part_rows(dataset, classes, settings.data_options)
+    parts = parts if given_parts is None else given_parts
     check_training_rows(dataset, parts)
     sites, has_part = np.zeros(len(parts), np.int16), parts != NO_PART
     if settings.partition in ("files", "folders", "column"):
         names, sites[has_part] = sites_as_given(dataset, classes, parts, settings)
     else:
-        names = [f"site-{index + 1:0{len(str(settings.sites))}}" for index in range(settings.sites)]
+        names = numbered_sites(settings.sites)
         kept_out = np.unique(_strata(dataset, classes, settings, is_labelled(dataset, settings.leave_out))).tolist()
         sites[has_part] = deal(_strata(dataset, classes, settings, has_part), parts[has_part], settings, kept_out)
     class_rows = np.bincount(classes[parts == TRAIN], minlength=len(class_names))

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from fedsharc.core.atomic import writing
 from fedsharc.core.progress import Progress
 from fedsharc.data.dataset import Dataset
@@ -14,7 +12,7 @@ from fedsharc.data.input_files import open_tables
 from fedsharc.data.inspection import Inspection, inspect_dataset
 from fedsharc.data.loader import read_dataset
 from fedsharc.data.readers.typed_tables import FrameTable
-from fedsharc.data.train_test import check_fine_labels, check_task
+from fedsharc.data.train_test import Frames, check_fine_labels, check_task
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.shared.inputs import are_captures, read_rows
 from fedsharc.shared.results import INJECTED
@@ -24,8 +22,8 @@ from fedsharc.simulations.synthetic import synthetic_traffic
 
 def read_inputs(
     settings: Settings,
-    data: pd.DataFrame | None = None,
-    test: pd.DataFrame | None = None,
+    data: Frames | None = None,
+    test: Frames | None = None,
     progress: Progress | None = None,
 ) -> Dataset:
     """The frames, where given, take the place of the settings' paths."""

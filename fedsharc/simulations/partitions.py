@@ -9,13 +9,19 @@ import numpy as np
 
 from fedsharc.core.errors import InputError
 from fedsharc.data.dataset import Dataset
+from fedsharc.data.options import DATAFRAME
 from fedsharc.data.parts import NO_PART, TEST, TRAIN
 from fedsharc.shared.settings import MAX_SITES, Settings
 
 _DRAWS = 1000
+_SUFFIX = re.compile(r"(?i)(\.pcap)?\.(csv|tsv|txt|parquet|pcap|pcapng)(\.gz)?$")
 
 # Training rows in each stratum -> shares [strata, sites].
 Shares = Callable[[np.ndarray, Settings, np.random.Generator], np.ndarray]
+
+
+def numbered_sites(count: int) -> list[str]:
+    return [f"site-{index + 1:0{len(str(count))}}" for index in range(count)]
 
 
 def deal(strata: np.ndarray, parts: np.ndarray, settings: Settings, left_out: Sequence[int] = ()) -> np.ndarray:
@@ -102,10 +108,11 @@ def sites_as_given(
     """The sites' names, and the site of each row that has a part. Test rows of no such site are dealt by class."""
     if settings.partition == "column":
         tags, tagged = _tags(dataset, settings.site_column)
+    elif settings.data == (DATAFRAME,):
+        tags, tagged = _tags_of_tables(dataset, [table.title for table in dataset.tables])
     else:
-        tags, tagged = _tags_of_tables(
-            dataset, _folder_names(dataset, settings) if settings.partition == "folders" else file_names(dataset)
-        )
+        paths = _folder_names(dataset, settings) if settings.partition == "folders" else file_names(dataset)
+        tags, tagged = _tags_of_tables(dataset, [_SUFFIX.sub("", path) for path in paths])
     tagged, classes, parts = (array[parts != NO_PART] for array in (tagged, classes, parts))
     names = sorted(tags[index] for index in np.flatnonzero(np.bincount(tagged[parts != TEST])))
     if "" in names:
@@ -151,9 +158,8 @@ def _folder_names(dataset: Dataset, settings: Settings) -> list[str]:
 
 
 def _tags_of_tables(dataset: Dataset, names: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    stems = [re.sub(r"(?i)(\.pcap)?\.(csv|tsv|txt|parquet|pcap|pcapng)(\.gz)?$", "", name) for name in names]
     places = dict[str, int]()
-    tagged = np.repeat(np.array(_numbered(places, stems), np.int16), [table.rows for table in dataset.tables])
+    tagged = np.repeat(np.array(_numbered(places, names), np.int16), [table.rows for table in dataset.tables])
     return list(places), tagged
 
 

@@ -2,15 +2,18 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from fedsharc.client.site import Site
+from fedsharc.core.atomic import FolderStore
 from fedsharc.core.version import __version__
 from fedsharc.data.layouts.layout import Layout
 from fedsharc.data.parts import NO_PART, TRAIN
 from fedsharc.data.row_groups import fetch_groups
 from fedsharc.data.split import PARTS, Part, Rows, Split
+from fedsharc.shared.own_parts import offer_files
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.assignment import Assignment
@@ -33,15 +36,19 @@ class Population:
     def pooled(self, part: Part) -> Rows:
         return Rows.join([split[part] for split in self.sites.values()])
 
-    def open_sites(self, settings: Settings) -> list[Site]:
-        """The sites, on this machine's hardware."""
+    def open_sites(self, settings: Settings, stores: Path | None = None, first: int = 0) -> list[Site]:
+        """The sites, on this machine's hardware. What they must remember across a stop goes into `stores`."""
         hardware = settings.hardware()
-        return [
+        offer_files(settings)
+        sites = [
             ScalingSite(name, self.layout, self.columns, self.classes, rows, hardware, factor=settings.update_scale)
             if name in self.origin.scaling_sites
             else Site(name, self.layout, self.columns, self.classes, rows, hardware)
             for name, rows in self.sites.items()
         ]
+        for index, site in enumerate(sites, first):
+            site.private_store = FolderStore(stores / f"site-{index}", flush_to_disk=False) if stores else None
+        return sites
 
     def fingerprint(self) -> str:
         """Equal where the same sites hold the same rows."""

@@ -71,6 +71,8 @@ def test_a_model_gives_the_predictions_that_it_gave_and_raises_alerts(stored, na
 @pytest.mark.parametrize("name", ["network", "boosting"])
 def test_a_summary_and_a_settings_file_keep_every_value(stored, name):
     def holds(now, before):
+        if isinstance(before, list):
+            return len(now) == len(before) and all(map(holds, now, before))
         return all(holds(now[key], before[key]) for key in before) if isinstance(before, dict) else now == before
 
     summary = json.loads((stored / name / "summary.json").read_text())

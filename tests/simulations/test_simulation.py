@@ -75,7 +75,7 @@ def test_a_class_without_training_rows_counts_against_the_score_and_is_named(tra
 
 def test_kept_artefacts_are_named_as_suspect(traffic, tmp_path):
     run = fedsharc.simulate(traffic, out=tmp_path, keep_artefacts=True, task="binary", **TINY)
-    assert run.model.classes_.tolist() == ["Benign", "Attack"]
+    assert run.model.classes_.tolist() == ["Attack", "Benign"]
     assert any("artefacts were kept (Number" in notice for notice in run.summary.notices)
 
 

@@ -10,7 +10,7 @@ from fedsharc.data.split import Part
 from fedsharc.models.neural.descent import Examples, LocalBatches, shuffled_batches
 from fedsharc.models.neural.local_work import rehearsal_mix
 from fedsharc.models.smote import oversample
-from fedsharc.shared.messages.network import Gradient, TrainNetwork
+from fedsharc.shared.messages.network import Gradient, TrainNetwork, Validate
 
 _MIN_SHARE = 1e-4  # stands in for a share of zero under a logarithm
 
@@ -24,7 +24,7 @@ def local_batches_for(site: Site, question: TrainNetwork) -> LocalBatches:
     return LocalBatches(examples, shuffled_batches(len(examples), work.batch_size, steps, rng), offsets)
 
 
-def examples_of(site: Site, question: TrainNetwork | Gradient, part: Part) -> Examples:
+def examples_of(site: Site, question: TrainNetwork | Gradient | Validate, part: Part) -> Examples:
     """The part's rows, encoded and on the device. They stay there from round to round."""
     network, factors = question.network, question.work.smote_factors
 

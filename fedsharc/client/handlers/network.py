@@ -8,16 +8,17 @@ import torch
 
 from fedsharc.client.handlers import handles
 from fedsharc.client.handlers.local_batches import examples_of, local_batches_for
+from fedsharc.client.local_round import take_own_round
 from fedsharc.client.site import Site
 from fedsharc.core import sums
 from fedsharc.core.errors import RunError
 from fedsharc.core.records import Arrays
 from fedsharc.evaluation.metrics import count_confusion
-from fedsharc.models.neural.descent import Correction, descend, focal_loss, summed_gradient
-from fedsharc.models.neural.runtime import Module, hidden, load_module, logits, read_weights
+from fedsharc.models.neural.descent import Correction, descend, row_losses, summed_gradient
+from fedsharc.models.neural.runtime import Module, hidden, load_module, logits, read_state
 from fedsharc.models.newton import hessian, loss_and_gradient
 from fedsharc.models.smote import too_few_for_smote
-from fedsharc.shared.messages.network import Gradient, LastLayer, SingleUpdate, TrainNetwork
+from fedsharc.shared.messages.network import Gradient, LastLayer, SingleUpdate, TrainNetwork, Validate
 from fedsharc.strategies.fedprox import proximal_pull
 from fedsharc.strategies.scaffold import ControlVariates
 
@@ -36,17 +37,29 @@ def local_round(site: Site, question: TrainNetwork) -> Arrays:
     corrections: list[Correction] = [partial(proximal_pull, work.proximal_mu)] if work.proximal_mu else []
     if question.control is not None:
         corrections.insert(0, variates := ControlVariates(question.control, site.secrets.get(slot), question.round))
-    if not math.isfinite(
-        loss := descend(module, local_batches_for(site, question), work.descent, site.hardware, corrections)
-    ):
+    batches = local_batches_for(site, question)
+    if question.local:
+        loss, own_sums = take_own_round(site, question, module, batches, corrections)
+        reply |= own_sums
+    else:
+        loss = descend(module, batches, work.descent, site.hardware, corrections)
+    if not math.isfinite(loss):
         raise RunError("training diverged; lower learning_rate")
     if question.control is not None:
         site.secrets[slot], change = variates.finish()
         reply["control_change"] = weight * change
     if question.with_counts:
         reply |= {"weight": np.array([weight]), "smote_skipped": too_few_for_smote(labels, work.smote_factors)}
-    update = network.replace(weights=read_weights(module)).vector().astype(np.float64) - network.vector()
-    return reply | {"update": weight * update, "training_loss": np.array([weight * loss])}
+    trained = network.replace(**read_state(module))
+    for name, arrays in {"update": "weights", "buffer_change": "buffers"}.items():
+        if name in reply:
+            reply[name] = weight * (trained.vector(arrays).astype(np.float64) - network.vector(arrays))
+    return reply | {"training_loss": np.array([weight * loss])}
+
+
+@handles(Validate)
+def round_scores(site: Site, question: Validate) -> Arrays:
+    return sums.zeros(question.reply) | _validate(site, load_module(question.network, site.hardware), question)
 
 
 @handles(Gradient)
@@ -61,11 +74,13 @@ def gradient_sums(site: Site, question: Gradient) -> Arrays:
     return {"gradient": gradient, "training_loss": np.array([loss])} | _validate(site, module, question)
 
 
-def _validate(site: Site, module: Module, question: TrainNetwork | Gradient) -> Arrays:
+def _validate(site: Site, module: Module, question: TrainNetwork | Gradient | Validate) -> Arrays:
     examples, work = examples_of(site, question, "monitored"), question.work
     scores, known = logits(module, examples.inputs), examples.labels >= 0
     weights = torch.tensor(np.multiply(work.descent.focal_alpha, work.class_weights), dtype=scores.dtype)
-    loss = focal_loss(scores[known], examples.labels[known], weights.to(scores.device), work.descent.focal_gamma).sum()
+    loss = row_losses(
+        module, scores[known], examples.labels[known], weights.to(scores.device), work.descent.focal_gamma
+    ).sum()
     predicted = site.class_indices(question.network.classes)[scores.argmax(dim=1).cpu().numpy()]
     return {
         "validation_loss": np.array([loss.item()]),

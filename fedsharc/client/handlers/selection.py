@@ -21,7 +21,7 @@ def _vote(site: Site, question: Vote) -> Arrays:
         # A site judges its own classes, against synthetic samples of those that it lacks.
         made_values, made_labels = question.mixtures.draw((_SYNTHETIC_SAMPLES * ~held).tolist(), rng)
         values, labels = np.vstack([values, made_values]), np.r_[labels, made_labels]
-    ballot = cast_ballot(question.bins.codes(values), labels, len(held), question.rules, rng)
+    ballot = cast_ballot(question.bins.codes(values), labels, len(held), question.rules, rng, values)
     voted = ballot.voted & held
     return {
         "weighted_shares": ballot.shares * (own_rows * voted)[:, None],

@@ -89,7 +89,7 @@ def lacking_columns(table: Table, layout: Layout) -> list[str]:
     return [name for name in layout.kept_columns(keep_artefacts=False) if plain(name) not in present]
 
 
-def check_layout(table: Table, layout: Layout, whose: str) -> None:
+def check_layout(table: Table, layout: Layout, whose: str, remedy: str = "") -> None:
     """Refuse a table of another layout, in which a column of the same name may mean something else."""
     other = next(iter(resembled_layouts(table)), None)
     if not other or other.name == layout.name:
@@ -101,6 +101,7 @@ def check_layout(table: Table, layout: Layout, whose: str) -> None:
         raise InputError(
             f"{table.title}: is {other.name}, but {whose} {layout.name}. It has {_some(foreign)} and lacks "
             f"{_some(absent)}, and columns of one name may mean different things in the two. Use rows of one layout."
+            + remedy
         )
 
 

@@ -35,7 +35,7 @@ class Sensor:
     def add(self, periods: Periods) -> None:
         busy = np.flatnonzero(~are_idle(periods.rows))
         values = feature_values(pick(periods.rows, busy), self._detector.bundle.model.features)
-        probabilities, are_suspect = self._detector.score(values), np.zeros(len(periods.rows), bool)
+        probabilities, are_suspect = self._detector.probabilities(values), np.zeros(len(periods.rows), bool)
         are_suspect[busy] = probabilities[:, self._benign] < self._threshold
         verdicts = self.baseline.judge(periods, are_suspect)
         self.rows.update(all=len(periods.rows), suspect=int(are_suspect.sum()))
@@ -59,7 +59,7 @@ class Sensor:
         """Of the likeliest class that the contacts bear out."""
         attacks = [label for label in np.argsort(-probabilities).tolist() if label != self._benign]
         for label in [attacks[0], *(label for label in attacks[1:] if probabilities[label] >= _LIKELY)]:
-            if culprits := list(find_culprits(self._detector.classes_[label], contacts, is_usual)):
+            if culprits := list(find_culprits(self._detector.classes[label], contacts, is_usual)):
                 return [
                     Suspicion(culprit, row, Verdict(label, values.copy(), probabilities.copy())) for culprit in culprits
                 ]

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fedsharc.core.records import Record
+from fedsharc.core.records import Record, optional
 
 Size = Literal["compact", "paper"]
 
@@ -17,6 +17,7 @@ class Architecture(Record):
     table_levels: int  # 0: a feature is one channel, its encoded value
     table_width: int
     direct: int  # units on the path that bypasses the convolutions and the GRU; 0: none
+    dropout: float = optional(0.0)  # before the dense layer and after it
 
     @property
     def positions(self) -> int:
@@ -29,24 +30,31 @@ class Architecture(Record):
         return self.gru or (self.positions * self.channels[-1] if self.channels else 0)
 
     @classmethod
-    def of_size(cls, size: Size, features: int, classes: int, tables: bool, direct_path: bool) -> "Architecture":
+    def of_size(
+        cls, size: Size, features: int, classes: int, tables: bool, direct_path: bool, width: float = 1
+    ) -> "Architecture":
         channels, gru = {"compact": ((16, 32, 32), 32), "paper": ((64, 128, 256), 256)}[size]
-        levels, width = (64, 16) if tables else (0, 1)
+        levels, table_width = (64, 16) if tables else (0, 1)
         return cls(
             features=features,
             classes=classes,
-            channels=channels,
-            gru=gru,
-            dense=64,
+            channels=tuple(scaled(each, width) for each in channels),
+            gru=scaled(gru, width),
+            dense=scaled(64, width),
             table_levels=levels,
-            table_width=width,
-            direct=128 if direct_path else 0,
+            table_width=table_width,
+            direct=scaled(128, width) if direct_path else 0,
         )
 
 
-class CatalogArchitecture(Record):
-    """That of a network whose file in the catalog builds its own module."""
+def scaled(units: int, width: float) -> int:
+    return max(round(units * width), 2)
 
-    name: str
+
+class OwnArchitecture(Record):
+    """That of a network whose module is built by the user's code, or by a file in the catalog."""
+
+    name: str  # that code's identity
     features: int
     classes: int
+    is_ranked: bool  # its inputs, which it gets standardised

@@ -65,6 +65,7 @@ class CnnAttentionGru(nn.Module):
         self.gate = nn.Linear(shape.channels[-1], 1) if shape.gate else None
         self.gru = nn.GRU(shape.channels[-1], shape.gru, batch_first=True) if shape.gru else None
         self.direct = nn.Linear(shape.features * shape.table_width, shape.direct) if shape.direct else None
+        self.dropout = nn.Dropout(shape.dropout) if shape.dropout else nn.Identity()
         self.dense = nn.Linear(shape.read + shape.direct, shape.dense)
         self.output = nn.Linear(shape.dense, shape.classes)
 
@@ -77,7 +78,8 @@ class CnnAttentionGru(nn.Module):
         parts = [self._read(sequence)] if self.convolutions else []
         if self.direct is not None:
             parts.append(self.direct(sequence.flatten(1)).relu())
-        return self.dense(torch.cat([part.to(parts[-1].dtype) for part in parts], dim=1)).relu()
+        joined = torch.cat([part.to(parts[-1].dtype) for part in parts], dim=1)
+        return self.dropout(self.dense(self.dropout(joined)).relu())
 
     def _read(self, sequence: Tensor) -> Tensor:
         """[rows, features, channels] through the convolutions, the gate and the GRU, to its last state."""

@@ -1,6 +1,8 @@
-"""Gradient descent on the focal loss, over rows that stay on the device."""
+"""Gradient descent over rows that stay on the device."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,12 +13,14 @@ from torch import Tensor, nn
 from fedsharc.core.hardware import Hardware
 from fedsharc.models.neural.local_work import Descent, Optimiser
 from fedsharc.models.neural.network import Network
+from fedsharc.models.neural.runtime import is_random, own_loss, seeded, set_training
 
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 16384}
 _FLOAT16_SCALE = 1024  # of the loss, or small gradients would vanish
 
 # From the gradient, and how far the weights have moved in this round, to the gradient to step along. All are vectors.
 Correction = Callable[[Tensor, Tensor], Tensor]
+Penalty = Callable[[Tensor, Tensor, Tensor], Tensor]  # from a batch's inputs, labels and logits to more loss
 OPTIMISERS: dict[Optimiser, Callable[..., torch.optim.Optimizer]] = {
     "adam": partial(torch.optim.Adam, fused=True),
     "rmsprop": partial(torch.optim.RMSprop, alpha=0.9, eps=1e-7),  # Keras's defaults, as in the paper
@@ -50,6 +54,13 @@ def focal_loss(logits: Tensor, labels: Tensor, focal_alpha: Tensor, gamma: float
     return -focal_alpha[labels] * (1 - log_p.exp()).clamp(min=1e-12) ** gamma * log_p
 
 
+def row_losses(module: nn.Module, logits: Tensor, labels: Tensor, class_weights: Tensor, gamma: float) -> Tensor:
+    """The user's own loss, or else the focal one."""
+    if loss := own_loss(module):
+        return class_weights[labels] * loss(logits.float(), labels) if len(labels) else logits[:, 0]
+    return focal_loss(logits, labels, class_weights, gamma)
+
+
 @dataclass(frozen=True)
 class LocalBatches:
     """What one site trains on in a round."""
@@ -57,6 +68,11 @@ class LocalBatches:
     examples: Examples
     batches: list[np.ndarray]  # the rows of each step
     logit_offsets: np.ndarray | float = 0.0
+
+    @property
+    def seed(self) -> int:
+        """For dropout and the like. It follows from the shuffle, and so from the run's seed."""
+        return zlib.crc32(self.batches[0].tobytes(), len(self.examples))
 
     def __iter__(self) -> Iterator[Examples]:
         order = torch.as_tensor(np.concatenate(self.batches), device=self.examples.labels.device)
@@ -73,7 +89,7 @@ def shuffled_batches(rows: int, size: int, steps: int, rng: np.random.Generator)
 
 def sorted_parameters(module: nn.Module) -> list[nn.Parameter]:
     """In the order of `Network.vector`."""
-    return [parameter for _, parameter in sorted(module.named_parameters())]
+    return [parameter for _, parameter in sorted(module.named_parameters()) if parameter.requires_grad]
 
 
 def descend(
@@ -82,53 +98,74 @@ def descend(
     descent: Descent,
     hardware: Hardware,
     corrections: Sequence[Correction] = (),
+    penalty: Penalty | None = None,
 ) -> float:
-    """Take one step for each batch with a fresh optimiser, and return the mean loss."""
+    """Take one step for each batch with a fresh optimiser, and return the mean loss, without the penalty."""
     parameters = sorted_parameters(module)
     vector, scale = _as_one_vector(parameters), _FLOAT16_SCALE if hardware.precision == "float16" else 1
     optimiser = OPTIMISERS[descent.optimiser]([vector], descent.learning_rate)
-    focal_alpha = torch.tensor(descent.focal_alpha, device=hardware.device)
-    offsets = torch.tensor(local_batches.logit_offsets, dtype=torch.float32, device=hardware.device)
-    losses, start = [], vector.clone()
-    for batch in local_batches:
-        with _mixed_precision(hardware):
-            logits = module(batch.inputs)
-        logits = logits.float() + offsets
-        if batch.labels.ndim == 1:
-            loss = focal_loss(logits, batch.labels, focal_alpha, descent.focal_gamma).mean()
-        else:
-            loss = nn.functional.cross_entropy(logits, batch.labels)
-        gradient = _gradient(loss * scale, parameters)
-        if scale > 1:
-            gradient.masked_fill_(~gradient.isfinite().all(), 0).div_(scale)  # one that overflowed counts as zero
-        if descent.clip_norm:
-            gradient *= (descent.clip_norm / (gradient.norm() + 1e-6)).clamp(max=1)
-        for correction in corrections:
-            gradient = correction(gradient, vector - start)
-        vector.grad = gradient
-        optimiser.step()
-        # Left on the device: reading it here would stall a GPU at every step.
-        losses.append(loss.detach())
+    losses, start, loss_of = [], vector.clone(), batch_loss(module, local_batches, descent)
+    try:
+        with seeded(local_batches.seed, hardware.device) if is_random(module) else nullcontext():
+            for batch in local_batches:
+                if module.training != (len(batch) > 1):  # one row has no batch statistics
+                    set_training(module, len(batch) > 1)
+                with _mixed_precision(hardware):
+                    logits = module(batch.inputs)
+                total = loss = loss_of(logits, batch.labels)
+                if penalty:
+                    total = loss + penalty(batch.inputs, batch.labels, logits.float())
+                gradient = flat_gradient(total * scale, parameters)
+                if scale > 1:
+                    gradient.masked_fill_(~gradient.isfinite().all(), 0).div_(
+                        scale
+                    )  # one that overflowed counts as zero
+                if descent.clip_norm:
+                    gradient *= (descent.clip_norm / (gradient.norm() + 1e-6)).clamp(max=1)
+                for correction in corrections:
+                    gradient = correction(gradient, vector - start)
+                if descent.weight_decay:
+                    vector *= 1 - descent.learning_rate * descent.weight_decay
+                vector.grad = gradient
+                optimiser.step()
+                # Left on the device: reading it here would stall a GPU at every step.
+                losses.append(loss.detach())
+    finally:
+        set_training(module, False)
     return torch.stack(losses).mean().item()
+
+
+def batch_loss(module: nn.Module, local_batches: LocalBatches, descent: Descent) -> Callable[[Tensor, Tensor], Tensor]:
+    """From a batch's logits and labels to its mean loss."""
+    device = local_batches.examples.labels.device
+    focal_alpha = torch.tensor(descent.focal_alpha, dtype=torch.float32, device=device)
+    offsets = torch.tensor(local_batches.logit_offsets, dtype=torch.float32, device=device)
+
+    def loss(logits: Tensor, labels: Tensor) -> Tensor:
+        if labels.ndim > 1:
+            return nn.functional.cross_entropy(logits.float() + offsets, labels)
+        return row_losses(module, logits.float() + offsets, labels, focal_alpha, descent.focal_gamma).mean()
+
+    return loss
 
 
 def summed_gradient(
     module: nn.Module, examples: Examples, class_weights: np.ndarray, gamma: float
 ) -> tuple[float, np.ndarray]:
-    """The weighted focal loss and its gradient, summed over the rows. In float32, since the sums of sites are added."""
+    """The weighted loss and its gradient, summed over the rows. In float32, since the sums of sites are added."""
     parameters, device = sorted_parameters(module), examples.labels.device
     weights = torch.tensor(class_weights, dtype=torch.float32, device=device)
     loss, gradient = torch.zeros((), device=device), torch.zeros(sum(map(torch.numel, parameters)), device=device)
     for start in range(0, len(examples), _ROWS_AT_ONCE[device.type]):
         batch = examples[start : start + _ROWS_AT_ONCE[device.type]]
-        own = focal_loss(module(batch.inputs), batch.labels, weights, gamma).sum()
+        own = row_losses(module, module(batch.inputs), batch.labels, weights, gamma).sum()
         loss += own.detach()
-        gradient += _gradient(own, parameters)
+        gradient += flat_gradient(own, parameters)
     return loss.item(), gradient.cpu().numpy()
 
 
-def _gradient(loss: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-    return torch.cat([piece.flatten() for piece in torch.autograd.grad(loss, parameters)])
+def flat_gradient(loss: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    return torch.cat([piece.flatten() for piece in torch.autograd.grad(loss, parameters, materialize_grads=True)])
 
 
 def _as_one_vector(parameters: Sequence[Tensor]) -> Tensor:
@@ -147,9 +184,9 @@ def _mixed_precision(hardware: Hardware) -> torch.autocast:
 class ServerAdam:
     """For the coordinator's steps along a summed gradient."""
 
-    def __init__(self, network: Network, betas: tuple[float, float]) -> None:
+    def __init__(self, network: Network, betas: tuple[float, float], weight_decay: float = 0) -> None:
         self._weights = torch.tensor(network.vector())
-        self._adam = torch.optim.Adam([self._weights], betas=betas)
+        self._adam = torch.optim.AdamW([self._weights], betas=betas, weight_decay=weight_decay)
 
     def step(self, network: Network, gradient: np.ndarray, learning_rate: float) -> Network:
         self._weights.copy_(torch.from_numpy(network.vector())).grad = torch.tensor(gradient, dtype=torch.float32)

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedsharc.models.neural.cnn_attention_gru import CnnAttentionGru, Convolution, FeatureEmbeddings, windows
-from fedsharc.models.neural.descent import Examples, focal_loss
+from fedsharc.models.neural.descent import Examples, flat_gradient, row_losses, sorted_parameters
 from fedsharc.models.neural.runtime import ROWS_AT_ONCE
 
 _SLACK = 1.0001  # for rounding in float32, so that no row is longer than its bound
@@ -33,11 +33,11 @@ def clipped_gradient_sum(
     module: nn.Module, examples: Examples, logit_offsets: np.ndarray, focal_gamma: float, clip_norm: float
 ) -> np.ndarray:
     """In the order of `Network.vector`, and in units of `clip_norm`, so that no row adds more than 1."""
-    total, device = np.zeros(sum(weight.numel() for weight in module.parameters())), examples.inputs.device
+    total, device = np.zeros(sum(weight.numel() for weight in sorted_parameters(module))), examples.inputs.device
     offsets = torch.tensor(logit_offsets, dtype=torch.float32, device=device)
 
     def loss(logits: Tensor, labels: Tensor) -> Tensor:
-        return focal_loss(logits + offsets, labels, torch.ones_like(offsets), focal_gamma).sum()
+        return row_losses(module, logits + offsets, labels, torch.ones_like(offsets), focal_gamma).sum()
 
     for start in range(0, len(examples), ROWS_AT_ONCE[device.type]):
         batch = examples[start : start + ROWS_AT_ONCE[device.type]]
@@ -56,10 +56,29 @@ def _row_by_row(module: nn.Module, examples: Examples, loss: Loss) -> Factors:
     def of_row(weights: dict[str, Tensor], inputs: Tensor, label: Tensor) -> Tensor:
         return loss(torch.func.functional_call(module, weights, inputs[None]), label[None])
 
-    weights = {name: weight.detach() for name, weight in sorted(module.named_parameters())}
-    gradients = torch.vmap(torch.func.grad(of_row), (None, 0, 0))(weights, examples.inputs, examples.labels)
-    vectors = torch.cat([gradients[name].flatten(1) for name in weights], dim=1)[:, None]
+    weights = {name: each.detach() for name, each in sorted(module.named_parameters()) if each.requires_grad}
+    if _can_map(module, of_row, weights, examples):
+        gradients = torch.vmap(torch.func.grad(of_row), (None, 0, 0))(weights, examples.inputs, examples.labels)
+        vectors = torch.cat([gradients[name].reshape(len(examples), -1) for name in weights], dim=1)[:, None]
+    else:
+        rows = (examples[row : row + 1] for row in range(len(examples)))
+        parameters = sorted_parameters(module)
+        vectors = torch.stack([flat_gradient(loss(module(row.inputs), row.labels), parameters) for row in rows])[
+            :, None
+        ]
     return {"all": (torch.ones_like(vectors[..., :1]), vectors)}
+
+
+def _can_map(module: nn.Module, of_row: Callable[..., Tensor], weights: dict[str, Tensor], examples: Examples) -> bool:
+    """Whether `torch.vmap` knows its layers, as it does not all recurrent ones. It is tried once, on no real row."""
+    if "can_map" not in vars(module):
+        blank = examples.inputs.new_zeros(2, examples.inputs.shape[1]), examples.labels.new_zeros(2)
+        try:
+            torch.vmap(torch.func.grad(of_row), (None, 0, 0))(weights, *blank)
+            vars(module)["can_map"] = True
+        except Exception:
+            vars(module)["can_map"] = False
+    return vars(module)["can_map"]
 
 
 def _factorise(module: nn.Module, examples: Examples, loss: Loss) -> Factors:

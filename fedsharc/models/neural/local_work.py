@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from fedsharc.core.records import Record
+from fedsharc.core.records import Record, optional
 
 Optimiser = Literal["adam", "rmsprop", "sgd"]
 _MIN_REAL_SHARE = 0.5
@@ -16,6 +16,15 @@ class Descent(Record):
     focal_alpha: tuple[float, ...]  # for each of the model's classes
     focal_gamma: float
     clip_norm: float  # 0: off
+    weight_decay: float = optional(0.0)
+
+
+class Personalisation(Record):
+    method: Literal["head", "finetune", "ditto"]
+    descent: Descent
+    steps: int
+    ditto_lambda: float
+    seed: int
 
 
 class LocalWork(Record):

@@ -9,13 +9,14 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from fedsharc.core.hardware import Hardware
-from fedsharc.core.records import Arrays, Record
+from fedsharc.core.own_code import is_own, title_of
+from fedsharc.core.records import Arrays, Record, optional
 from fedsharc.evaluation.shap_values import permutation_shap
 from fedsharc.features.category_encoder import CategoryEncoder
 from fedsharc.features.encoding import Encoding
 from fedsharc.models.export.inputs import add_encoding
-from fedsharc.models.neural.architecture import Architecture, CatalogArchitecture
-from fedsharc.models.spec import ModelSpec
+from fedsharc.models.neural.architecture import Architecture, OwnArchitecture
+from fedsharc.models.spec import MODELS, ModelSpec
 
 
 def network_spec(title: str, build: Callable[[int, int], Any] | None = None, **changes: Any) -> ModelSpec:
@@ -26,6 +27,11 @@ def network_spec(title: str, build: Callable[[int, int], Any] | None = None, **c
     return ModelSpec(title, Network, ("network",), variant={"build": build} if build else changes)
 
 
+def spec_of(name: str) -> ModelSpec:
+    """The user's code does not run for this."""
+    return network_spec(title_of(name)) if is_own(name) else MODELS[name]
+
+
 class Network(Record):
     shap_unit: ClassVar[str] = "probability"
 
@@ -33,8 +39,10 @@ class Network(Record):
     features: tuple[str, ...]
     classes: tuple[str, ...]
     encoding: Encoding
-    architecture: Architecture | CatalogArchitecture
+    architecture: Architecture | OwnArchitecture
     weights: Arrays  # float32, under PyTorch's parameter names
+    buffers: Arrays = optional({})  # what no gradient moves: batch statistics and frozen weights
+    loss: str = optional("")  # the identity of the user's code that has it; focal without
 
     @property
     def parameters(self) -> int:
@@ -44,30 +52,35 @@ class Network(Record):
     def categories(self) -> CategoryEncoder:
         return self.encoding.orders
 
-    def vector(self) -> np.ndarray:
-        """All weights as one vector, in name order."""
-        return np.concatenate([self.weights[name].ravel() for name in sorted(self.weights)])
+    def vector(self, of: str = "weights") -> np.ndarray:
+        """All weights, or all buffers, as one vector, in name order."""
+        arrays = getattr(self, of)
+        return np.concatenate([np.zeros(0, np.float32), *(arrays[name].ravel() for name in sorted(arrays))])
 
-    def with_vector(self, vector: np.ndarray) -> "Network":
-        names = sorted(self.weights)
-        pieces = np.split(vector.astype(np.float32), np.cumsum([self.weights[name].size for name in names])[:-1])
+    def with_vector(self, vector: np.ndarray, of: str = "weights") -> "Network":
+        arrays = dict(sorted(getattr(self, of).items()))
+        pieces = np.split(vector.astype(np.float32), np.cumsum([array.size for array in arrays.values()], dtype=int))
         return self.replace(
-            weights={name: piece.reshape(self.weights[name].shape) for name, piece in zip(names, pieces, strict=True)}
+            **{of: {name: piece.reshape(arrays[name].shape) for name, piece in zip(arrays, pieces, strict=False)}}
         )
 
     @property
     def last_layer(self) -> np.ndarray:
         """float64 [classes, units + 1], with the bias last."""
-        return np.column_stack([self.weights["output.weight"], self.weights["output.bias"]]).astype(np.float64)
+        arrays = self.weights | self.buffers
+        return np.column_stack([arrays["output.weight"], arrays["output.bias"]]).astype(np.float64)
 
     def with_last_layer(self, layer: np.ndarray) -> "Network":
-        layer = layer.astype(np.float32)
-        return self.replace(weights=self.weights | {"output.weight": layer[:, :-1], "output.bias": layer[:, -1]})
+        layer, home = layer.astype(np.float32), "weights" if "output.weight" in self.weights else "buffers"
+        return self.replace(
+            **{home: getattr(self, home) | {"output.weight": layer[:, :-1], "output.bias": layer[:, -1]}}
+        )
 
     def shifted(self, offsets: np.ndarray) -> "Network":
         """With `offsets` added to the logits."""
-        bias = (self.weights["output.bias"] + offsets).astype(np.float32)
-        return self.replace(weights=self.weights | {"output.bias": bias})
+        layer = self.last_layer
+        layer[:, -1] += offsets
+        return self.with_last_layer(layer)
 
     def restricted(self, features: Sequence[str]) -> "Network":
         """The network on some of its features, with all that it learned about those."""

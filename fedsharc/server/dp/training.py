@@ -52,7 +52,7 @@ def train_privately(state: RunState, stage: str, allocator: BudgetAllocator) -> 
         )
         question, history = federation.settled(question), []
         network = question.network
-        adam = ServerAdam(network, betas=(0.9, 0.99))
+        adam = ServerAdam(network, (0.9, 0.99), settings.weight_decay)
         monitored = {rounds * place // _MONITORED for place in range(_MONITORED)}
         for index in range(rounds):
             if index in monitored:
@@ -60,7 +60,7 @@ def train_privately(state: RunState, stage: str, allocator: BudgetAllocator) -> 
                 (confusion,), _ = noised_confusions(
                     allocator, survey, network, "validation", f"{stage} {index}", allotted
                 )
-                history.append(_round_scores(index, confusion))
+                history.append(federation.report_round(_round_scores(index, confusion)))
             totals, _ = allocator.total(question.replace(round=index, network=network), _QUORUM)
             peak = settings.learning_rate * (_RETRAINING if is_warm else 1)
             learning_rate = peak * min((index + 1) / 10, 1) * (1 - index / rounds)

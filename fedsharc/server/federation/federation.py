@@ -12,7 +12,7 @@ import numpy as np
 from fedsharc.core import sums
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import RunError
-from fedsharc.core.progress import Progress
+from fedsharc.core.progress import OnRound, Progress
 from fedsharc.core.records import Arrays, Kind, Record
 from fedsharc.server.federation.checkpoint import Checkpoint, Exchange
 from fedsharc.server.federation.cohort import Cohort, RealSites
@@ -21,6 +21,7 @@ from fedsharc.server.federation.history import ExchangeHistory
 from fedsharc.server.federation.secure_sums import Collected, SecureSums
 from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.messages.question import OPTIONAL, Disclosure, Inquiry, Question, SiteInfo
+from fedsharc.shared.results import RoundScores
 
 CatchUp = Callable[[], Question]
 
@@ -40,6 +41,7 @@ class Federation:
         masking: bool = False,
     ) -> None:
         self._progress, self._cache, self.checkpoint, self.real = progress, cache, checkpoint, real
+        self.on_round: OnRound | None = None
         self._cohort, self._usual, self._stage_is_new = Cohort(transport, progress, real), list[SiteInfo](), True
         self.history, self._asked = ExchangeHistory(), Counter[str]()
         self._masked, self._has_asked = SecureSums(self._cohort, checkpoint) if masking else None, False
@@ -68,6 +70,13 @@ class Federation:
     def notice(self, text: str) -> None:
         """Something that the user should know, for the closing table and the report."""
         self.history.notice(text)
+
+    def report_round(self, scores: RoundScores) -> RoundScores:
+        """Adds what the run has cost so far, and tells whoever watches."""
+        scores = scores.replace(**self.history.cost())
+        if self.on_round:
+            self.on_round({"stage": self.history.current_stage, **scores.model_dump()})
+        return scores
 
     def greet(self) -> list[SiteInfo]:
         def ask() -> Exchange:

@@ -15,6 +15,9 @@ class ExchangeHistory:
         self.seconds: dict[str, float] = {}
         self.replayed_seconds = 0.0  # that exchanges took before the run was resumed
         self.bytes_sent, self.bytes_received = Counter[str](), Counter[str]()  # by each site
+        self.stage_starts: dict[str, float] = {}
+        self.bytes_by_stage: dict[str, dict[str, int]] = {}
+        self.started, self._monitoring_bytes, self._monitoring_seconds = time.perf_counter(), Counter[str](), 0.0
         self.attendance: dict[str, Attendance] = {}
         self.notices: list[str] = []
         self.disclosed = set[str]()  # the consents under which some site's own reply was read
@@ -27,11 +30,30 @@ class ExchangeHistory:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        started = self.clock()
+        started, sent, received = self.clock(), self.bytes_sent.copy(), self.bytes_received.copy()
+        self.stage_starts[name] = self.cost()["seconds"]
         self.current_stage, self._questions, self._answered = name, 0, Counter()
         yield
         self.seconds[name] = self.clock() - started
+        moved = {"sent": self.bytes_sent - sent, "received": self.bytes_received - received}
+        self.bytes_by_stage[name] = {way: max(own.values(), default=0) for way, own in moved.items()}
         self.attendance[name] = Attendance(exchanges=self._questions, answered=dict(self._answered))
+
+    @contextmanager
+    def monitoring(self) -> Iterator[None]:
+        """Around an exchange that only measures, and so is no part of `cost`."""
+        started, before = self.clock(), self.bytes_sent + self.bytes_received
+        yield
+        self._monitoring_bytes += self.bytes_sent + self.bytes_received - before
+        self._monitoring_seconds += self.clock() - started
+
+    def cost(self) -> dict[str, float]:
+        """So far: the most bytes that any site has sent and received, and the seconds."""
+        moved = self.bytes_sent + self.bytes_received - self._monitoring_bytes
+        return {
+            "bytes_per_site": max(moved.values(), default=0),
+            "seconds": self.clock() - self.started - self._monitoring_seconds,
+        }
 
     def notice(self, text: str) -> None:
         if text not in self.notices:

@@ -1,6 +1,7 @@
 """Stage 6: choose the model to deliver on validation rows, then score on test rows."""
 
 import timeit
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -84,15 +85,25 @@ def _may_show_sites(federation: Federation, survey: Survey) -> bool:
 
 
 def _site_results(name: str, reply: Arrays, survey: Survey) -> SiteResults:
-    confusion = reply["confusion"]
-    rows = confusion.sum()
-    training_rows = dict(zip(survey.task_classes, reply["training_rows"].tolist(), strict=True))
-    return SiteResults(
-        name=name,
-        training_rows={label: training_rows[label] for label in survey.classes},
-        test_rows=rows,
-        macro_f1=metrics.held_class_f1(confusion) if rows >= MIN_ROWS else None,
-        accuracy=np.trace(confusion) / rows if rows >= MIN_ROWS else None,
+    confusion, classes = reply["confusion"], survey.task_classes
+    training_rows = {label: reply["training_rows"][classes.index(label)] for label in survey.classes}
+    found = SiteResults(name=name, training_rows=training_rows, test_rows=confusion.sum(), macro_f1=None, accuracy=None)
+    if found.test_rows < MIN_ROWS:
+        return found
+    benign, held = (
+        classes.index(survey.layout.benign) if survey.layout.benign else None,
+        np.flatnonzero(confusion.any(axis=1)),
+    )
+    return found.replace(
+        macro_f1=metrics.held_class_f1(confusion),
+        accuracy=metrics.accuracy(confusion),
+        sklearn_macro_f1=metrics.macro_f1(confusion),
+        false_alarm_rate=metrics.false_alarm_rate(confusion, benign),
+        detection_rate=metrics.detection_rate(confusion, benign),
+        recall={classes[label]: float(confusion[label, label] / confusion[label].sum()) for label in held},
+        confusion={
+            classes[label]: dict(+Counter(dict(zip(classes, confusion[label].tolist(), strict=True)))) for label in held
+        },
     )
 
 

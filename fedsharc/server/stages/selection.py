@@ -6,10 +6,12 @@ import numpy as np
 
 from fedsharc.core import sums
 from fedsharc.core.errors import InputError
+from fedsharc.core.own_code import identity_of
 from fedsharc.core.records import Arrays
 from fedsharc.features.mixtures import Mixtures
 from fedsharc.selection.election import elect, elect_by_frequency, shares_from_histograms
-from fedsharc.selection.selector import SELECTORS, Rules
+from fedsharc.selection.own_selector import load_selector
+from fedsharc.selection.selector import Rules
 from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import Survey
 from fedsharc.shared.messages.selection import Vote
@@ -27,7 +29,8 @@ def select_features(state: RunState) -> tuple[tuple[str, ...], VoteResult | None
         # As if every site abstained, so that no row is read.
         return _count(sums.zeros(ballot.reply, np.int64), survey, settings)
     with state.federation.stage("select", 1):
-        return _count(state.federation.total(ballot), survey, settings)
+        totals = state.federation.total(ballot)
+        return _count(totals, survey, settings, len(state.federation.history.last.answered))
 
 
 def heed_expert(survey: Survey, settings: Settings) -> Survey:
@@ -51,10 +54,10 @@ def heed_expert(survey: Survey, settings: Settings) -> Survey:
 def _ballot(survey: Survey, settings: Settings, mixtures: Mixtures | None) -> Vote:
     benign = survey.layout.benign
     rules = Rules(
-        selector=settings.selector,
+        selector=identity_of(settings.selector),
         boruta_alpha=settings.boruta_alpha,
         # The other selectors' ballots serve any number of features, so a study can reuse them.
-        most=settings.features if SELECTORS[settings.selector].needs_count else 0,
+        most=settings.features if load_selector(identity_of(settings.selector)).needs_count else 0,
         benign=survey.classes.index(benign) if benign in survey.classes else None,
     )
     return Vote(
@@ -67,10 +70,14 @@ def _ballot(survey: Survey, settings: Settings, mixtures: Mixtures | None) -> Vo
     )
 
 
-def _count(totals: Arrays, survey: Survey, settings: Settings) -> tuple[tuple[str, ...], VoteResult]:
+def _count(totals: Arrays, survey: Survey, settings: Settings, sites: int = 0) -> tuple[tuple[str, ...], VoteResult]:
     shares = totals["weighted_shares"] / np.maximum(totals["weights"], 1)[:, None]
-    if by_frequency := SELECTORS[settings.selector].votes_by_frequency and shares.any():
+    selector = load_selector(identity_of(settings.selector))
+    if by_frequency := selector.votes_by_frequency and shares.any():
         elected = elect_by_frequency(shares, settings.features)
+    elif selector.keeps_count and shares.any():
+        backed = round(totals["confirmations"].sum() / (sites - totals["abstained"][0]))
+        elected = elect(shares, min(backed, settings.features))
     else:
         shares = np.where(totals["voters"][:, None] > 0, shares, shares_from_histograms(survey.counted))
         elected = elect(shares, settings.features)

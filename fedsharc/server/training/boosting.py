@@ -34,7 +34,7 @@ def train_boosting(state: RunState, stage: str) -> Trained:
     binning, weights, class_totals = tree_inputs(survey, settings, features)
     weights = federation.settled_array(weights)
     fit_start: Any = {"forest": grow_forest, "linear": _fit_linear}.get(settings.spec.variant.get("start", ""))
-    grown, history = list[Trees](), RoundHistory()
+    grown, history = list[Trees](), RoundHistory(federation)
 
     def total(asked: GrowLevel) -> Arrays:
         return federation.total(asked, catch_up=lambda: asked.replace(start=start, finished=tuple(grown)))
@@ -60,7 +60,7 @@ def train_boosting(state: RunState, stage: str) -> Trained:
             training_loss, validation_loss = totals["losses"] / UNIT
             confusion = totals["validation_confusion"]
             scores = round_scores(index, training_loss / class_totals.sum(), validation_loss, confusion)
-            history.add(scores, federation.history.last)
+            history.add(scores)
             if history.has_stalled(settings.patience):
                 break
             grown.append(_grow_round(total, question, totals["histograms"], settings))

@@ -35,13 +35,13 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
         seed=settings.training_seed,
         round=0,
     )
-    question, best, history = federation.settled(question), network, RoundHistory()
-    adam = ServerAdam(network, betas=(0.8, 0.99))
+    question, best, history = federation.settled(question), network, RoundHistory(federation)
+    adam = ServerAdam(network, (0.8, 0.99), settings.weight_decay)
     for step in range(rounds):
         # It waits for every site: without synthetic samples, a step that lacked one would unlearn its classes.
         totals = federation.total(question.replace(network=network, round=step))
         losses = totals["training_loss"][0] / rows, totals["validation_loss"][0]
-        history.add(round_scores(first + step, *losses, totals["validation_confusion"]), federation.history.last)
+        history.add(round_scores(first + step, *losses, totals["validation_confusion"]))
         if history.lowest == first + step:
             best = network
         schedule = min((step + 1) / _WARM_UP, 1) * (1 + math.cos(math.pi * step / rounds)) / 2

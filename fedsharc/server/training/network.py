@@ -7,9 +7,13 @@ from typing import cast
 
 import numpy as np
 
-from fedsharc.models.neural.architecture import Architecture, CatalogArchitecture
+from fedsharc.core.own_code import identity_of, is_own, title_of
+from fedsharc.features.encoding import Encoding
+from fedsharc.models.neural.architecture import Architecture, OwnArchitecture, scaled
+from fedsharc.models.neural.contract import check_network, refusing
 from fedsharc.models.neural.network import Network
-from fedsharc.models.neural.runtime import initial_weights
+from fedsharc.models.neural.runtime import Shape, initial_state
+from fedsharc.models.neural.torch_model import TorchModel, torch_model
 from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.stages.survey import Survey
 from fedsharc.server.training.fedsgd import take_fedsgd_rounds
@@ -29,13 +33,19 @@ def train_network(state: RunState, stage: str) -> Trained:
     teacher = cast(Network, previous).shifted(-state.survey.cap_offsets) if is_warm else None
     network = new_network(state.survey, settings, state.features, teacher)
     local_rounds, fedsgd_rounds = settings.split_rounds(is_warm)
-    with federation.stage(stage, local_rounds + fedsgd_rounds + settings.refit_steps + settings.shift_logits):
+    with federation.stage(
+        stage,
+        local_rounds * (1 + (settings.participation < 1))
+        + fedsgd_rounds
+        + settings.refit_steps
+        + settings.shift_logits,
+    ):
         if state.mixtures and settings.warm_start_steps:
             network = federation.own_result(Network, partial(warm_start, network, state.mixtures, settings, teacher))
         trained = take_local_rounds(state, network, local_rounds, stage)
         if fedsgd_rounds:
             trained = take_fedsgd_rounds(state, trained, fedsgd_rounds, stage)
-        if not trained.rounds_kept:
+        if local_rounds and not trained.rounds_kept:
             federation.notice(f"In the stage '{stage}', no round improved the validation loss, so none was kept.")
         return replace(trained, model=adjust_logits(state, refit_last_layer(state, cast(Network, trained.model))))
 
@@ -44,23 +54,42 @@ def new_network(
     survey: Survey, settings: Settings, features: Sequence[str], previous: Network | None = None, **embeddings: int
 ) -> Network:
     """It keeps what a `previous` one learned of these features, if its layers are the built-in ones."""
-    shape: Architecture | CatalogArchitecture
-    if "build" in settings.spec.variant:
-        shape = CatalogArchitecture(name=settings.model, features=len(features), classes=len(survey.classes))
-    elif previous:
+    if previous and isinstance(previous.architecture, Architecture):
         return previous.restricted(features)
+    return _untrained(settings, features, survey.classes, survey.encoding.select(survey.places(features)), **embeddings)
+
+
+def _untrained(
+    settings: Settings, features: Sequence[str], classes: Sequence[str], encoding: Encoding, **embeddings: int
+) -> Network:
+    shape: Shape
+    name = identity_of(settings.model)
+    own = torch_model(name) if is_own(settings.model) else TorchModel(settings.spec.variant.get("build"))
+    if own.build:
+        shape = OwnArchitecture(
+            name=name, features=len(features), classes=len(classes), is_ranked=settings.encoding == "rank"
+        )
     else:
         shape = Architecture.of_size(
-            settings.size, len(features), len(survey.classes), settings.tables, settings.direct_path
+            settings.size, len(features), len(classes), settings.tables, settings.direct_path, settings.width
         )
-        shape = shape.replace(**settings.spec.variant, **(embeddings if settings.tables else {}))
+        variant = {
+            key: scaled(value, settings.width) if key == "direct" else value
+            for key, value in settings.spec.variant.items()
+        }
+        shape = shape.replace(**variant, **(embeddings if settings.tables else {}), dropout=settings.dropout)
+    with refusing(title_of(name), f"built for {len(features)} features and {len(classes)} classes"):
+        state = initial_state(shape, np.random.default_rng(settings.training_seed))
+    loss = name if own.loss else ""
     return Network(
-        features=tuple(features),
-        classes=survey.classes,
-        encoding=survey.encoding.select(survey.places(features)),
-        architecture=shape,
-        weights=initial_weights(shape, np.random.default_rng(settings.training_seed)),
+        features=tuple(features), classes=tuple(classes), encoding=encoding, architecture=shape, loss=loss, **state
     )
+
+
+def try_network(settings: Settings, features: Sequence[str], classes: Sequence[str], encoding: Encoding) -> None:
+    """Raises InputError if the user's model cannot work at that size."""
+    network = _untrained(settings, features, classes, encoding)
+    check_network(network, title_of(settings.model), settings.hardware(), settings.is_private)
 
 
 def _most_exchanges(settings: Settings, is_first: bool) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from fedsharc.core.registry import Registry
 from fedsharc.evaluation.metrics import accuracy, macro_f1
 from fedsharc.models.spec import Model
-from fedsharc.server.federation.checkpoint import Exchange
+from fedsharc.server.federation.federation import Federation
 from fedsharc.server.stages.state import RunState, Train
 from fedsharc.shared.messages.evaluation import ShiftedScores
 from fedsharc.shared.messages.question import Consent
@@ -55,12 +55,15 @@ def round_scores(
 class RoundHistory:
     """Each round's scores. Only the rounds that the whole of the latest cohort answered can be compared."""
 
-    def __init__(self) -> None:
+    def __init__(self, federation: Federation) -> None:
+        self._federation = federation
         self.rounds, self._compared = list[RoundScores](), list[RoundScores]()
         self._cohort: tuple[str, ...] = ()
 
-    def add(self, scores: RoundScores, exchange: Exchange) -> None:
-        self.rounds.append(scores)
+    def add(self, scores: RoundScores) -> None:
+        """Those of the latest exchange."""
+        exchange = self._federation.history.last
+        self.rounds.append(self._federation.report_round(scores))
         if exchange.cohort != self._cohort:
             self._cohort, self._compared = exchange.cohort, []
         if exchange.answered == exchange.cohort:

@@ -8,7 +8,7 @@ from fedsharc.features.mixtures import Mixtures
 from fedsharc.models.neural.descent import Examples, LocalBatches, descend, shuffled_batches
 from fedsharc.models.neural.local_work import Descent
 from fedsharc.models.neural.network import Network
-from fedsharc.models.neural.runtime import load_module, read_weights
+from fedsharc.models.neural.runtime import load_module, read_state
 from fedsharc.server.training.trainer import class_weights
 from fedsharc.shared.settings import Settings
 
@@ -34,8 +34,9 @@ def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher
             focal_alpha=(1.0,) * len(mix),
             focal_gamma=settings.focal_gamma,
             clip_norm=settings.clip_norm,
+            weight_decay=settings.weight_decay,
         )
         local_batches = LocalBatches(examples, shuffled_batches(len(examples), _BATCH, steps, rng))
         descend(module := load_module(network, hardware), local_batches, descent, hardware)
-        network = network.replace(weights=read_weights(module))
+        network = network.replace(**read_state(module))
     return network

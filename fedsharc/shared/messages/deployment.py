@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from fedsharc.core.records import Record
+from fedsharc.core.records import Record, optional
 from fedsharc.core.sums import Reply, Sum
 from fedsharc.models.folder import Bundle
+from fedsharc.models.neural.local_work import Personalisation
 from fedsharc.shared.messages.question import Inquiry, Question
 
 
@@ -32,3 +33,4 @@ class Deliver(Inquiry):
     message_type = "query.deliver"
     answer = Receipt
     bundle: Bundle
+    personalise: Personalisation | None = optional(None)

@@ -1,12 +1,27 @@
 """Stages 3 and 5 for a network."""
 
+from typing import Any
+
 import numpy as np
 
+from fedsharc.core.records import Arrays, Record, optional
 from fedsharc.core.sums import Reply, Sum
 from fedsharc.features.mixtures import Mixtures
 from fedsharc.models.neural.local_work import LocalWork
 from fedsharc.models.neural.network import Network
 from fedsharc.shared.messages.question import MAX_LOSS, MAX_STEP, Disclosure, Question, newton_reply
+
+OWN_SUM = "own "  # before the name of a strategy's own sum
+
+
+class OwnLocal(Record):
+    """For the `local` of a user's strategy."""
+
+    strategy: str  # its identity
+    params: dict[str, Any]
+    rounds: int
+    broadcast: Arrays
+    sums: dict[str, tuple[int, ...]]  # their shapes
 
 
 class _Round(Question):
@@ -37,16 +52,24 @@ class TrainNetwork(_Round):
     with_counts: bool = True
     seed: int
     round: int
+    local: OwnLocal | None = optional(None)
 
     @property
     def reply(self) -> Reply:
-        weights = self.network.parameters
-        return self.scores | {
-            "update": Sum.of_reals(weights, per_row=MAX_STEP),
-            "control_change": Sum.of_reals(0 if self.control is None else weights, per_row=MAX_STEP),
-            "weight": Sum.of_reals(1),
-            "smote_skipped": Sum.of_counts(len(self.network.classes)),
-        }
+        weights, shapes = self.network.parameters, self.local.sums if self.local else {}
+        own = {OWN_SUM + name: Sum.of_reals(*shape, per_row=MAX_STEP) for name, shape in shapes.items()}
+        if self.network.buffers:
+            own["buffer_change"] = Sum.of_reals(len(self.network.vector("buffers")), per_row=MAX_LOSS)
+        return (
+            self.scores
+            | own
+            | {
+                "update": Sum.of_reals(weights, per_row=MAX_STEP),
+                "control_change": Sum.of_reals(0 if self.control is None else weights, per_row=MAX_STEP),
+                "weight": Sum.of_reals(1),
+                "smote_skipped": Sum.of_counts(len(self.network.classes)),
+            }
+        )
 
 
 class SingleUpdate(TrainNetwork, Disclosure):
@@ -54,6 +77,17 @@ class SingleUpdate(TrainNetwork, Disclosure):
 
     message_type = "train.single_update"
     consent = "single_updates"
+
+
+class Validate(_Round):
+    """The round's scores alone, of all sites, where only some of them train."""
+
+    message_type = "evaluate.round"
+    seed: int
+
+    @property
+    def reply(self) -> Reply:
+        return self.scores
 
 
 class Gradient(_Round):

@@ -10,6 +10,7 @@ from fedsharc.client.site import Site
 from fedsharc.core.progress import Progress
 from fedsharc.server.app import Job, build_server_app
 from fedsharc.server.configuration import resolve_settings
+from fedsharc.server.run_folder import CHECKPOINT
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.assignment import Assignment, assign
 from fedsharc.simulations.jobs import plan_job
@@ -23,7 +24,9 @@ def _open_job(context: Context) -> Job:
 
 
 def _open_site(context: Context) -> Site:
-    return _site(str(context.run_config["settings"]), int(context.node_config["partition-id"]))
+    return _site(
+        str(context.run_config["settings"]), str(context.run_config["out"]), int(context.node_config["partition-id"])
+    )
 
 
 @cache
@@ -34,9 +37,9 @@ def _assigned(settings_file: str) -> tuple[Settings, Assignment]:
 
 
 @cache
-def _site(settings_file: str, index: int) -> Site:
+def _site(settings_file: str, out: str, index: int) -> Site:
     settings, assignment = _assigned(settings_file)
-    return populate(assignment, settings, only=index).open_sites(settings)[0]
+    return populate(assignment, settings, only=index).open_sites(settings, Path(out, CHECKPOINT), index)[0]
 
 
 server_app = build_server_app(_open_job)

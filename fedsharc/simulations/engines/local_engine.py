@@ -47,11 +47,7 @@ def local_federation(
 
 @contextmanager
 def _grid(population: Population, settings: Settings, stores_folder: Path | None = None) -> Iterator[Grid]:
-    sites = population.open_sites(settings)
-    for index, site in enumerate(sites):
-        site.private_store = (
-            FolderStore(stores_folder / f"site-{index}", flush_to_disk=False) if stores_folder else None
-        )
+    sites = population.open_sites(settings, stores_folder)
     client_app = build_client_app(simulated(lambda context: sites[int(context.node_config["partition-id"])]))
     workers = cpu_count() // settings.threads if sites[0].hardware.device == "cpu" or settings.stack_sites else 1
     pool = ThreadPoolExecutor(min(max(workers, 1), _MAX_WORKERS))

@@ -14,9 +14,12 @@ from flwr.simulation import run_simulation
 
 from fedsharc.client.app import build_client_app, simulated
 from fedsharc.client.site import Site
+from fedsharc.core import own_code
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.deployment.flower.process import silence_telemetry
 from fedsharc.server.app import Job, build_server_app
+from fedsharc.server.run_folder import CHECKPOINT
+from fedsharc.shared.own_parts import own_parts
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines.offline import environment, offline_environment, require_ray
 from fedsharc.simulations.population import Population
@@ -31,7 +34,10 @@ def run(population: Population, job: Job) -> None:
         resources = site_resources(settings, ray.cluster_resources())
         # The rows go through Ray's object store, so that a cluster needs no shared disk.
         rows = [ray.put(population.only(index)) for index in range(settings.sites)]
-        client_app = build_client_app(simulated(partial(_open_site, rows, settings)))
+        # A cluster's machines may not see the run folder.
+        stores = None if settings.ray_address else job.out.resolve() / CHECKPOINT
+        objects = own_code.adopted(own_parts(settings).values())
+        client_app = build_client_app(simulated(partial(_open_site, rows, settings, stores, objects)))
         try:
             run_simulation(
                 build_server_app(lambda _: job),
@@ -53,12 +59,15 @@ def site_resources(settings: Settings, cluster: dict[str, float]) -> dict[str, A
     return {"num_cpus": settings.threads, "num_gpus": settings.gpus_per_site if wants_gpu else 0.0}
 
 
-def _open_site(rows: list[Any], settings: Settings, context: Context) -> Site:
+def _open_site(
+    rows: list[Any], settings: Settings, stores: Path | None, objects: dict[str, Any], context: Context
+) -> Site:
     import ray
 
     index = int(context.node_config["partition-id"])
     if index not in _open_sites:
-        (_open_sites[index],) = ray.get(rows[index]).open_sites(settings)
+        own_code.take_over(objects)
+        (_open_sites[index],) = ray.get(rows[index]).open_sites(settings, stores, index)
     return _open_sites[index]
 
 

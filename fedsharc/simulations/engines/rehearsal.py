@@ -16,6 +16,7 @@ from fedsharc.deployment.site_folder import SiteFolder
 from fedsharc.deployment.supervision import SUPERLINK, SUPERNODE, supervised
 from fedsharc.deployment.training import run_job
 from fedsharc.server.app import Job
+from fedsharc.shared.own_parts import own_parts
 from fedsharc.simulations.assignment import Assignment
 from fedsharc.simulations.site_files import LAYOUT, site_file_name, write_site_files
 
@@ -35,6 +36,7 @@ def rehearse(assignment: Assignment, job: Job) -> None:
         policy = {**settings.model_dump(include={"device", "precision", "threads"}), "refuse": ()}
         # A secret sample would keep a simulation from following its seed.
         policy |= {"accept_unmasked": not settings.masking, "secret_sample": False}
+        policy["code"] = list(own_parts(settings).values())
         coordinator, folders = set_up(assignment, Path(scratch), policy)
         children = [running.enter_context(supervised(SUPERLINK, coordinator.path, quiet=True))]
         children += [running.enter_context(supervised(SUPERNODE, site.path, quiet=True)) for site in folders]

@@ -8,19 +8,27 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fedsharc.core.errors import InputError
+from fedsharc.core.own_code import PARTS, is_own, title_of
+from fedsharc.models.neural.network import spec_of
 from fedsharc.models.spec import MODELS
-from fedsharc.server.configuration import resolve_settings
+from fedsharc.server.configuration import PARAMS, flat_params, resolve_settings
+from fedsharc.server.own_parts import has_own_layers
 from fedsharc.server.run_folder import absolute
 from fedsharc.shared.inputs import are_captures
 from fedsharc.shared.recipes import PARTS_OFF
 from fedsharc.shared.settings import Settings, foreign_to, tagged
-from fedsharc.strategies import strategy_defaults
+from fedsharc.strategies import strategy_defaults, takes_param
 
 TrialKind = Literal["federated", "pooled", "alone", "lightgbm"]
 
 ROW_SETTINGS, _SKEW = set(tagged("rows")), set(tagged("skew"))
 # What only a federation has. A control takes the recipe's own values for these.
-_FEDERATION = {*tagged("Strategies", "group"), *tagged("Privacy", "group"), *PARTS_OFF}
+_FEDERATION = {
+    *tagged("Strategies", "group"),
+    *tagged("Privacy", "group"),
+    *tagged("Personalisation", "group"),
+    *PARTS_OFF,
+}
 _FEDERATION |= {"flipping_sites", "scaling_sites", "update_scale"}
 _SITES = _SKEW | {"sites", "smallest_site", "partition_seed"}
 # These stand for rows held elsewhere, which a control has none of. Its warm start stays, as a part of training.
@@ -41,7 +49,9 @@ class Trial:
     @property
     def key(self) -> str:
         """Equal for trials that would give the same result on the same files."""
-        described = self.settings.model_dump_json(exclude={"implied", "engine", "ray_address", "gpus_per_site"})
+        described = self.settings.model_dump_json(
+            exclude={"implied", "figure_files", "engine", "ray_address", "gpus_per_site"}
+        )
         own_files = b"".join(path.read_bytes() for path in self.settings.own_files.values() if path.is_file())
         return hashlib.sha256(f"{self.kind} {described}".encode() + own_files).hexdigest()[:12]
 
@@ -50,9 +60,13 @@ def trial_and_controls(
     base: dict[str, Any], points: list[tuple[str, dict[str, Any]]], varied: list[str]
 ) -> Iterator[Trial]:
     point = {name: value for _, settings in points for name, value in settings.items()}
-    if point.get("model") in MODELS.names:
+    if (model := point.get("model")) in MODELS.names or is_own(model):
         # Where the grid varies the model, a setting for all runs goes to the models that have it.
-        base = {name: value for name, value in base.items() if name not in foreign_to(MODELS[point["model"]])}
+        foreign = {*foreign_to(spec_of(str(model))), *tagged("built-in") * has_own_layers(str(model))}
+        base = {name: value for name, value in base.items() if name not in foreign}
+    # Likewise for the strategies' params.
+    strategy = str((base | point).get("strategy", "default"))
+    base, point = (for_strategy(each, strategy) for each in (base, point))
     chosen = base | point
     if chosen.get("engine", "local") != "local":
         raise InputError("engine: a study runs each simulation in one process. Use --ray to spread the runs.")
@@ -64,6 +78,7 @@ def trial_and_controls(
     without_synthetic_samples = _NO_SYNTHETIC_SAMPLES if is_network else {"stand_in_vote": False}
     # Trees have no recipe, so these are simply settings of the model.
     of_federation = _FEDERATION - (set() if is_network else {"balance", "patience", "shift_logits"})
+    of_federation |= {name for name in chosen if name.startswith(PARAMS)}
     own = {name: value for name, value in base.items() if name in PARTS_OFF}
     own |= {name: value for name, value in chosen.items() if name not in of_federation} | without_synthetic_samples
     kinds: dict[TrialKind, dict[str, Any]] = {
@@ -98,16 +113,26 @@ def trial_and_controls(
         method = ", ".join(labels if kind == "federated" else [_CONTROL_NAMES[kind], *labels]) or (
             "pooled" if settings.pooled else "federated"
         )
-        values = {name: getattr(settings, name) for name in varied if name in Settings.model_fields}
+        flat = flat_params(dict(settings))
+        values = {name: flat.get(name) for name in varied}
         skew = next((label for label, changed in points if label and changed.keys() & _SKEW), settings.skew)
         yield Trial(kind, method, "" if is_pooled else skew, values, settings, kept, point)
 
 
+def for_strategy(settings: dict[str, Any], strategy: str) -> dict[str, Any]:
+    def is_taken(param: str) -> bool:
+        return is_own(strategy) and takes_param(strategy, param.removeprefix(PARAMS))
+
+    return {name: value for name, value in settings.items() if not name.startswith(PARAMS) or is_taken(name)}
+
+
 def _describe(name: str, value: Any) -> str:
     values = value if isinstance(value, list) else [value]
-    if name in ("data", "test", "strategy"):
-        return "+".join(str(Path(*Path(path).parts[-2 if name != "strategy" else -1 :])) for path in values)
+    if name in PARTS:
+        return title_of(str(value))
+    if name in ("data", "test"):
+        return "+".join(str(Path(*Path(path).parts[-2:])) for path in values)
     if name == "epsilon" and value == math.inf:
         return "no privacy"
     text = "+".join(str(item).lower() if isinstance(item, bool) else str(item) for item in values)
-    return text if name in ("model", "selector") else f"{name} {text or 'none'}"
+    return f"{name.removeprefix(PARAMS)} {text or 'none'}"

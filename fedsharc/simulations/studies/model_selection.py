@@ -1,7 +1,7 @@
 """Compares a study's candidates, and tunes the best by random search."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,16 +15,16 @@ from fedsharc.core.progress import Progress
 from fedsharc.reports.study_outcomes import CrossValidated, ModelChoice
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.run_folder import absolute
-from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import populate
-from fedsharc.simulations.studies.controls import ROW_SETTINGS, Trial
+from fedsharc.simulations.studies.controls import ROW_SETTINGS, Trial, for_strategy
 from fedsharc.simulations.studies.folds import cross_validate
-from fedsharc.simulations.studies.plan import Choosing, Study
+from fedsharc.simulations.studies.inputs import Inputs
+from fedsharc.simulations.studies.plan import Choosing, Plan
 
 _SHARES = (0.1, 0.25, 0.5, 1.0)  # of the training rows, for the learning curve
 
 
-def candidates_of(study: Study, file: Path) -> dict[str, Trial]:
+def candidates_of(study: Plan, file: Path) -> dict[str, Trial]:
     """Those of the first seed. Every draw is checked now, so that none fails hours later."""
     assert study.choosing
     runs = [trial for trial in study.trials if trial.kind == "federated"]
@@ -51,14 +51,12 @@ def choose(
     candidates: Mapping[str, Trial],
     choosing: Choosing,
     cache: Path,
-    fingerprint: Callable[[str], str],
+    inputs: Inputs,
     progress: Progress,
 ) -> ModelChoice:
-    """`fingerprint` covers all that a strategy's file rests on."""
-
     def validate(trial: Trial, changes: Mapping[str, Any], share: float = 1.0) -> CrossValidated:
         changed = _changed(trial, changes)
-        found = _remembered(changed, fingerprint(changed.settings.strategy), choosing.folds, share, cache)
+        found = _remembered(changed, inputs, choosing.folds, share, cache)
         progress.advance(1)
         return found
 
@@ -91,7 +89,8 @@ def choose(
 
 def _search_for(trial: Trial, choosing: Choosing) -> dict[str, list[Any]]:
     """One search serves all candidates, and each takes the settings that it has a use for."""
-    return {name: values for name, values in choosing.search.items() if name not in trial.settings.unused}
+    search = for_strategy(choosing.search, trial.settings.strategy)
+    return {name: values for name, values in search.items() if name not in trial.settings.unused}
 
 
 def _draws(trial: Trial, choosing: Choosing) -> list[dict[str, Any]]:
@@ -109,12 +108,20 @@ def _changed(trial: Trial, changes: Mapping[str, Any]) -> Trial:
     return replace(trial, settings=absolute(resolve_settings(trial.chosen | dict(changes))))
 
 
-def _remembered(trial: Trial, strategy: str, folds: int, share: float, cache: Path) -> CrossValidated:
+def _remembered(trial: Trial, inputs: Inputs, folds: int, share: float, cache: Path) -> CrossValidated:
     """On disk, so that a study that was stopped goes on."""
-    population = populate(assign(trial.settings), trial.settings)
-    key = hashlib.sha256(f"{trial.key} {strategy} {population.fingerprint()} {folds} {share}".encode()).hexdigest()[:24]
+    population = populate(inputs.assign(trial.settings), trial.settings)
+    key = hashlib.sha256(
+        f"{trial.key} {inputs.code(trial.settings)} {population.fingerprint()} {folds} {share}".encode()
+    ).hexdigest()[:24]
     if not (file := cache / f"folds-{key}.json").exists():
-        found = cross_validate(population, trial.settings.replace(sites=len(population.sites)), folds, share, cache)
+        found = cross_validate(
+            population,
+            trial.settings.replace(sites=len(population.sites)),
+            folds,
+            share,
+            inputs.cache(cache, trial.settings),
+        )
         cache.mkdir(exist_ok=True)
         write_atomically(file, found.model_dump_json().encode())
     return CrossValidated.model_validate_json(file.read_bytes())

@@ -2,72 +2,100 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.progress import Progress
-from fedsharc.core.version import __version__
-from fedsharc.data.writers import write_csv
-from fedsharc.reports.pages import render_study_report
 from fedsharc.reports.study_outcomes import ModelChoice, Outcome
-from fedsharc.reports.study_tables import latex_table
+from fedsharc.server.own_parts import load_own_parts
 from fedsharc.server.run_folder import MODEL, SETTINGS, check_unused
-from fedsharc.shared.inputs import files_of
-from fedsharc.simulations.assignment import assign
+from fedsharc.shared.own_parts import with_names
+from fedsharc.simulations.given_rows import Data, given_rows
 from fedsharc.simulations.pooled.training import check_libraries
 from fedsharc.simulations.population import populate
 from fedsharc.simulations.site_files import write_partition
 from fedsharc.simulations.studies.controls import Trial
+from fedsharc.simulations.studies.inputs import Inputs
 from fedsharc.simulations.studies.model_selection import candidates_of, choose
-from fedsharc.simulations.studies.plan import plan_study
-from fedsharc.simulations.studies.strategy_files import fingerprint_strategy
-from fedsharc.simulations.studies.tables import results_table, unseen_table
+from fedsharc.simulations.studies.plan import file_of, plan_study
+from fedsharc.simulations.studies.results import Study, write_results
+from fedsharc.simulations.studies.tables import personal_table, results_table, rounds_table, unseen_table
 from fedsharc.simulations.studies.trials import OUTCOME, run_trial
-from fedsharc.strategies import strategy_of
 
 _MARKER = ".fedsharc-study"
 
 
-@dataclass(frozen=True)
-class StudyResults:
-    results: pd.DataFrame
-    failures: list[str]
-    skipped: int  # trials that an earlier call had finished
-    choice: ModelChoice | None
+def study(
+    plan: str | PathLike[str] | Mapping[str, Any],
+    data: Data | None = None,
+    *,
+    test: Data | None = None,
+    out: str | PathLike[str] | None = None,
+    ray: str = "",
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Study:
+    """Run a grid of simulations and their controls, and write their tables, figures and report.
 
+    `plan` is a study's TOML file, or a dict with the same keys, whose models, selectors and strategies may be objects.
+    `data`, `test` and the settings are as for `simulate`. `out` is a new folder, by default `runs/DATE-TIME`, or a
+    study's folder, whose finished runs are kept. `ray` is a cluster's address, or "local".
 
-def run_study(file: Path, changes: Mapping[str, Any], out: Path, progress: Progress, ray: str = "") -> StudyResults:
-    """`ray` is a cluster's address, or "local"; empty runs the trials here, one after another."""
-    study = plan_study(file, changes)
-    fingerprint = cache(fingerprint_strategy)
-    for trial in study.trials:
-        fingerprint(trial.settings.strategy)
-        strategy_of(trial.settings)
+    Raises InputError for a wrong plan, or if no run could finish.
+
+    >>> plan = {"seeds": [0, 1], "controls": [], "grid": {"leaves": [4, 16]}}
+    >>> found = fedsharc.study(plan, frame, model="tree", selector="none", top_k=0)
+    """
+    source = plan if isinstance(plan, Mapping) else Path(plan)
+    if isinstance(source, Mapping) and isinstance(own := source.get("settings"), Mapping):
+        data, test = (own.get(name) if given is None else given for name, given in {"data": data, "test": test}.items())
+        source = {**source, "settings": {name: value for name, value in own.items() if name not in ("data", "test")}}
+    changes, frames = given_rows(data, test, with_names(settings))
+    out, progress = Path(out or f"runs/{datetime.now():%Y-%m-%d-%H%M%S}"), progress or Progress()
+    planned, inputs, choice = plan_study(source, changes), Inputs(frames), None
+    for trial in planned.trials:
+        inputs.code(trial.settings)
+        load_own_parts(trial.settings, afresh=False)
         check_libraries(trial.settings)
-    choice = None
-    if study.choosing:
-        candidates = candidates_of(study, file)
-        for trial in candidates.values():
-            files_of(trial.settings.data + trial.settings.test, trial.settings.data_options)
-        _claim(out)
-        choice = choose(candidates, study.choosing, out / "cache", fingerprint, progress)
-        point = candidates[choice.best].point | choice.tuned
-        study = plan_study(file, changes, only=(choice.best + ", tuned" * bool(choice.tuned), point))
-    trials = {trial.key: trial for trial in study.trials}
-    folders = _name_folders(list(trials.values()), fingerprint)
+        inputs.rows(trial.settings)
+    candidates = candidates_of(planned, file_of(source)) if planned.choosing else {}
     _claim(out)
+    if planned.choosing:
+        choice = choose(candidates, planned.choosing, out / "cache", inputs, progress)
+        point = candidates[choice.best].point | choice.tuned
+        planned = plan_study(source, changes, only=(choice.best + ", tuned" * bool(choice.tuned), point))
+    trials = {trial.key: trial for trial in planned.trials}
+    folders = {key: _name_folder(trial, inputs) for key, trial in trials.items()}
     to_do = {out / folders[key]: trial for key, trial in trials.items() if not (out / folders[key]).exists()}
+    failures = _run(to_do, inputs, out / "cache", ray, progress)
 
+    outcomes = {
+        key: Outcome.model_validate_json((out / folder / OUTCOME).read_bytes())
+        for key, folder in folders.items()
+        if (out / folder).exists()
+    }
+    if not outcomes:
+        raise InputError(f"{file_of(source)}: no run could finish. {failures[0]}")
+    if choice and planned.trials[0].key in outcomes:
+        _deliver(choice, out / folders[planned.trials[0].key], out)
+    rounds, personal, unseen = (table(planned, outcomes) for table in (rounds_table, personal_table, unseen_table))
+    results = results_table(planned, outcomes, folders)
+    write_results(
+        found := Study(out, results, rounds, personal, unseen, failures, len(trials) - len(to_do), choice), planned
+    )
+    return found
+
+
+def _run(to_do: Mapping[Path, Trial], inputs: Inputs, cache: Path, ray: str, progress: Progress) -> list[str]:
+    """Returns why trials failed."""
     failures = []
     progress.begin("runs", len(to_do))
-    for folder, error in _run_on_ray(to_do, out, ray) if ray and to_do else _run_here(to_do, out):
+    for folder, error in _run_on_ray(to_do, inputs, cache, ray) if ray and to_do else _run_here(to_do, inputs, cache):
         trial = to_do[folder]
         if error:
             failures.append(
@@ -77,23 +105,7 @@ def run_study(file: Path, changes: Mapping[str, Any], out: Path, progress: Progr
             _partial(folder).rename(folder)
         progress.advance(1)
     progress.end()
-
-    outcomes = {
-        key: Outcome.model_validate_json((out / folder / OUTCOME).read_bytes())
-        for key, folder in folders.items()
-        if (out / folder).exists()
-    }
-    if not outcomes:
-        raise InputError(f"{file}: no run could finish. {failures[0]}")
-    results, unseen = results_table(study, outcomes, folders), unseen_table(study, outcomes)
-    write_csv(results, out / "results.csv")
-    write_csv(unseen, out / "unseen.csv")
-    (out / "table.tex").write_text(latex_table(results), encoding="utf-8")
-    if choice and study.trials[0].key in outcomes:
-        _deliver(choice, out / folders[study.trials[0].key], out)
-    page = render_study_report(study.title, results, unseen, failures, choice)
-    (out / "report.html").write_text(page, encoding="utf-8")
-    return StudyResults(results, failures, len(trials) - len(to_do), choice)
+    return failures
 
 
 def _deliver(choice: ModelChoice, run: Path, out: Path) -> None:
@@ -108,25 +120,15 @@ def _claim(out: Path) -> None:
     if not (out / _MARKER).exists():
         check_unused(out)
     with writing(out):
-        (out / "runs").mkdir(parents=True, exist_ok=True)
+        for name in ("runs", "cache"):
+            (out / name).mkdir(parents=True, exist_ok=True)
         (out / _MARKER).touch()
 
 
-def _name_folders(trials: Sequence[Trial], fingerprint: Callable[[str], str]) -> dict[str, str]:
-    """A folder's name covers the files' contents and the version, so a stale result is never taken as done."""
-    digests = {}
-    for paths, settings in {trial.settings.data + trial.settings.test: trial.settings for trial in trials}.items():
-        digest = hashlib.sha256(__version__.encode())
-        for path in files_of(paths, settings.data_options):
-            with path.open("rb") as contents:
-                digest.update(hashlib.file_digest(contents, "sha256").digest())
-        digests[paths] = digest.hexdigest()
-
-    def name(trial: Trial) -> str:
-        inputs = digests[trial.settings.data + trial.settings.test] + fingerprint(trial.settings.strategy)
-        return f"runs/{trial.kind}-{trial.key}-{hashlib.sha256(inputs.encode()).hexdigest()[:6]}"
-
-    return {trial.key: name(trial) for trial in trials}
+def _name_folder(trial: Trial, inputs: Inputs) -> str:
+    """It covers the files' contents and the version, so a stale result is never taken as done."""
+    digest = hashlib.sha256((inputs.rows(trial.settings) + inputs.code(trial.settings)).encode())
+    return f"runs/{trial.kind}-{trial.key}-{digest.hexdigest()[:6]}"
 
 
 def _partial(folder: Path) -> Path:
@@ -140,11 +142,11 @@ def _start(folder: Path) -> Path:
     return _partial(folder)
 
 
-def _run_here(to_do: Mapping[Path, Trial], out: Path) -> Iterator[tuple[Path, str | None]]:
+def _run_here(to_do: Mapping[Path, Trial], inputs: Inputs, cache: Path) -> Iterator[tuple[Path, str | None]]:
     for folder, trial in to_do.items():
         try:
-            assignment = assign(trial.settings)
-            run_trial(trial, populate(assignment, trial.settings), _start(folder), out / "cache")
+            assignment = inputs.assign(trial.settings)
+            run_trial(trial, populate(assignment, trial.settings), _start(folder), inputs.cache(cache, trial.settings))
             write_partition(assignment, _partial(folder))
             yield folder, None
         except (InputError, RunError) as error:
@@ -153,16 +155,18 @@ def _run_here(to_do: Mapping[Path, Trial], out: Path) -> Iterator[tuple[Path, st
             yield folder, str(error)
 
 
-def _run_on_ray(to_do: Mapping[Path, Trial], out: Path, address: str) -> Iterator[tuple[Path, str | None]]:
+def _run_on_ray(
+    to_do: Mapping[Path, Trial], inputs: Inputs, cache: Path, address: str
+) -> Iterator[tuple[Path, str | None]]:
     from fedsharc.simulations.studies.cluster import run_on_cluster
 
-    for folder, result in run_on_cluster(to_do, out.resolve() / "cache", address):
+    for folder, result in run_on_cluster(to_do, inputs, cache.resolve(), address):
         if isinstance(result, str):
             yield folder, result
             continue
         partial = _start(folder)
         for name, contents in result.items():
-            (partial / name).parent.mkdir(exist_ok=True)
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
             (partial / name).write_bytes(contents)
-        write_partition(assign(to_do[folder].settings), partial)
+        write_partition(inputs.assign(to_do[folder].settings), partial)
         yield folder, None

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,11 @@ from fedsharc.server.federation.federation import Federation
 from fedsharc.server.pipeline import run_pipeline
 from fedsharc.server.run_folder import MODEL, read_summary
 from fedsharc.server.stages.survey import take_survey
-from fedsharc.shared.results import Summary
+from fedsharc.shared.results import RoundScores, Summary
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.engines import run_engine
 from fedsharc.simulations.engines.local_engine import local_federation
+from fedsharc.simulations.personal_models import personalise_sites
 from fedsharc.simulations.population import Population
 from fedsharc.simulations.studies.controls import Trial
 
@@ -41,21 +43,32 @@ _MAX_ROWS = 2000  # of each class, on each side
 def run_trial(trial: Trial, population: Population, out: Path, cache: Path | None) -> None:
     """`out` is an empty folder. `cache` keeps the totals that trials on the same sites share."""
     started = time.perf_counter()
+    tested = _RUNNERS[trial.kind](trial, population, out, cache)
+    summary = read_summary(out) if trial.kind == "federated" else None
     outcome = Outcome(
         classes=population.classes,
         benign=population.layout.benign,
         synthetic=population.origin.synthetic,
         injected=population.origin.injected,
-        tested=_RUNNERS[trial.kind](trial, population, out, cache),
+        tested=tested,
+        rounds=_first_training(summary) if summary else [],
+        personal=summary.personal if summary else [],
         seconds=time.perf_counter() - started,
     )
     (out / OUTCOME).write_text(outcome.model_dump_json(), encoding="utf-8")
 
 
+def _first_training(summary: Summary) -> list[RoundScores]:
+    """Without the earlier stages' seconds, which only the first run on the same sites pays in full."""
+    before = summary.stage_starts.get("train", 0)
+    return [each.replace(seconds=each.seconds and each.seconds - before) for each in summary.models[0].rounds]
+
+
 def _simulate(trial: Trial, population: Population, out: Path, cache: Path | None) -> list[Tested]:
     settings = trial.settings.replace(sites=len(population.sites))
     totals = FolderStore(cache / population.fingerprint()) if cache else None
-    run_engine(population, Job(settings, population.origin, out, cache=totals, is_resumable=False))
+    complete = partial(personalise_sites, lambda: population, settings, out)
+    run_engine(population, Job(settings, population.origin, out, complete=complete, cache=totals, is_resumable=False))
     summary, model = read_summary(out), read_bundle(out / MODEL).model
     train, test = population.pooled("train"), population.pooled("test")
     confusion, cost = _confusion(summary, population.classes), summary.delivered.cost

@@ -7,7 +7,7 @@ from fedsharc.models.neural.architecture import Architecture
 from fedsharc.models.neural.cnn_attention_gru import CnnAttentionGru
 from fedsharc.models.neural.descent import Examples, focal_loss, sorted_parameters
 from fedsharc.models.neural.ghost_clipping import clipped_gradient_sum
-from fedsharc.models.neural.runtime import initial_weights, load_module
+from fedsharc.models.neural.runtime import initial_state, load_module
 from fedsharc.models.spec import MODELS
 from tests.networks import random_network
 
@@ -26,7 +26,10 @@ OFFSETS = np.array([0.5, 0, -1], np.float32)
 def test_each_rows_gradient_equals_row_by_row_autograd(size, extras, features, changes):
     rng, shape = np.random.default_rng(0), Architecture.of_size(size, features, 3, tables=extras, direct_path=extras)
     module = CnnAttentionGru(shape := shape.replace(**changes))
-    weights = {name: weight + rng.normal(0, 0.05, weight.shape) for name, weight in initial_weights(shape, rng).items()}
+    weights = {
+        name: weight + rng.normal(0, 0.05, weight.shape)
+        for name, weight in initial_state(shape, rng)["weights"].items()
+    }
     module.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
     rows = Examples.on(Hardware(), rng.random((6, features), np.float32), rng.integers(3, size=6))
 

@@ -10,7 +10,7 @@ from fedsharc.core.hardware import Hardware, choose_hardware
 from fedsharc.models.neural.cnn_attention_gru import FeatureEmbeddings
 from fedsharc.models.neural.descent import Examples, LocalBatches, descend, focal_loss, shuffled_batches
 from fedsharc.models.neural.local_work import Descent
-from fedsharc.models.neural.runtime import load_module, predict, read_weights
+from fedsharc.models.neural.runtime import load_module, predict, read_state
 from fedsharc.models.smote import oversample, smote_factors, too_few_for_smote
 from tests.federations import planted
 from tests.networks import DEVICES, random_network
@@ -91,10 +91,10 @@ def test_descent_equals_a_plain_loop_with_pytorchs_optimiser(name, peer):
         focal_loss(module(batch.inputs), batch.labels, torch.ones(3), 2).mean().backward()
         torch.nn.utils.clip_grad_norm_(module.parameters(), 0.3)
         optimiser.step()
-    expected = network.replace(weights=read_weights(module)).vector()
+    expected = network.replace(**read_state(module)).vector()
     descent = Descent(optimiser=name, learning_rate=0.01, focal_alpha=(1, 1, 1), focal_gamma=2, clip_norm=0.3)
     descend(load_module(network, Hardware()), local_batches, descent, Hardware())
-    np.testing.assert_allclose(network.replace(weights=read_weights(module)).vector(), expected, atol=1e-4)
+    np.testing.assert_allclose(network.replace(**read_state(module)).vector(), expected, atol=1e-4)
 
 
 def test_auto_takes_cuda_only_where_there_is_one():

@@ -7,7 +7,7 @@ from fedsharc.client.replies import answer
 from fedsharc.core.errors import RunError
 from fedsharc.core.hardware import Hardware
 from fedsharc.models.neural.descent import Examples, LocalBatches, descend, shuffled_batches
-from fedsharc.models.neural.runtime import load_module, read_weights
+from fedsharc.models.neural.runtime import load_module, read_state
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.stages.mixtures import fit_mixtures
 from fedsharc.server.stages.state import RunState
@@ -40,7 +40,7 @@ def test_one_site_equals_pooled_training(traffic):
         descend(
             module, LocalBatches(examples, batches), local_work(survey.class_rows, settings, index).descent, Hardware()
         )
-    pooled = network.replace(weights=read_weights(module)).vector()
+    pooled = network.replace(**read_state(module)).vector()
     np.testing.assert_allclose(trained([site], optimiser="sgd", learning_rate=0.1)[0], pooled, atol=1e-6)
 
 

@@ -12,7 +12,7 @@ from fedsharc.server.training.fedsgd import take_fedsgd_rounds
 from fedsharc.server.training.last_layer import _RIDGE, refit_last_layer
 from fedsharc.server.training.network import new_network
 from fedsharc.server.training.trainer import RoundHistory, adjust_logits, class_weights, round_scores
-from tests.federations import planted, site_of, sites_of, surveyed
+from tests.federations import federate, planted, site_of, sites_of, surveyed
 
 
 def test_the_last_layers_derivatives_equal_autograds():
@@ -93,10 +93,11 @@ def test_early_stopping_by_hand(losses, stalled, kept):
 
 
 def history_of(losses, partial_rounds=()):
-    history = RoundHistory()
+    history = RoundHistory(federation := federate([site_of("a", np.eye(3), [0, 1, 2])]))
     for index, loss in enumerate(losses):
         answered = ("a",) if index in partial_rounds else ("a", "b")
-        history.add(round_scores(index, 0, loss, np.eye(2, dtype=int)), Exchange(cohort=("a", "b"), answered=answered))
+        federation.history.last = Exchange(cohort=("a", "b"), answered=answered)
+        history.add(round_scores(index, 0, loss, np.eye(2, dtype=int)))
     return history
 
 

@@ -1,10 +1,9 @@
 import pytest
 
+import fedsharc
 from fedsharc.core.errors import InputError
-from fedsharc.core.progress import Progress
 from fedsharc.detection.detector import load_model
 from fedsharc.simulations.studies.plan import plan_study
-from fedsharc.simulations.studies.study import run_study
 from tests.tables import sensor_export
 
 STUDY = """
@@ -32,7 +31,7 @@ def chosen(folder, test_rows, study=STUDY):
     sensor_export(1500).to_csv(folder / "train.csv", index=False)
     test_rows.to_csv(folder / "test.csv", index=False)
     files = {"data": [str(folder / "train.csv")], "test": [str(folder / "test.csv")]}
-    return run_study(folder / "study.toml", files, folder / "out", Progress())
+    return fedsharc.study(folder / "study.toml", out=folder / "out", **files)
 
 
 def test_it_delivers_the_tuned_best_and_the_test_rows_take_no_part(tmp_path):

@@ -9,12 +9,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import fedsharc
 from fedsharc.core.errors import InputError
 from fedsharc.core.progress import Progress
 from fedsharc.reports.study_tables import latex_table, means_over_seeds
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.studies.plan import plan_study
-from fedsharc.simulations.studies.study import run_study
 from tests.deployments import cli
 from tests.tables import sensor_export
 
@@ -43,7 +43,7 @@ def folder(tmp_path_factory, traffic):
     folder = tmp_path_factory.mktemp("study")
     traffic.to_parquet(folder / "rows.parquet")
     (folder / "study.toml").write_text(STUDY)
-    run_study(folder / "study.toml", {}, folder / "out", Progress())
+    fedsharc.study(folder / "study.toml", out=folder / "out")
     return folder
 
 
@@ -78,7 +78,7 @@ def test_an_interrupted_study_runs_only_what_is_missing_and_reuses_the_vote(fold
     lost.rename(lost.with_name(f"{lost.name}.partial"))
     cached = {file: file.stat().st_mtime_ns for file in (folder / "out" / "cache").rglob("query.vote*")}
 
-    assert run_study(folder / "study.toml", {}, folder / "out", Progress()).skipped == 4
+    assert fedsharc.study(folder / "study.toml", out=folder / "out").skipped == 4
     after, reused = pd.read_csv(folder / "out" / "results.csv"), json.loads((lost / "summary.json").read_text())
     pd.testing.assert_frame_equal(*(table.drop(columns=TIMINGS) for table in (after, before)))
     assert reused["vote"] == asked["vote"]
@@ -91,7 +91,7 @@ def test_changed_rows_are_not_taken_as_done_and_a_failed_run_does_not_stop_the_r
     (tmp_path / "study.toml").write_text(text + 'warm_start_steps = 0\n[grid]\nfixed_features = ["Rate", "Number"]')
     for rows in (traffic, traffic.iloc[1:]):
         rows.to_parquet(tmp_path / "rows.parquet")
-        found = run_study(tmp_path / "study.toml", {}, tmp_path / "out", Progress())
+        found = fedsharc.study(tmp_path / "study.toml", out=tmp_path / "out")
         assert found.skipped == 0
     assert "fixed_features Number, IID, seed 0: fixed_features: Number was dropped" in found.failures[0]
     assert "fixed_features Rate" in set(found.results.method)
@@ -100,7 +100,7 @@ def test_changed_rows_are_not_taken_as_done_and_a_failed_run_does_not_stop_the_r
 
 def test_another_folder_is_not_touched(folder):
     with pytest.raises(InputError, match="never overwritten"):
-        run_study(folder / "study.toml", {}, folder, Progress())
+        fedsharc.study(folder / "study.toml", out=folder)
 
 
 @pytest.mark.long
@@ -140,7 +140,7 @@ def test_each_shipped_study_names_its_runs_apart(file):
     ("text", "message"),
     [
         ("[grid]\nrounds = 3", "grid.rounds: should be a valid list"),
-        ("[grid]\nrounds = [3, 0]", "at .*rounds: should be greater"),
+        ("[grid]\nrounds = [3, -1]", "at .*rounds: should be greater"),
         ("[grid]\nrounds = []", "the list is empty"),
         ("[settings]\nseed = 1", "`seeds`"),
         ("sites = 3", "sites: no such key"),
@@ -163,7 +163,7 @@ def test_means_intervals_and_latex_by_hand():
         }
     )
     row = means_over_seeds(results, "macro_f1").iloc[0]
-    assert row.tolist() == pytest.approx([0.6, 4.3027 * 0.1 / 3**0.5, 3], abs=1e-4)
+    assert row.tolist() == pytest.approx([0.6, 0.1, 4.3027 * 0.1 / 3**0.5, 3], abs=1e-4)
     assert r"a\_b \& 5\% & 0.600 $\pm$ 0.248 \\" in latex_table(results)
     assert "on synthetic traffic" in latex_table(results)
 
@@ -214,7 +214,7 @@ strategy = fedsharc.Strategy(step=step)
 
 def test_a_strategy_is_run_again_when_what_it_imports_or_reads_changes(traffic, tmp_path, monkeypatch):
     def run():
-        found = run_study(tmp_path / "study.toml", {}, tmp_path / "out", Progress())
+        found = fedsharc.study(tmp_path / "study.toml", out=tmp_path / "out")
         return found.skipped, (tmp_path / "out" / found.results.folder[0] / "model" / "model.onnx").read_bytes()
 
     monkeypatch.syspath_prepend(tmp_path)

@@ -1,4 +1,4 @@
-"""The files that a user's strategy rests on, so that a study runs it again when one of them changes."""
+"""The files that a user's own code rests on, so that a study runs it again when one of them changes."""
 
 import ast
 import hashlib
@@ -12,14 +12,14 @@ from importlib import invalidate_caches
 from importlib.util import find_spec, source_from_cache
 from pathlib import Path
 
-from fedsharc.strategies import load_strategy
+from fedsharc.core.own_code import offer, own_part
 
 _INSTALLED = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
 _NOT_THE_USERS = (*_INSTALLED, Path(__file__).resolve().parents[2], Path("/proc"), Path("/sys"))
 _listeners: list[set[str]] = []
 
 
-def fingerprint_strategy(name: str) -> str:
+def fingerprint_code(name: str) -> str:
     """Of the file, the modules that it imports anywhere, and the files that it reads as it loads.
 
     The user's modules among them are forgotten, so that the runs import them as they are now.
@@ -30,7 +30,7 @@ def fingerprint_strategy(name: str) -> str:
     invalidate_caches()
     _listeners.append(opened := set[str]())
     try:
-        load_strategy(name)
+        own_part(offer(name, afresh=True), "")
     finally:
         _listeners.pop()
     files = {file for file in map(_source, opened) if file.is_file() and _is_users(file)}
@@ -41,6 +41,7 @@ def fingerprint_strategy(name: str) -> str:
         unread += [file for file in imported if file.suffix == ".py" and _is_users(file)]
     for module in _names_of(set(filter(_is_users, files))):
         del sys.modules[module]
+    offer(name, afresh=True)
     return hashlib.sha256(b"".join(hashlib.sha256(file.read_bytes()).digest() for file in sorted(files))).hexdigest()
 
 

@@ -1,0 +1,144 @@
+"""A site's round, as a user's own strategy sees it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedsharc.client.site import Site
+from fedsharc.core.errors import OwnCodeError
+from fedsharc.core.records import Arrays
+from fedsharc.models.neural.descent import Correction, LocalBatches, Penalty, batch_loss, descend, sorted_parameters
+from fedsharc.models.neural.runtime import Module, seeded, set_training
+from fedsharc.shared.messages.network import OWN_SUM, TrainNetwork
+from fedsharc.strategies import load_strategy
+
+
+class LocalRound:
+    """What a strategy's `local` gets at a site.
+
+    `model` is an `nn.Module` with the shared weights. Its last layer is `model.output`, which sees
+    `model.hidden(inputs)`.
+
+    `name` is the site's, `index` the round's, from 0 up to `rounds`, and `params` are the strategy's. `class_rows`
+    counts the site's training rows [classes], and `learning_rate` is this round's.
+
+    `state` is a dict of tensors that stays at the site from round to round, and is empty at the start of each training.
+    `shared` holds those that the coordinator broadcast.
+
+    >>> def local(site): site.train(penalty=lambda inputs, labels, logits: 0.01 * logits.square().mean())
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        question: TrainNetwork,
+        model: Module,
+        batches: LocalBatches,
+        corrections: Sequence[Correction],
+    ) -> None:
+        assert question.local
+        self._hardware, self._descent, self._batches, self._corrections = (
+            site.hardware,
+            question.work.descent,
+            batches,
+            corrections,
+        )
+        self.model, self.name, self.index, self.rounds = model, site.name, question.round, question.local.rounds
+        self.params, self.learning_rate = question.local.params, self._descent.learning_rate
+        self.class_rows = np.bincount(
+            site.labels("train", question.network.classes), minlength=len(question.network.classes)
+        )
+        self.state: dict[str, Any] = {}
+        self.shared, self.losses = self._tensors(question.local.broadcast), list[float]()
+
+    def train(self, penalty: Penalty | None = None, correct: Correction | None = None) -> None:
+        """Takes the round's usual steps.
+
+        `penalty(inputs, labels, logits)` returns a number to add to a batch's loss. `correct(gradient, moved)` returns
+        the gradient to step along [weights], given how far the weights have moved.
+
+        >>> def local(site): site.train(correct=lambda gradient, moved: gradient + 0.1 * moved)
+        """
+        corrections = [*self._corrections, *filter(None, [correct])]
+        self.losses.append(descend(self.model, self._batches, self._descent, self._hardware, corrections, penalty))
+
+    def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """The round's inputs and labels, for a loop of your own. The model is in training mode meanwhile.
+
+        >>> def local(site): print([len(labels) for inputs, labels in site.batches()])
+        """
+        for batch in self._batches:
+            set_training(self.model, len(batch) > 1)
+            yield batch.inputs, batch.labels
+        set_training(self.model, False)
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The run's loss of a batch, as one number. The round reports the mean of these.
+
+        >>> def local(site): [site.loss(site.model(inputs), labels).backward() for inputs, labels in site.batches()]
+        """
+        loss = batch_loss(self.model, self._batches, self._descent)(logits, labels)
+        self.losses.append(loss.item())
+        return loss
+
+    def vector(self) -> Tensor:
+        """A copy of the model's weights [weights], in the order of an update.
+
+        >>> def local(site): site.state["before"] = site.vector()
+        """
+        return nn.utils.parameters_to_vector(sorted_parameters(self.model)).detach()
+
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
+        """A copy of the model that does not learn, with the `weights` of a `state_dict` if any are given.
+
+        >>> def local(site): previous = site.frozen(site.state)
+        """
+        copy = deepcopy(self.model).requires_grad_(False).eval()
+        copy.load_state_dict(weights or {}, strict=False)
+        return copy
+
+    def _tensors(self, arrays: Arrays) -> dict[str, Tensor]:
+        return {name: torch.tensor(array, device=self._hardware.device) for name, array in arrays.items()}
+
+
+def take_own_round(
+    site: Site, question: TrainNetwork, model: Module, batches: LocalBatches, corrections: Sequence[Correction]
+) -> tuple[float, Arrays]:
+    """The mean loss, and the strategy's own sums."""
+    assert question.local
+    local: Callable[[LocalRound], Any] | None = load_strategy(question.local.strategy).local
+    seen, slot = LocalRound(site, question, model, batches, corrections), f"strategy {question.training}"
+    stored = site.secrets.get(slot) or {"round": np.array([-1])}
+    # A repeated question must start from where the first one did.
+    which = "after " if stored["round"][0] < question.round else "before "
+    before = {name.removeprefix(which): array for name, array in stored.items() if name.startswith(which)}
+    seen.state = seen._tensors(
+        {name.removesuffix(" ()"): array[0] if name.endswith(" ()") else array for name, array in before.items()}
+    )
+    try:
+        with seeded(batches.seed, site.hardware.device):
+            returned = (local and local(seen)) or {}
+        after = {
+            name + " ()" * (not _array(value).ndim): np.atleast_1d(_array(value)) for name, value in seen.state.items()
+        }
+        sums = {OWN_SUM + name: _array(returned[name]).reshape(shape) for name, shape in question.local.sums.items()}
+    except Exception as error:
+        raise OwnCodeError("the strategy's `local`", error) from error
+    finally:
+        set_training(model, False)
+        model.zero_grad()
+    named = {
+        f"{when} {name}": array for when, own in (("before", before), ("after", after)) for name, array in own.items()
+    }
+    site.secrets[slot] = named | {"round": np.array([question.round])}
+    return float(np.mean(seen.losses or 0)), sums
+
+
+def _array(value: Any) -> np.ndarray:
+    """float64 is not on every device."""
+    tensor = torch.as_tensor(value).detach().cpu()
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy().copy()
