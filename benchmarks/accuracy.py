@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
+from torch import nn
 
 import fedsharc
 from fedsharc.evaluation.metrics import macro_f1
@@ -15,6 +16,12 @@ from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import populate
 from fedsharc.simulations.studies.trials import lightgbm_confusion
 
+
+def _mlp(features: int, classes: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(features, 128), nn.ReLU(), nn.Linear(128, classes))
+
+
+_EXAMPLES = Path(__file__).parents[1] / "examples"
 _SKEWED = {"partition": "dirichlet", "dirichlet_alpha": 0.1}
 _CASES: dict[str, dict[str, Any]] = {
     "network": _SKEWED,
@@ -23,6 +30,12 @@ _CASES: dict[str, dict[str, Any]] = {
     "network-100-sites": _SKEWED | {"sites": 100, "smallest_site": 1},
     "boosting": _SKEWED | {"model": "boosting"},
     "fedavg": _SKEWED | {"strategy": "fedavg"},
+    "own-mlp": _SKEWED | {"model": fedsharc.TorchModel(_mlp)},
+    "own-mlp-pooled": {"model": fedsharc.TorchModel(_mlp), "pooled": True},
+    "own-transformer": _SKEWED | {"model": _EXAMPLES / "transformer.py"},
+    "own-cnn": _SKEWED | {"model": _EXAMPLES / "fedbn.py"},
+    "warm-start": _SKEWED | {"rounds": 0, "refit_steps": 0, "shift_logits": False},
+    "fedavg-warm-start": _SKEWED | {"strategy": "fedavg", "warm_start_steps": 500},
     "paper": _SKEWED | {"recipe": "paper"},
     "artefacts": _SKEWED | {"model": "boosting", "keep_artefacts": True},
 }
@@ -57,7 +70,7 @@ def accuracy(
 
 def _run(settings: dict[str, Any]) -> Summary:
     with TemporaryDirectory() as out:
-        return fedsharc.simulate(out=out, **settings).summary
+        return fedsharc.simulate(out=out, figure_files=False, **settings).summary
 
 
 def _scores(values: list[float]) -> str:

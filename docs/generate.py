@@ -164,7 +164,11 @@ def _python() -> Iterator[str]:
         if inspect.isfunction(found):
             parameters = (each.replace(annotation=each.empty) for each in inspect.signature(found).parameters.values())
             yield f"`{name}{inspect.Signature([each for each in parameters if each.name != 'self'])}`"
-        yield re.sub(r"(?s)>>> (.*)", r"```python\n\1\n```", inspect.getdoc(found) or "").replace(">>> ", "")
+        yield (
+            re.sub(r"(?s)>>> (.*)", r"```python\n\1\n```", inspect.getdoc(found) or "")
+            .replace(">>> ", "")
+            .replace("\n... ", "\n")
+        )
 
 
 if __name__ == "__main__":

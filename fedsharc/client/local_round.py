@@ -29,7 +29,8 @@ class LocalRound:
     `state` is a dict of tensors that stays at the site from round to round, and is empty at the start of each training.
     `shared` holds those that the coordinator broadcast.
 
-    >>> def local(site): site.train(penalty=lambda inputs, labels, logits: 0.01 * logits.square().mean())
+    >>> def local(site):
+    ...     site.train(penalty=lambda inputs, labels, logits: 0.01 * logits.square().mean())
     """
 
     def __init__(
@@ -61,7 +62,8 @@ class LocalRound:
         `penalty(inputs, labels, logits)` returns a number to add to a batch's loss. `correct(gradient, moved)` returns
         the gradient to step along [weights], given how far the weights have moved.
 
-        >>> def local(site): site.train(correct=lambda gradient, moved: gradient + 0.1 * moved)
+        >>> def local(site):
+        ...     site.train(correct=lambda gradient, moved: gradient + 0.1 * moved)
         """
         corrections = [*self._corrections, *filter(None, [correct])]
         self.losses.append(descend(self.model, self._batches, self._descent, self._hardware, corrections, penalty))
@@ -69,7 +71,8 @@ class LocalRound:
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """The round's inputs and labels, for a loop of your own. The model is in training mode meanwhile.
 
-        >>> def local(site): print([len(labels) for inputs, labels in site.batches()])
+        >>> def local(site):
+        ...     print([len(labels) for inputs, labels in site.batches()])
         """
         for batch in self._batches:
             set_training(self.model, len(batch) > 1)
@@ -79,7 +82,9 @@ class LocalRound:
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The run's loss of a batch, as one number. The round reports the mean of these.
 
-        >>> def local(site): [site.loss(site.model(inputs), labels).backward() for inputs, labels in site.batches()]
+        >>> def local(site):
+        ...     for inputs, labels in site.batches():
+        ...         site.loss(site.model(inputs), labels).backward()
         """
         loss = batch_loss(self.model, self._batches, self._descent)(logits, labels)
         self.losses.append(loss.item())
@@ -88,14 +93,16 @@ class LocalRound:
     def vector(self) -> Tensor:
         """A copy of the model's weights [weights], in the order of an update.
 
-        >>> def local(site): site.state["before"] = site.vector()
+        >>> def local(site):
+        ...     site.state["before"] = site.vector()
         """
         return nn.utils.parameters_to_vector(sorted_parameters(self.model)).detach()
 
     def frozen(self, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
         """A copy of the model that does not learn, with the `weights` of a `state_dict` if any are given.
 
-        >>> def local(site): previous = site.frozen(site.state)
+        >>> def local(site):
+        ...     previous = site.frozen(site.state)
         """
         copy = deepcopy(self.model).requires_grad_(False).eval()
         copy.load_state_dict(weights or {}, strict=False)

@@ -74,7 +74,7 @@ def test_they_keep_the_contract(model, settings):
 
 def test_the_contract_fails_a_model_that_cannot_learn():
     def blind(features, classes):
-        return nn.Sequential(nn.Threshold(100, 0), nn.Linear(features, classes))
+        return nn.Sequential(nn.Hardtanh(100, 101), nn.Linear(features, classes))
 
     with pytest.raises(AssertionError, match="does not learn"):
         fedsharc.testing.check_model(TorchModel(blind), top_k=0)

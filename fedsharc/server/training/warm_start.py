@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fedsharc.features.mixtures import Mixtures
+from fedsharc.models.neural.architecture import OwnArchitecture
 from fedsharc.models.neural.descent import Examples, LocalBatches, descend, shuffled_batches
 from fedsharc.models.neural.local_work import Descent
 from fedsharc.models.neural.network import Network
@@ -14,12 +15,17 @@ from fedsharc.shared.settings import Settings
 
 _BATCH = 256
 _RATES = (0.003, 0.003, 0.0015, 0.0005)  # of the equal stretches that the steps fall into
+_OWN_LAYERS = 3  # times the steps and the rates, since layers without feature embeddings learn more slowly
 
 
 def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher: Network | None) -> Network:
     """With a teacher, which may see more features, its predictions take the place of the synthetic samples' labels."""
     hardware = settings.hardware()
-    rng, steps = np.random.default_rng(settings.training_seed), math.ceil(settings.warm_start_steps / len(_RATES))
+    boost = _OWN_LAYERS if isinstance(network.architecture, OwnArchitecture) else 1
+    rng, steps = (
+        np.random.default_rng(settings.training_seed),
+        math.ceil(boost * settings.warm_start_steps / len(_RATES)),
+    )
     class_rows = mixtures.distribution.class_rows
     mix = class_weights(class_rows, settings.balance) * class_rows / class_rows.sum()
     mixtures = mixtures.select((teacher or network).features)
@@ -30,7 +36,7 @@ def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher
         examples = Examples.on(hardware, network.encoding.apply(values[:, own_columns]), targets)
         descent = Descent(
             optimiser="adam",
-            learning_rate=rate,
+            learning_rate=boost * rate,
             focal_alpha=(1.0,) * len(mix),
             focal_gamma=settings.focal_gamma,
             clip_norm=settings.clip_norm,
