@@ -38,7 +38,7 @@ HomeNets = Annotated[
 ]
 
 READING = ("label", "layout", "labels", "rows", "home_net", "task", "keep_artefacts")
-PARTITION = ("seed", "test", *READING, "sites", "partition", "dirichlet_alpha")
+PARTITION = ("seed", "test", *READING, "sites", "partition", "dirichlet_alpha", "site_column")
 METHOD = (
     *(
         "class_cap",

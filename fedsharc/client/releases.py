@@ -11,7 +11,7 @@ from fedsharc.core import sums
 from fedsharc.core.errors import RunError
 from fedsharc.core.limits import MAX_ROWS
 from fedsharc.core.records import Arrays
-from fedsharc.data.categories import CODES
+from fedsharc.data.readers.categories import CODES
 from fedsharc.data.split import PARTS, Rows, Split
 from fedsharc.privacy import noise
 from fedsharc.shared.messages.question import Release

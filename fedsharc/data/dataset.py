@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 
 from fedsharc.data.cache.segments import Segment, StoredTable
-from fedsharc.data.columns import as_texts, feature_values
 from fedsharc.data.labels import may_be_benign
 from fedsharc.data.layouts.layout import PART, WINDOW, Layout, Task
+from fedsharc.data.readers.columns import as_texts, feature_values
 from fedsharc.data.readers.names import plain
 
 _SAMPLE_ROWS = 100_000

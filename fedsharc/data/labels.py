@@ -1,24 +1,19 @@
-"""Each row's label: from its cell or its file's name, and in the layout's spelling."""
+"""Labels in the layout's spelling, and what becomes of those that it lacks."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
-from pathlib import Path
 
 import numpy as np
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_LABELS
-from fedsharc.data.cache.segments import StoredTable
+from fedsharc.data.layouts.drafts import Draft
 from fedsharc.data.layouts.layout import ATTACK, Layout, Task
-from fedsharc.data.layouts.recognition import Draft
-from fedsharc.data.readers.names import plain, plain_label, plain_value
+from fedsharc.data.readers.names import BENIGN_WORDS, plain_label, plain_value
 from fedsharc.data.readers.notation import is_missing, looks_numeric
-from fedsharc.data.readers.tables import Table
 
-_BENIGN_NAMES = ("benign", "normal", "benigntraffic", "legitimate")
 _NEGATIONS = ("ab", "il", "non", "not", "un")
 _NO_ATTACK = re.compile(
     r"0|-|false|no|none|ok|good|safe|clean|harmless|background|unlabell?ed|(no|non|not)(attack|malicious|anomal|threat).*"
@@ -26,64 +21,8 @@ _NO_ATTACK = re.compile(
 _MAX_NAMED = 10  # unknown labels; the rest are counted together
 
 
-@dataclass(frozen=True)
-class LabelPlace:
-    """A table's label column, or else the one label of all its rows."""
-
-    column: str = ""
-    label: str = ""
-
-    @classmethod
-    def find(cls, table: Table, layout: Layout) -> "LabelPlace":
-        if column := next(filter(None, map(table.find, layout.label_column)), None):
-            return cls(column=column)
-        if layout.labelled_by_name and (label := _label_by_name(table, layout)):
-            return cls(label=label)
-        raise InputError(
-            f"{table.title}: has no '{layout.label_column[0]}' column"
-            + ", and neither it nor its folder is named for a label" * layout.labelled_by_name
-            + ". Add the column, or name another with --label."
-        )
-
-    def count(self, table: StoredTable) -> Counter[str]:
-        """Each text in the column -> its rows."""
-        if not self.column:
-            return Counter({self.label: table.rows})
-        counts = Counter[str]()
-        for texts, indices in table.texts(self.column):
-            counts.update(dict(zip(texts, np.bincount(indices, minlength=len(texts)).tolist(), strict=True)))
-            if len(counts) > 10 * MAX_LABELS:
-                check_label_count(counts, table.title, self.column)
-        return +counts
-
-    def last_text(self, table: StoredTable) -> str:
-        if not (self.column and table.segments[-1].rows):
-            return self.label
-        return table.segments[-1].open()[plain(self.column)][-1].as_py()
-
-    def indices(self, table: StoredTable, index_of_text: dict[str, int]) -> np.ndarray:
-        if not self.column:
-            return np.full(table.rows, index_of_text.get(self.label, -1), np.int16)
-        return table.coded(self.column, lambda texts: [index_of_text.get(text, -1) for text in texts])
-
-
-def _label_by_name(table: Table, layout: Layout) -> str | None:
-    """A name is weak evidence, so whatever in the file speaks against it is an error."""
-    path, category = Path(table.title).absolute(), layout.class_of_label("category")
-    own, folders = layout.find_labels([stem := path.name.split(".")[0].rstrip("0123456789"), path.parent.name])
-    if not (label := own or folders):
-        return None
-    for name in table.names:
-        if (cells := set(table.first_cells(name))) and all(layout.find_labels(cells)):
-            raise InputError(f"{table.title}: its labels seem to be in '{name.strip()}'. Name that with --label.")
-    if others := [name for name in layout.labels if name != category[label] and plain(stem).startswith(plain(name))]:
-        raise InputError(
-            f"{table.title}: its folder says {label}, but its name suggests {others[0]}. Add a label column."
-        )
-    return label
-
-
-def check_label_count(texts: Iterable[str], title: str, column: str) -> None:
+def check_label_count(texts: Collection[str], layout: Layout, title: str, column: str) -> None:
+    texts = [label or text for text, label in zip(texts, layout.find_labels(texts), strict=True)]
     if len(set(map(plain_label, texts))) > MAX_LABELS:
         raise InputError(
             f"{title}: the column '{column.strip()}' has more than the limit of {MAX_LABELS} different labels. "
@@ -113,16 +52,46 @@ def adopt_labels(layout: Layout, counts: Counter[str], last_texts: Collection[st
         layout = layout.replace(labels={}, spellings={}, benign="")
     if layout.labels and layout.benign:
         # Another word for benign must not become an attack.
-        synonyms = {names.pop(name): layout.benign for name in _BENIGN_NAMES if name in names}
+        synonyms = {names.pop(name): layout.benign for name in BENIGN_WORDS if name in names}
         layout = layout.replace(spellings=layout.spellings | synonyms)
     labels = layout.labels | {name: (name,) for name in sorted(names.values())}
-    check_label_count((label for fine in labels.values() for label in fine), title, layout.label_column[0])
+    check_label_count([label for fine in labels.values() for label in fine], layout, title, layout.label_column[0])
     completed = layout.replace(labels=labels, spellings=layout.spellings if layout.labels else {})
     if layout.benign:
         if not (benign := completed.find_labels([layout.benign])[0]):
             raise InputError(f"{title}: no row is labelled '{layout.benign}'. Correct benign in the layout.")
         return completed.replace(benign=completed.class_of_label("category")[benign])
     return completed.replace(benign=_guess_benign(list(labels)))
+
+
+def are_of_another_dataset(layout: Layout, counts: Counter[str]) -> bool:
+    """Whether it has several labels that the layout lacks, and more of them than attacks that it knows."""
+    found, category = dict(zip(counts, layout.find_labels(counts), strict=True)), layout.class_of_label("category")
+    known = {label for label in found.values() if label and category[label] != layout.benign}
+    unknown = {plain_label(text) for text, label in found.items() if not label and not is_empty(text)}
+    return len(unknown - set(BENIGN_WORDS)) > max(len(known), 1)
+
+
+def on_labels(layout: Layout, added: Sequence[str], counts: Counter[str]) -> list[str]:
+    """Notes on the labels that were `added` to the layout, and on empty ones."""
+    notes, empty = [], [text for text in counts if is_empty(text)]
+    if 0 < len(added) < len(layout.labels):
+        meaning = ", and count as attacks" * bool(layout.benign)
+        notes.append(f"These labels are not in the layout {layout.name}{meaning}: {', '.join(added)}.")
+        if doubtful := [name for name in added if name != layout.benign and may_be_benign(name, layout)]:
+            notes.append(
+                f"'{doubtful[0]}' may mean {layout.benign}. If so, correct it: until then the scores are wrong."
+            )
+    if label := next(filter(None, layout.find_labels(empty)), None):
+        notes.append(f"Rows with an empty label count as {label}.")
+    elif empty and layout.benign not in map(
+        layout.class_of_label("category").get, filter(None, layout.find_labels(counts))
+    ):
+        notes.append(
+            "Rows with an empty label were left out. If they are benign, "
+            'write Benign = [""] under [labels] in a --layout file.'
+        )
+    return notes
 
 
 def class_indices(texts: Sequence[str], layout: Layout, task: Task, classes: list[str]) -> np.ndarray:
@@ -145,7 +114,7 @@ def class_indices(texts: Sequence[str], layout: Layout, task: Task, classes: lis
 
 
 def is_word_for_benign(text: str) -> bool:
-    return plain_label(text) in _BENIGN_NAMES
+    return plain_label(text) in BENIGN_WORDS
 
 
 def may_be_benign(text: str, layout: Layout) -> bool:
@@ -153,7 +122,7 @@ def may_be_benign(text: str, layout: Layout) -> bool:
     if not layout.benign:
         return False
     label = plain_label(text)
-    words = {*_BENIGN_NAMES, *map(plain_label, (layout.benign, *layout.labels[layout.benign]))}
+    words = {*BENIGN_WORDS, *map(plain_label, (layout.benign, *layout.labels[layout.benign]))}
     words = {word for word in words if word.isalpha() and len(word) > 3}
     if label.startswith("anomal") or any(
         label.startswith(tuple(negation + word for negation in _NEGATIONS)) for word in words
@@ -189,5 +158,5 @@ def _guess_benign(names: Sequence[str]) -> str:
     by_plain = {plain_label(name): name for name in names}
     if set(by_plain) in ({"0", "1"}, {"false", "true"}):
         return by_plain[min(by_plain)]
-    found = [by_plain[name] for name in _BENIGN_NAMES if name in by_plain]
+    found = [by_plain[name] for name in BENIGN_WORDS if name in by_plain]
     return found[0] if len(found) == 1 else ""

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from fedsharc.core.errors import InputError
 from fedsharc.data.labels import is_word_for_benign
+from fedsharc.data.layouts.drafts import Draft, draft_layout
 from fedsharc.data.layouts.layout import Layout
-from fedsharc.data.layouts.recognition import Draft, draft_layout, named
+from fedsharc.data.layouts.recognition import named
 from fedsharc.data.readers.names import plain
 from fedsharc.data.readers.tables import Table
 
@@ -18,12 +19,12 @@ def on_shared_columns(draft: Draft, test: Sequence[Table]) -> tuple[Draft, list[
     for table in test:
         theirs = layout
         with suppress(InputError):
-            theirs = draft_layout(table).layout
+            theirs = draft_layout([table]).layout
         table = named(table, theirs)
         if (label := next(filter(None, map(table.find, theirs.label_column)), None)) and theirs.name != layout.name:
             others = {own: f"{own} (other label)" for own in map(table.find, layout.label_column) if own}
             table = table.renamed(others | {label: layout.label_column[0]})
-        tables.append(table)
+        tables.append(table := named(table, layout))
         layout = _narrowed(layout, table, theirs)
     if not (shared := layout.kept_columns(keep_artefacts=False)):
         raise InputError(
@@ -33,8 +34,8 @@ def on_shared_columns(draft: Draft, test: Sequence[Table]) -> tuple[Draft, list[
         f"Only the {len(shared)} of {len(draft.layout.kept_columns(False))} columns that the test rows share are used. "
         "They were matched by name, which does not prove that they mean the same."
     )
-    undecided = [name for name in draft.undecided if name in layout.columns]
-    return replace(draft, layout=layout, rivals=(), undecided=undecided), tables, note
+    guessed = [name for name in draft.guessed if name in layout.columns]
+    return replace(draft, layout=layout, rivals=(), guessed=guessed), tables, note
 
 
 def _narrowed(layout: Layout, table: Table, theirs: Layout) -> Layout:
@@ -49,10 +50,7 @@ def _narrowed(layout: Layout, table: Table, theirs: Layout) -> Layout:
         if ours and not known:
             spellings[label] = ours
     lacking = {name: "not among the test rows' columns" for name in layout.columns if name not in columns}
-    return layout.replace(
-        columns=columns,
-        artefacts={name: why for name, why in (leaking | layout.artefacts).items() if name in columns},
-        categorical={name: values for name, values in layout.categorical.items() if name in columns},
-        identifiers=lacking | layout.identifiers,
-        spellings=spellings | layout.spellings,
-    )
+    narrowed = layout.replace(
+        artefacts=leaking | layout.artefacts, spellings=spellings | layout.spellings
+    ).with_columns(columns)
+    return narrowed.replace(identifiers=lacking | layout.identifiers)

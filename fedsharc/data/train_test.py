@@ -11,11 +11,10 @@ import pandas as pd
 from fedsharc.core.errors import InputError
 from fedsharc.core.progress import Progress
 from fedsharc.data.dataset import Dataset
-from fedsharc.data.input_files import open_tables, stem
-from fedsharc.data.layouts.recognition import draft_layout
+from fedsharc.data.input_files import is_named, open_tables
+from fedsharc.data.layouts.drafts import draft_layout
 from fedsharc.data.loader import read_dataset
 from fedsharc.data.options import DATAFRAME, DataOptions
-from fedsharc.data.readers.names import plain
 from fedsharc.data.readers.tables import Table
 from fedsharc.data.readers.typed_tables import FrameTable
 
@@ -32,7 +31,8 @@ def read_train_and_test(
     (tables, notes), (given, test_notes) = _open(options.data, data), _open(options.test, test)
     if not options.test_share and (official := _official_test(tables, options)):
         use = "gives no training rows" if given else "gives the test rows"
-        notes.append(f"{Path(official[0].title).name} is the publishers' test file, and {use}.")
+        more = f" So it is with {len(official) - 1} more." * (len(official) > 1)
+        notes.append(f"{Path(official[0].title).name} is the publishers' test file, and {use}.{more}")
         tables, given = [table for table in tables if table not in official], given or official
     if both := [table for table in tables if any(_is_same_file(table, other) for other in given)]:
         notes.append(f"{Path(both[0].title).name} gives test rows, so it gives no training rows.")
@@ -56,8 +56,8 @@ def _open(paths: Sequence[str], frame: Frames | None) -> tuple[list[Table], list
 
 
 def _official_test(tables: Sequence[Table], options: DataOptions) -> list[Table]:
-    name = plain(draft_layout(tables[0], options.label, options.layout).layout.official_test)
-    found = [table for table in tables if name and table.source and stem(table.source) == name]
+    name = draft_layout(tables, options.label, options.layout).layout.official_test
+    found = [table for table in tables if name and table.source and is_named(table.source, name)]
     return found if len(found) < len(tables) else []
 
 

@@ -15,7 +15,7 @@ from pyarrow.parquet import ParquetWriter
 from fedsharc.core.atomic import replacing, writing
 from fedsharc.core.errors import InputError
 from fedsharc.core.parallel import map_in_order
-from fedsharc.data.columns import as_texts
+from fedsharc.data.readers.columns import as_texts
 
 _GROUP_ROWS = 2**15
 _MAX_BATCHES = 1000

@@ -9,8 +9,8 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from fedsharc.data.columns import as_texts
 from fedsharc.data.layouts.layout import DESTINATION, SOURCE
+from fedsharc.data.readers.columns import as_texts
 from fedsharc.detection import eve
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.drift import are_foreign

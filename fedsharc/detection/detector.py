@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from fedsharc.core.errors import InputError
-from fedsharc.data.columns import feature_values
 from fedsharc.data.labels import class_indices
 from fedsharc.data.layouts.layout import WINDOW
 from fedsharc.data.layouts.recognition import check_layout, check_unrepeated, named
 from fedsharc.data.layouts.window_rules import BY_LABEL, LONG, SHORT, comes_from_packets, describe_rule, rules_in
+from fedsharc.data.readers.columns import feature_values
 from fedsharc.data.readers.tables import Table
 from fedsharc.data.readers.typed_tables import FrameTable
 from fedsharc.evaluation.shap_values import permutation_shap
@@ -113,8 +113,8 @@ class Detector:
         import shap
 
         values, layout = self._frame_values(frame), self.bundle.layout
-        columns = self.match(FrameTable(frame.head(1)))[1]
-        shown = frame.rename(columns=str)[list(columns.values())].to_numpy() if layout.categorical else None
+        table, columns = self.match(FrameTable(frame.head(1)))
+        shown = frame.iloc[:, list(map(table.names.index, columns.values()))].to_numpy() if layout.categorical else None
         order = self._places.argsort()
         return shap.Explanation(
             self.shap_values(values)[:, :, order],
@@ -148,6 +148,11 @@ class Detector:
         check_unrepeated(table, layout, features)
         return table, columns
 
+    def strict_columns(self, table: Table) -> list[str]:
+        """Those of a matched table in which text among numbers is an error."""
+        names = self.bundle.layout.strict((*self.bundle.model.features, WINDOW))
+        return list(filter(None, map(table.find, names)))
+
     def values(self, batch: pa.RecordBatch, columns: dict[str, str]) -> np.ndarray:
         """float32 [rows, the model's features]."""
         listed = self.bundle.layout.categorical
@@ -175,7 +180,10 @@ class Detector:
         table, columns = self.match(FrameTable(frame))
         numbers = [own for name, own in columns.items() if name not in self.bundle.layout.categorical]
         window = [name for name in [table.find(WINDOW)] if name and comes_from_packets(self.bundle.layout)]
-        batches = [piece.parse().batch for piece in table.pieces(numbers + window, list(columns.values()))]
+        batches = [
+            piece.parse().checked(table.title, self.strict_columns(table))
+            for piece in table.pieces(numbers + window, list(columns.values()))
+        ]
         self.check_window_rules(
             (rule for batch in batches for name in window for rule in rules_in(batch[name])), table.title
         )

@@ -8,9 +8,8 @@ import numpy as np
 
 from fedsharc.data.layouts.layout import Layout
 from fedsharc.data.layouts.window_rules import comes_from_packets
-from fedsharc.models.profile import Profile
+from fedsharc.models.profile import FAR, Profile
 
-FAR = 3  # times beyond the range
 # In rows of packet windows, the features that more of an attack moves, and which way.
 _FASTER = {"Rate": 1, "IAT": -1}
 _HIGHEST_TIME_TO_LIVE = 255

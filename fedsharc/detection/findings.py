@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedsharc.data.columns import as_texts
 from fedsharc.data.labels import class_indices
+from fedsharc.data.readers.columns import as_texts
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.scored import Scored
 from fedsharc.evaluation.metrics import confusion_scores, count_confusion

@@ -9,8 +9,8 @@ from datetime import datetime
 import numpy as np
 import pyarrow as pa
 
-from fedsharc.data.columns import as_texts
 from fedsharc.data.layouts.layout import TIME
+from fedsharc.data.readers.columns import as_texts
 from fedsharc.detection.scored import Scored
 
 _MAX_DESTINATIONS = 5  # of one class in a period; a sweep's other targets share a group

@@ -9,7 +9,7 @@ import pyarrow as pa
 from fedsharc.core.errors import InputError
 from fedsharc.core.parallel import map_in_order
 from fedsharc.data.input_files import open_tables
-from fedsharc.data.labels import LabelPlace
+from fedsharc.data.label_places import LabelPlace
 from fedsharc.data.layouts.layout import WINDOW
 from fedsharc.data.layouts.window_rules import BY_LABEL, LONG, SHORT, comes_from_packets, rules_in
 from fedsharc.data.readers.names import plain
@@ -42,10 +42,10 @@ class TableTraffic:
 
     def _score(self, table: Table, columns: dict[str, str], place: LabelPlace | None, piece: Piece) -> Scored:
         chunk = piece.parse()
-        rows, window = chunk.batch, table.find(WINDOW)
+        rows, window = chunk.checked(table.title, self._detector.strict_columns(table)), table.find(WINDOW)
         if self._has_windows:
             self._detector.check_window_rules(rules_in(rows[window]) if window else {BY_LABEL}, table.title)
-        labels = place and (rows[place.column] if place.column else pa.repeat(place.label, len(rows)))
+        labels = place and place.cells(rows)
         if self._names_files:
             file = Path(table.title).relative_to(self._source).as_posix()
             rows = rows.append_column(_SOURCE_FILE, pa.repeat(file, len(rows)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedsharc.core.limits import MIN_ROWS
 from fedsharc.core.records import Record
-from fedsharc.data.categories import CODES, UNUSED_CODE
+from fedsharc.data.readers.categories import CODES, UNUSED_CODE
 
 NO_PLACE = 255
 _MAX_PLACES = 254  # and one for the rare values

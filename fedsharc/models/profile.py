@@ -5,6 +5,8 @@ import numpy as np
 from fedsharc.core.records import Record
 from fedsharc.features.histograms import MISSING, Distribution, balanced_mass
 
+FAR = 3  # times beyond the reach
+_BAND = 8  # the factor to which a single row's extreme value shows in it
 _TAIL = 0.005  # of a class's rows, on either side of its usual range
 _TAIL_ROWS = 5
 _QUANTILES = 64
@@ -15,7 +17,7 @@ class Profile(Record):
 
     background: np.ndarray  # made-up rows [rows, features], against which SHAP values are taken
     quantiles: np.ndarray  # [levels, features], evenly spaced
-    reach: np.ndarray  # [lowest and highest, features]: the medians of the outermost bins
+    reach: np.ndarray  # [lowest and highest, features]: no training row is FAR times beyond it
     usual: np.ndarray  # [lowest and highest, classes, features]
     resolution: np.ndarray  # [features]: the smallest magnitude above zero
     # [attack and benign, score bins]: validation rows by their probability of being benign. None in a private run.
@@ -50,6 +52,14 @@ class Profile(Record):
             resolution=np.nan_to_num(magnitudes.min(axis=1), posinf=1),
             benign_scores=benign_scores,
         )
+
+    def reaching(self, span: np.ndarray) -> "Profile":
+        """Widened just so much that nothing in `span`, rounded outwards, is far."""
+        sizes = np.where(np.abs(span) > np.finfo(np.float32).tiny, np.abs(span), np.nan)
+        powers, is_outer = np.log2(sizes) / np.log2(_BAND), span * [[-1], [1]] > 0
+        bounds = np.where(is_outer, _BAND ** np.ceil(powers) / (0.99 * FAR), _BAND ** np.floor(powers) * 0.99 * FAR)
+        low, high = (np.sign(span) * np.nan_to_num(bounds).clip(max=np.finfo(np.float32).max)).astype(np.float32)
+        return self.replace(reach=np.stack([np.minimum(self.reach[0], low), np.maximum(self.reach[1], high)]))
 
 
 def _bin_at(counts: np.ndarray, share: float) -> np.ndarray:

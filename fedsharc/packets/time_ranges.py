@@ -51,7 +51,11 @@ def read_time_ranges(path: Path) -> TimeRanges:
     if len(columns) < len(_COLUMNS):
         raise InputError(f"{path}: needs the columns start, end and label. Name them on its first line.")
     columns, ranges = [*columns, *filter(None, [table.find("hosts")])], []
-    rows = [row for piece in table.pieces((), columns) for row in piece.parse().batch.select(columns).to_pylist()]
+    rows = [
+        row
+        for piece in table.pieces((), columns)
+        for row in piece.parse().checked(table.title).select(columns).to_pylist()
+    ]
     for number, row in enumerate(rows, 1):
         start, end, label, *hosts = ("" if cell is None else str(cell).strip() for cell in row.values())
         place = f"{path}, row {number}"

@@ -4,6 +4,7 @@ import base64
 import io
 import re
 import shutil
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager, get_font
 
 INK, ACCENT, MUTED = "#1f2933", "#1f6fb2", "#b8c2cc"
 FOR, AGAINST = "#c0392b", ACCENT  # a class
@@ -66,8 +68,12 @@ def embedded(draw: Callable[..., Figure]) -> Callable[..., str]:
         if (drawn := _drawn.get()) is not None:
             drawn.append((name or draw.__name__, partial(draw, *arguments)))
         svg = io.BytesIO()
-        with matplotlib.rc_context(_STYLE):
+
+        def render() -> None:
+            svg.truncate(svg.seek(0))
             draw(*arguments).savefig(svg, format="svg", metadata=_UNDATED["svg"])
+
+        _in_any_script(render, _STYLE)
         return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
     return embed
@@ -84,12 +90,39 @@ def figures_saved(folder: Path | None, caveat: str) -> Iterator[None]:
     shutil.rmtree(folder, ignore_errors=True)  # of an earlier report
     folder.mkdir()
     for name, draw in drawn:
-        with matplotlib.rc_context(_COLUMN_STYLE), _set(_column_panels, all_axes := list[Axes]()):
-            draw()
-            for axes in filter(Axes.get_visible, all_axes):
-                title = (str(axes.get_label()) or axes.get_title("left").partition("(")[0]) * (len(all_axes) > 1)
-                names[stem := "-".join(re.findall(r"[a-z0-9]+", f"{name} {title}".lower()))] += 1
-                _save(axes, folder / (stem + f"-{names[stem]}" * (names[stem] > 1)), caveat)
+        names[name] += 1
+        stem = name + f" {names[name]}" * (names[name] > 1)
+        _in_any_script(partial(_save_panels, draw, folder, stem, caveat), _COLUMN_STYLE)
+
+
+def _in_any_script(render: Callable[[], None], style: dict[Any, Any]) -> None:
+    """Where names have letters that the usual font lacks, it renders again with the installed fonts that have them.
+
+    An SVG then keeps its text as text, so that it is legible wherever the reader has such a font.
+    """
+    with matplotlib.rc_context(style), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        render()
+    if lacking := {int(code) for each in caught for code in re.findall(r"^Glyph (\d+)", str(each.message))}:
+        families = ["DejaVu Sans"]
+        for font in fontManager.ttflist:
+            if (
+                lacking
+                and "Last Resort" not in font.name
+                and (found := lacking & get_font(font.fname).get_charmap().keys())
+            ):
+                families, lacking = [*families, font.name], lacking - found
+        fonts: dict[Any, Any] = {"font.family": [*families, "sans-serif"], "svg.fonttype": "none"}
+        with matplotlib.rc_context(style | fonts), warnings.catch_warnings(action="ignore"):
+            render()
+
+
+def _save_panels(draw: Callable[[], Figure], folder: Path, name: str, caveat: str) -> None:
+    with _set(_column_panels, all_axes := list[Axes]()):
+        draw()
+    for axes in filter(Axes.get_visible, all_axes):
+        title = (str(axes.get_label()) or axes.get_title("left").partition("(")[0]) * (len(all_axes) > 1)
+        _save(axes, folder / "-".join(re.findall(r"[a-z0-9]+", f"{name} {title}".lower())), caveat)
 
 
 @contextmanager

@@ -60,7 +60,7 @@ def chosen_in(file: Path, written: Mapping[str, Any]) -> dict[str, Any]:
     for name in chosen.keys() & {"data", "test"}:
         chosen[name] = [str(file.parent / str(path)) for path in listed(chosen[name])]
     for name, suffix in FILE_SETTINGS.items():
-        if chosen.get(name) and str(chosen[name]).endswith(suffix):
+        if chosen.get(name) and str(chosen[name]).lower().endswith(suffix):
             chosen[name] = str(file.parent / str(chosen[name]))
     return chosen
 

@@ -103,7 +103,7 @@ class Settings(Record):
     dirichlet_alpha: float = _sites(0.5, "Smaller is more non-IID.", _DEALT, partitions="dirichlet quantity", gt=0)
     classes_per_site: int = _sites(2, "How many classes each site holds.", _DEALT, partitions="classes", ge=1)
     skew_by: SkewBy = _sites("category", "The labels that are spread.", _DEALT, partitions="dirichlet classes")
-    site_column: str = _sites("", "The column that names each row's site.", "rows skew")
+    site_column: str = _sites("", "The column that names each row's site. Some layouts know one.", "rows skew")
     smallest_site: int = _sites(20, "The fewest training rows at a site.", "federated", ge=1)
     flipping_sites: int = _sites(0, "Attackers that flip their training labels.", "federated", ge=0)
     scaling_sites: int = _sites(0, "Attackers that scale their updates.", "federated exact", "network", ge=0)
@@ -253,8 +253,8 @@ class Settings(Record):
         if self.server_momentum and self.strategy in ("fedadam", "fedyogi"):
             raise ValueError(f"server_momentum: {self.strategy} has a momentum of its own. Remove it")
         # With one site, the column is merely dropped, as it must be for a study's pooled controls.
-        if (self.partition == "column") != bool(self.site_column) and not (self.site_column and self.sites == 1):
-            raise ValueError("site_column: it goes with the column partition. Give both, or neither")
+        if self.site_column and self.partition != "column" and self.sites > 1:
+            raise ValueError("site_column: it goes with the column partition. Add --partition column")
         for name, partitions in scopes("partitions").items():
             if self.partition not in partitions and getattr(self, name) != default_of(name):
                 raise ValueError(
@@ -329,7 +329,9 @@ class Settings(Record):
     def own_files(self) -> dict[str, Path]:
         """The user's files beside the rows, by the setting that names each."""
         named = {name: getattr(self, name) for name in FILE_SETTINGS}
-        return {name: Path(value) for name, value in named.items() if value and value.endswith(FILE_SETTINGS[name])}
+        return {
+            name: Path(value) for name, value in named.items() if value and value.lower().endswith(FILE_SETTINGS[name])
+        }
 
     @property
     def needs_mixtures(self) -> bool:
@@ -349,7 +351,7 @@ class Settings(Record):
             "quantity": f"quantity skew {self.dirichlet_alpha:g}",
             "files": f"one site per {'DataFrame' if self.data == (DATAFRAME,) else 'file'}",
             "folders": "one site per folder",
-            "column": f"one site per {self.site_column}",
+            "column": f"one site per {self.site_column or 'source'}",
         }[self.partition]
 
     @property

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from fedsharc.core.errors import InputError
 from fedsharc.data.labels import is_word_for_benign
-from fedsharc.data.layouts.recognition import Draft, draft_layout
+from fedsharc.data.layouts.drafts import Draft, draft_layout
 from fedsharc.data.loader import read_drafted
 from fedsharc.data.options import DATAFRAME
 from fedsharc.data.parts import TEST, TRAIN, VALIDATION
@@ -158,6 +158,6 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
             parts = np.repeat(np.array([TRAIN, VALIDATION, TEST], np.int8), [*sizes, len(scored)])
             rows = pd.concat([rows] * (sizes.sum() // len(rows)))
         tables = [FrameTable(rows, "X"), FrameTable(scored, "X")]
-        layout = draft_layout(tables[0], _LABEL, settings.layout, settings.site_column).layout
+        layout = draft_layout(tables, _LABEL, settings.layout, settings.site_column).layout
         layout = layout.replace(labels={name: (name,) for name in names}, spellings={}, benign="".join(benign[:1]))
         return assign_rows(read_drafted(Draft(layout), tables, 1, settings.data_options), settings, parts)

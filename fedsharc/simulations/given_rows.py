@@ -90,7 +90,7 @@ def _with_rows(partitioner: Any, data: Data | None) -> Any:
 
 def _as_frame(table: Table) -> pd.DataFrame:
     numbers = [name for name in table.names if is_mostly_numbers(table.first_cells(name))]
-    return pd.concat(piece.parse().batch.to_pandas() for piece in table.pieces(numbers, table.names))
+    return pd.concat(piece.parse().checked(table.title).to_pandas() for piece in table.pieces(numbers, table.names))
 
 
 def _partitions_of(partitioner: Any) -> list[pd.DataFrame]:

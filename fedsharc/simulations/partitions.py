@@ -1,6 +1,5 @@
 """Dealing rows to simulated sites: by each stratum's shares, or as the rows' files or one of their columns say."""
 
-import re
 from collections.abc import Callable, Sequence
 from os.path import commonpath
 from pathlib import Path
@@ -11,10 +10,10 @@ from fedsharc.core.errors import InputError
 from fedsharc.data.dataset import Dataset
 from fedsharc.data.options import DATAFRAME
 from fedsharc.data.parts import NO_PART, TEST, TRAIN
+from fedsharc.data.readers.sources import without_suffixes
 from fedsharc.shared.settings import MAX_SITES, Settings
 
 _DRAWS = 1000
-_SUFFIX = re.compile(r"(?i)(\.pcap)?\.(csv|tsv|txt|parquet|pcap|pcapng)(\.gz)?$")
 
 # Training rows in each stratum -> shares [strata, sites].
 Shares = Callable[[np.ndarray, Settings, np.random.Generator], np.ndarray]
@@ -106,13 +105,20 @@ def sites_as_given(
     dataset: Dataset, classes: np.ndarray, parts: np.ndarray, settings: Settings
 ) -> tuple[list[str], np.ndarray]:
     """The sites' names, and the site of each row that has a part. Test rows of no such site are dealt by class."""
-    if settings.partition == "column":
-        tags, tagged = _tags(dataset, settings.site_column)
+    column, from_names = settings.site_column, dataset.layout.name_columns
+    if settings.partition == "column" and not (column := column or next(iter(from_names), "")):
+        raise InputError("partition: the column partition needs the column that names the sites. Add --site-column.")
+    if settings.partition == "column" and not all(table.has(column) for table in dataset.tables):
+        tags, tagged = _tags_of_tables(
+            dataset, [dataset.layout.from_name(column, table.title) for table in dataset.tables]
+        )
+    elif settings.partition == "column":
+        tags, tagged = _tags(dataset, column)
     elif settings.data == (DATAFRAME,):
         tags, tagged = _tags_of_tables(dataset, [table.title for table in dataset.tables])
     else:
         paths = _folder_names(dataset, settings) if settings.partition == "folders" else file_names(dataset)
-        tags, tagged = _tags_of_tables(dataset, [_SUFFIX.sub("", path) for path in paths])
+        tags, tagged = _tags_of_tables(dataset, [without_suffixes(path) for path in paths])
     tagged, classes, parts = (array[parts != NO_PART] for array in (tagged, classes, parts))
     names = sorted(tags[index] for index in np.flatnonzero(np.bincount(tagged[parts != TEST])))
     if "" in names:

@@ -1,6 +1,8 @@
+import base64
 import re
 
 import fedsharc
+from fedsharc.reports import run_plots
 from fedsharc.reports.pages import render_run_report
 from fedsharc.server.configuration import resolve_settings
 
@@ -31,3 +33,11 @@ def test_a_users_text_stays_text(run):
     page = render_run_report(run.summary.replace(notices=[text], sites=sites), resolve_settings({}))
     assert "<script" not in page
     assert "&lt;script&gt;alert(1)" in page
+
+
+def test_names_in_other_scripts_stay_text_without_a_warning(run, recwarn):
+    url = run_plots.confusion(
+        run.scores.replace(per_class=dict.fromkeys("端口扫描攻击正常", run.scores.per_class["Benign"]))
+    )
+    assert ">端</text>" in base64.b64decode(url.partition(",")[2]).decode()
+    assert not recwarn

@@ -7,7 +7,7 @@ from fedsharc.client.secret_sample import SHARE
 from fedsharc.client.site import Site
 from fedsharc.core import sums
 from fedsharc.core.records import Arrays
-from fedsharc.data.categories import CODES
+from fedsharc.data.readers.categories import CODES
 from fedsharc.data.split import PARTS
 from fedsharc.features.histograms import count_cells
 from fedsharc.features.mixtures import expect

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fedsharc.data.columns import as_texts, narrow
+from fedsharc.data.readers.columns import as_texts, narrow
+from fedsharc.data.readers.faults import Fault, joined
 from fedsharc.data.readers.names import plain
 from fedsharc.data.readers.tables import Piece
 
@@ -21,6 +22,7 @@ class Segment:
     contents: pa.RecordBatch | Path
     left_out: Mapping[str, int] = field(default_factory=dict)  # reason -> lines that were not rows
     infinite: Mapping[str, int] = field(default_factory=dict)  # column -> cells that are now NaN
+    faults: Mapping[str, Fault] = field(default_factory=dict)
 
     def open(self) -> pa.RecordBatch:
         """The mapping ends with the batch, so a pass over all segments holds only one in memory."""
@@ -42,6 +44,10 @@ class StoredTable:
     @property
     def left_out(self) -> Counter[str]:
         return sum((Counter(segment.left_out) for segment in self.segments), Counter())
+
+    @property
+    def faults(self) -> dict[str, Fault]:
+        return joined(segment.faults for segment in self.segments)
 
     def has(self, column: str) -> bool:
         return plain(column) in self.segments[0].open().schema.names
@@ -68,4 +74,5 @@ def parse_segment(piece: Piece, numbers: Sequence[str], file: Path | None) -> Se
     if file:
         with pa.ipc.new_file(str(file), batch.schema) as writer:
             writer.write_batch(batch)
-    return Segment(len(batch), file or batch, dict(chunk.left_out), dict(+Counter(infinite)))
+    faults = {plain(name): fault for name, fault in chunk.faults.items()}
+    return Segment(len(batch), file or batch, dict(chunk.left_out), dict(+Counter(infinite)), faults)

@@ -1,7 +1,9 @@
 """What a dataset's columns and labels mean. Each layout is a TOML file; the manual describes the keys."""
 
+import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -12,10 +14,11 @@ from pydantic import Field, model_validator
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_LABELS
-from fedsharc.core.records import Names, Record
+from fedsharc.core.records import Names, Record, listed, optional
 from fedsharc.core.toml_files import explaining_faults, read_toml
-from fedsharc.data.categories import MAX_LISTED
+from fedsharc.data.readers.categories import MAX_LISTED
 from fedsharc.data.readers.names import plain, plain_label
+from fedsharc.data.readers.sources import without_suffixes
 
 Task = Literal["binary", "category", "fine"]
 
@@ -31,20 +34,37 @@ _FOLDER = files(__package__)
 class Layout(Record):
     name: str = "custom"
     label_column: Names = Field(min_length=1)  # the first of these that a table has
+    label_detail: Names = optional(())  # likewise, a column that says which attack it is
     columns: Names = ()  # the features and the artefacts; empty: found in the table
     labelled_by_name: bool = False  # a file without that column takes its label from its name or its folder's
     header: Names = ()  # for files that have none
     categorical: dict[str, Names] = Field(default_factory=dict)  # column -> values with a code of their own
     artefacts: dict[str, str] = Field(default_factory=dict)  # column -> why it is dropped unless asked for
     identifiers: dict[str, str] = Field(default_factory=dict)  # column -> why it never reaches a model
+    synonyms: tuple[Names, ...] = optional(())  # groups of names for one column
+    unclean: Names = optional(())  # columns of numbers in which any text is a missing value
+    name_columns: dict[str, str] = optional({})  # column -> a regular expression that finds it in the file's path
     benign: str = ""  # a category
     labels: dict[str, Names] = Field(default_factory=dict)  # category -> its fine labels; empty: found in the table
-    spellings: dict[str, str] = Field(default_factory=dict)  # another spelling -> a category or fine label
+    spellings: dict[str, str] = Field(default_factory=dict)  # another spelling, with * for any text -> a label
     official_test: str = ""  # the file in a download that holds the publishers' test rows
     ignored_files: dict[str, str] = Field(default_factory=dict)  # file in a download -> why it is passed over
     caveat: str = ""
     window: int = Field(0, ge=0)  # packets in each row, if `fedsharc features` made them; 0: the publishers' rule
     descriptions: dict[str, str] = Field(default_factory=dict)  # column -> its meaning in plain words
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_empty_labels(cls, fields: Any) -> Any:
+        """An empty label needs a name to go by, and takes its category's."""
+        if not isinstance(fields, dict) or not isinstance(fields.get("labels"), dict):
+            return fields
+        for category, labels in fields["labels"].items():
+            if "" in listed(labels):
+                labels = [label for label in listed(labels) if label != ""] or [category]
+                spellings = {"": category} | dict(fields.get("spellings", {}))
+                fields = fields | {"labels": fields["labels"] | {category: labels}, "spellings": spellings}
+        return fields
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
@@ -61,6 +81,11 @@ class Layout(Record):
             raise ValueError(f"spellings: '{min(unknown)}' is not under [labels]. Add it there")
         if both := set(map(plain, self.columns)) & set(map(plain, (*self.label_column, *self.identifiers))):
             raise ValueError(f"columns: '{min(both)}' is also the label or an identifier. List it once")
+        for column, pattern in self.name_columns.items():
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"name_columns.{column}: is no regular expression ({error}). Correct it") from error
         if long := [name for name, values in self.categorical.items() if len(values) > MAX_LISTED]:
             raise ValueError(f"categorical.{long[0]}: lists over {MAX_LISTED} values. Keep the commonest")
         return self
@@ -68,6 +93,27 @@ class Layout(Record):
     @property
     def is_of_devices(self) -> bool:
         return self.name == DEVICE_LAYOUT
+
+    @property
+    def known_columns(self) -> set[str]:
+        """The plain names of all that it says anything about."""
+        return set(map(plain, (*self.columns, *self.identifiers, *self.label_column, *self.label_detail)))
+
+    def with_columns(self, columns: Sequence[str]) -> "Layout":
+        kinds = {
+            key: {name: each for name, each in getattr(self, key).items() if name in columns}
+            for key in ("artefacts", "categorical")
+        }
+        return self.replace(columns=tuple(columns), **kinds)
+
+    def strict(self, columns: Iterable[str]) -> list[str]:
+        """Those in which text among numbers is a fault."""
+        return [name for name in columns if not any(matches(pattern, name) for pattern in self.unclean)]
+
+    def from_name(self, column: str, file: str) -> str:
+        """The pattern's first group that matches, at its last place in the path. Without one, the file's own name."""
+        *_, found = None, *re.finditer(self.name_columns[column], (path := Path(file).absolute()).as_posix())
+        return next(filter(None, (*found.groups(), found[0])), "") if found else without_suffixes(path.name)
 
     def kept_columns(self, keep_artefacts: bool) -> tuple[str, ...]:
         return tuple(name for name in self.columns if keep_artefacts or name not in self.artefacts)
@@ -98,10 +144,19 @@ class Layout(Record):
         """The layout's own spelling of each label, or None where it has no such label."""
         known = {plain_label(label): label for label in reversed(self.label_names)}
         known |= {plain_label(spelling): label for spelling, label in self.spellings.items()}
-        return [known.get(plain_label(text)) for text in texts]
+        patterns = {spelling: label for spelling, label in self.spellings.items() if "*" in spelling}
+        return [
+            known.get(plain_label(text)) or next((patterns[each] for each in patterns if matches(each, text)), None)
+            for text in texts
+        ]
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(exclude_defaults=True))
+
+
+def matches(pattern: str, text: str) -> bool:
+    """Whatever the case and the punctuation, with * for any text."""
+    return fnmatchcase(plain(text), "*".join(re.sub(r"\W", "", plain(part)) for part in pattern.split("*")))
 
 
 def load_layout(name: str) -> Layout:
@@ -109,7 +164,7 @@ def load_layout(name: str) -> Layout:
     built_in = {layout.name: layout for layout in built_in_layouts()}
     if name in built_in:
         return built_in[name]
-    if not name.endswith(".toml"):
+    if not name.lower().endswith(".toml"):
         raise InputError(f"layout: should be a .toml file or one of {', '.join(built_in)}, not '{name}'.")
     with explaining_faults(Layout, lambda _: name):
         return _build({"name": Path(name).stem} | read_toml(Path(name)))
@@ -144,10 +199,11 @@ def _build(fields: dict[str, Any]) -> Layout:
 
 
 def _built_in(name: str) -> Layout:
-    """Its file may extend one in `parts`, and may give a header in place of the columns."""
+    """Its file may extend another, as a user's does, and may give a header in place of the columns."""
     fields: dict[str, Any] = {"name": name, "extends": name}
     while base := fields.pop("extends", None):
-        fields = tomllib.loads((_FOLDER / f"{base}.toml").read_text(encoding="utf-8")) | fields
+        inherited = tomllib.loads((_FOLDER / f"{base}.toml").read_text(encoding="utf-8"))
+        fields = inherited | fields | {key: inherited.get(key, {}) | fields.get(key, {}) for key in _COLUMN_TABLES}
     layout = Layout(**fields)
-    others = set(map(plain, (*layout.label_column, *layout.identifiers)))
-    return layout.replace(columns=layout.columns or tuple(name for name in layout.header if plain(name) not in others))
+    others = set(map(plain, (*layout.label_column, *layout.label_detail, *layout.identifiers)))
+    return layout.with_columns(layout.columns or [name for name in layout.header if plain(name) not in others])

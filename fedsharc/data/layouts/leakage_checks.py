@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from fedsharc.core.limits import MIN_ROWS
-from fedsharc.data.categories import EMPTY, MAX_LISTED
 from fedsharc.data.layouts.layout import Layout
+from fedsharc.data.readers.categories import EMPTY, MAX_LISTED
 from fedsharc.data.readers.names import plain, plain_value
 
 _NEARLY_ALL = 0.99
@@ -52,13 +52,17 @@ def _leak_in(name: str, cells: pd.Series, labels: np.ndarray, is_benign: np.ndar
         return Leak("looks like an address", "identifiers")
     if _ID_NAME.fullmatch(name) or (is_text and filled.nunique() > max(len(filled) / 2, MIN_ROWS)):
         return Leak("looks like an identifier", "identifiers")
-    if _LABEL_NAME.fullmatch(plain(name)) or _is_label_copy(cells, labels, is_benign):
+    if is_named_like_a_label(name) or _is_label_copy(cells, labels, is_benign):
         return Leak("looks like a copy of the label", "identifiers")
     if _PORT_NAME.fullmatch(plain(name)):
         return Leak("looks like a port number", "artefacts")
     if not is_text and _sorts_the_labels(cells.to_numpy(), labels):
         return Leak("tells the label almost without fail", "keep")
     return None
+
+
+def is_named_like_a_label(name: str) -> bool:
+    return bool(_LABEL_NAME.fullmatch(plain(name)))
 
 
 def _matches(texts: pd.Series, pattern: str) -> bool:
@@ -125,8 +129,8 @@ def _sorts_the_labels(values: np.ndarray, labels: np.ndarray) -> bool:
 
 
 def screen_columns(layout: Layout, sample: pd.DataFrame, labels: np.ndarray) -> tuple[Layout, list[str]]:
-    """The layout without the columns that give the label away, and notes on what was found."""
-    leaks = find_leaks(sample.drop(columns=list(layout.artefacts)), labels, layout)
+    """The layout without those of the sample's columns that give the label away, and notes on what was found."""
+    leaks = find_leaks(sample.drop(columns=list(layout.artefacts), errors="ignore"), labels, layout)
     listed = {
         remedy: {name: found.reason for name, found in leaks.items() if found.remedy == remedy}
         for remedy in ("identifiers", "artefacts", "keep")
@@ -137,7 +141,7 @@ def screen_columns(layout: Layout, sample: pd.DataFrame, labels: np.ndarray) -> 
         identifiers=layout.identifiers | listed["identifiers"],
         artefacts=layout.artefacts | listed["artefacts"],
         categorical={
-            name: values or _common_values(sample[name])
+            name: values or (_common_values(sample[name]) if name in sample else ())
             for name, values in layout.categorical.items()
             if name in columns
         },

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from unicodedata import normalize
 
+BENIGN_WORDS = ("benign", "normal", "benigntraffic", "legitimate")
+_FILLER = ("train", "training", "test", "testing", "traffic", "attack", "attacks", "part", "data", "pcap", "csv")
 _MANGLED = "\xef\xbf\xbd"  # U+FFFD after a second wrong encoding, which NFKC would turn into a fraction
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?(e[+-]?\d+)?")
 
@@ -41,3 +43,13 @@ def unique_names(header: Sequence[str]) -> tuple[str, ...]:
             names[place] = f"{first}.{copies}"
         taken.add(plain(names[place]))
     return tuple(names)
+
+
+def name_words(name: str) -> str:
+    """What a file's or folder's name says of its rows: DDoS-ICMP2_train gives DDoS ICMP."""
+    words = (word.rstrip("0123456789") for word in re.split(r"[\W_]+", name))
+    return " ".join(word for word in words if word and word.lower() not in _FILLER)
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)

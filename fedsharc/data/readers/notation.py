@@ -8,11 +8,27 @@ from dataclasses import dataclass
 from itertools import islice
 
 # What pandas, R, Zeek, UCI tables and Excel write for an unknown number.
-MISSING_CELLS = ("", "NaN", "NA", "N/A", "NULL", "None", "<NA>", "-", "?", "#N/A", "#DIV/0!", "#NUM!", "#NAME?")
+MISSING_CELLS = (
+    "",
+    "NaN",
+    "NA",
+    "N/A",
+    "NULL",
+    "None",
+    "<NA>",
+    "-",
+    "(empty)",
+    "?",
+    "#N/A",
+    "#DIV/0!",
+    "#NUM!",
+    "#NAME?",
+)
 
 _WORDS = dict.fromkeys(map(str.lower, MISSING_CELLS), math.nan) | {"true": 1.0, "false": 0.0}
 _WORDS |= {sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")}
 _DECIMAL = re.compile(r"[+-]?(?=[.,]?\d)\d*(?P<point>[.,])?\d*(e[+-]?\d+)?", re.ASCII)
+_HEXADECIMAL = re.compile(r"0x[0-9a-f]{1,16}")  # as Argus and tshark write some ports and flags
 _IPV4_ADDRESS = re.compile(r"[12]?\d?\d(\.[012]?\d?\d){3}")  # 192.168.100.149 could pass for a grouped number
 _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?P<group>[.,' \u00a0\u202f\u2019])\d{3}((?P=group)\d{3})*((?!(?P=group))(?P<point>[.,])\d+)?",
@@ -46,6 +62,8 @@ class Notation:
         text = _tidy(cell)
         if text in _WORDS:
             return _WORDS[text]
+        if _HEXADECIMAL.fullmatch(text):
+            return float(int(text, 16))
         if (grouped := _GROUPED.fullmatch(text)) and (
             grouped["point"] or grouped["group"] == self.thousands or grouped["group"] not in ".,"
         ):
@@ -68,7 +86,12 @@ def looks_numeric(cell: str) -> bool:
     text = _tidy(cell)
     if is_missing(text) or _IPV4_ADDRESS.fullmatch(text):
         return False
-    return bool(text in _WORDS or _DECIMAL.fullmatch(text) or _GROUPED.fullmatch(text))
+    return bool(text in _WORDS or _DECIMAL.fullmatch(text) or _GROUPED.fullmatch(text) or _HEXADECIMAL.fullmatch(text))
+
+
+def is_word(cell: str) -> bool:
+    """Of a cell that is no number: whether it was not meant as one either, as 12% or 1,234 was."""
+    return not re.match(r"\W*\d", cell) or bool(_IPV4_ADDRESS.fullmatch(cell.strip()))
 
 
 def is_mostly_numbers(cells: Iterable[str]) -> bool:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,9 @@ import pyarrow as pa
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import FREE_EXPANSION, MAX_EXPANSION
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".labeled", ".binetflow", ".log")
+_VAGUE = (".txt", ".log")  # such a file may be anything
+_ENDING = re.compile(r"(?i)(\.(pcap|pcapng|csv|tsv|txt|parquet|json|log|labeled|binetflow|gz))+$")
 # These may hold rows, so they are named when they are passed over.
 _UNREAD = (".zip", ".bz2", ".xz", ".zst", ".7z", ".rar", ".tar", ".tgz", ".xls", ".xlsx")
 _GZIP_START = b"\x1f\x8b"
@@ -36,8 +39,8 @@ class Source:
         return self.file / self.member.lstrip("/")
 
     @property
-    def is_txt(self) -> bool:
-        return self.path.name.lower().removesuffix(".gz").endswith(".txt")
+    def is_vague(self) -> bool:
+        return self.path.name.lower().removesuffix(".gz").endswith(_VAGUE)
 
     @property
     def is_unread_kind(self) -> bool:
@@ -87,6 +90,10 @@ def files_in(folder: Path) -> list[Path]:
 
 def is_table_name(file: Path) -> bool:
     return file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+
+
+def without_suffixes(name: str) -> str:
+    return _ENDING.sub("", name)
 
 
 def check_expansion(path: Path, stored: int, unpacked: int) -> None:

@@ -3,17 +3,21 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_COLUMNS
+from fedsharc.data.readers.columns import as_texts
+from fedsharc.data.readers.faults import LINES, Fault, described, raise_all
 from fedsharc.data.readers.names import plain, unique_names
-from fedsharc.data.readers.notation import Notation
+from fedsharc.data.readers.notation import Notation, is_word
 from fedsharc.data.readers.sources import Source
 
 
@@ -23,6 +27,13 @@ class Chunk:
 
     batch: pa.RecordBatch
     left_out: Counter[str] = field(default_factory=Counter)  # reason -> lines that were not rows
+    faults: dict[str, Fault] = field(default_factory=dict)  # by column. A cell that is no number is null
+
+    def checked(self, title: str, columns: Collection[str] | None = None) -> pa.RecordBatch:
+        """Raises InputError for the faults in its lines and in those columns, by default in all."""
+        faults = [fault for name, fault in self.faults.items() if columns is None or name in (LINES, *columns)]
+        raise_all(described(title, faults))
+        return self.batch
 
 
 @dataclass(frozen=True)
@@ -73,18 +84,43 @@ class Table(ABC):
         return [row[place] for row in self.first_rows]
 
     def parse_numbers(
-        self, name: str, cells: Sequence[str], notation: Notation, where: Callable[[int], str]
-    ) -> pa.Array:
-        """`where` names the place of the cell with that index."""
-        numbers = {}
-        for cell in dict.fromkeys(cells):
-            try:
-                numbers[cell] = notation.number(cell)
-            except ValueError as error:
-                raise InputError(
-                    f"{self.title}, {where(cells.index(cell))}: '{cell[:60]}' in column '{name.strip()}' {error}."
-                ) from error
-        return pa.array([numbers[cell] for cell in cells], pa.float64(), from_pandas=True)
+        self, batch: pa.RecordBatch, numbers: Collection[str], notation: Notation, where: Callable[[int], str]
+    ) -> Chunk:
+        """Turns those columns into float64. `where` names the place of the row with that index."""
+        columns, faults = dict(zip(batch.schema.names, batch.columns, strict=True)), dict[str, Fault]()
+        for name in numbers:
+            columns[name], fault = _as_numbers(name, columns[name], notation, where)
+            faults |= {name: fault} if fault else {}
+        return Chunk(pa.record_batch(columns), faults=faults)
+
+
+def _as_numbers(
+    name: str, column: pa.Array, notation: Notation, where: Callable[[int], str]
+) -> tuple[pa.Array, Fault | None]:
+    if is_numeric(column.type):
+        return column.cast(pa.float64(), safe=False), None
+    texts = as_texts(column)
+    with suppress(pa.ArrowInvalid):
+        if notation.decimal == ".":
+            return texts.dictionary.cast(pa.float64()).take(texts.indices), None
+    indices, fault = texts.indices.to_numpy(), None
+    values, counts = np.full(len(texts.dictionary), np.nan), np.bincount(indices, minlength=len(texts.dictionary))
+    for index, (cell, cells) in enumerate(zip(texts.dictionary.to_pylist(), counts.tolist(), strict=True)):
+        try:
+            values[index] = notation.number(cell) if cells else np.nan
+        except ValueError as error:
+            first = (
+                ""
+                if fault
+                else f"{where(int(np.argmax(indices == index)))}: '{cell[:60]}' in column '{name.strip()}' {error}"
+            )
+            found = Fault(first, cells, cells * is_word(cell))
+            fault = fault.plus(found) if fault else found
+    return pa.array(values[indices], from_pandas=True), fault
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
 
 
 @lru_cache(maxsize=16)

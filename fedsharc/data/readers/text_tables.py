@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -18,19 +19,23 @@ import pyarrow.csv
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_LINE_LENGTH
 from fedsharc.data.readers.dialect import sniff
+from fedsharc.data.readers.faults import LINES, Fault, described, raise_all
 from fedsharc.data.readers.names import plain
-from fedsharc.data.readers.notation import MISSING_CELLS
+from fedsharc.data.readers.notation import MISSING_CELLS, looks_numeric
 from fedsharc.data.readers.sources import Source, check_expansion
 from fedsharc.data.readers.tables import Chunk, Piece, Table
 
 BLOCK = 2**23  # characters
 _ARROW_BLOCK = 2**18  # bytes, and so twice the longest line
 _HEAD = 2**18
+_MAX_WRONG_LINES = 1000  # in a block, past which reading on would only be slow
+_MIN_SUMMED = 5
+_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|summe|gesamt|average|mean", re.IGNORECASE)
 _FLAGS = ("True", "False", "TRUE", "FALSE", "true", "false")
 
 
 @dataclass(frozen=True)
-class _Block:
+class Block:
     text: bytes  # UTF-8, each line ending in a line feed
     first_line: int
     lines: int
@@ -56,7 +61,7 @@ class TextTable(Table):
         for block in self._blocks():
             yield Piece(partial(self._parse, block, schema), block.share)
 
-    def _blocks(self) -> Iterator[_Block]:
+    def _blocks(self) -> Iterator[Block]:
         with self._source.open() as (stream, stored):
             text, line, read, unpacked = _decoded(stream), self._dialect.skipped_lines + 1, 0, 0
             for _ in range(self._dialect.skipped_lines):
@@ -67,14 +72,14 @@ class TextTable(Table):
                 check_expansion(self._source.path, stored.tell(), unpacked)
                 if previous:
                     yield previous
-                previous = _Block(
+                previous = Block(
                     lines, line, self._count_lines(lines, line), (stored.tell() - read) / self._source.size
                 )
                 line, read = line + previous.lines, stored.tell()
             if unpacked > BLOCK and not self._source.member and hasattr(os, "posix_fadvise"):
                 # It is read once. Left in memory, a large download would push out its own parsed columns.
                 os.posix_fadvise(stored.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        yield replace(previous or _Block(b"", line, 0, 1.0), is_last=True)
+        yield replace(previous or Block(b"", line, 0, 1.0), is_last=True)
 
     def _read_lines(self, text: IO[str], size: int) -> str:
         lines = text.read(size) + text.readline(MAX_LINE_LENGTH + 1)
@@ -94,64 +99,101 @@ class TextTable(Table):
             )
         return len(ends)
 
-    def _parse(self, block: _Block, schema: pa.Schema) -> Chunk:
+    def _parse(self, block: Block, schema: pa.Schema) -> Chunk:
         chunk = self._parse_with_arrow(block, schema) or self._parse_by_line(block, schema)
-        if block.first_line == self._dialect.skipped_lines + 1:
+        if block.is_last and self._ends_in_totals(block, chunk):
+            chunk = self._parse(
+                replace(
+                    block,
+                    text=block.text.rstrip().rpartition(b"\n")[0] + b"\n",
+                    lines=block.text.rstrip().count(b"\n"),
+                    is_last=False,
+                ),
+                schema,
+            )
+            chunk.left_out["totals row"] += 1
+        elif block.first_line == self._dialect.skipped_lines + 1:
             chunk.left_out["line above the header"] += self._dialect.title_lines
         return replace(chunk, left_out=+chunk.left_out)
 
-    def _parse_with_arrow(self, block: _Block, schema: pa.Schema) -> Chunk | None:
+    def _ends_in_totals(self, block: Block, chunk: Chunk) -> bool:
+        """As a spreadsheet adds: with a word such as Total, or with no text and sums that reach those of the block."""
+        line = block.text.rstrip().rpartition(b"\n")[2].decode()
+        cells = [cell.strip(' "') for cell in line.split(self._dialect.delimiter)]
+        words = [cell for cell in cells if cell and not looks_numeric(cell)]
+        if words or len(chunk.batch) < _MIN_SUMMED:
+            is_like_others = any(set(words) & set(row) for row in self.first_rows[:-1])
+            return len(words) == 1 and bool(_TOTAL.fullmatch(words[0])) and not is_like_others
+        columns = [each.to_numpy(zero_copy_only=False) for each in chunk.batch.columns if each.type == pa.float64()]
+        reached = [
+            values[-1] >= 0.999 * total
+            for values in columns
+            if (total := np.nansum(values[:-1])) > 3 * np.nanmax(values[:-1], initial=0) > 0
+            and not np.isnan(values[-1])
+        ]
+        return len(reached) > 1 and all(reached)
+
+    def _parse_with_arrow(self, block: Block, schema: pa.Schema) -> Chunk | None:
         """None if the block holds anything but plain rows and empty lines."""
         numbers = [column.name for column in schema if column.type == pa.float64()]
         is_quoted = b'"' in block.text
-        if not numbers or not self._dialect.notation.decimal or (is_quoted and block.text.count(b'"') % 2):
+        # A header of numbers would pass for a row.
+        if not numbers or (is_quoted and block.text.count(b'"') % 2) or self._is_numbered:
             return None
         flags = [name for name in numbers if self.first_rows and self.first_rows[0][self.names.index(name)] in _FLAGS]
+        types = dict(zip(schema.names, schema.types, strict=True)) | dict.fromkeys(flags, pa.bool_())
+        if self._dialect.notation.decimal and (batch := self._read_csv(block, types)):
+            # A row of empty cells, or a line break in a cell, would be miscounted.
+            if all(batch[name].null_count for name in numbers) or (is_quoted and len(batch) < block.lines):
+                return None
+            return Chunk(batch.cast(schema), Counter({"blank line": block.lines - len(batch)}))
+        # Some column has cells that only `Notation` can read, or none can.
+        batch = self._read_csv(block, dict.fromkeys(schema.names, pa.string()))
+        if not batch or len(batch) < block.lines:
+            return None
+        chunk = self.parse_numbers(batch, numbers, self._dialect.notation, lambda row: f"line {block.first_line + row}")
+        # A repeated header has no numbers either.
+        return None if all(chunk.batch[name].null_count for name in numbers) else chunk
+
+    def _read_csv(self, block: Block, types: dict[str, pa.DataType]) -> pa.RecordBatch | None:
         # Arrow goes over a block once for each column, so one should fit the CPU's cache. It cannot cut quoted text.
-        size = len(block.text) + 1 if is_quoted else _ARROW_BLOCK
+        size = len(block.text) + 1 if b'"' in block.text else _ARROW_BLOCK
         with suppress(pa.ArrowInvalid):
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(block.text),
                 pyarrow.csv.ReadOptions(column_names=self.names, use_threads=False, block_size=size),
                 pyarrow.csv.ParseOptions(delimiter=self._dialect.delimiter),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict(zip(schema.names, schema.types, strict=True)) | dict.fromkeys(flags, pa.bool_()),
-                    include_columns=schema.names,
+                    column_types=types,
+                    include_columns=list(types),
                     null_values=MISSING_CELLS,
-                    decimal_point=self._dialect.notation.decimal,
+                    decimal_point=self._dialect.notation.decimal or ".",
                     check_utf8=False,
                 ),
-            ).cast(schema)
-            # A row of empty cells, or a line break in a cell, would be miscounted.
-            may_have_empty_rows = all(table[name].null_count for name in numbers)
-            # A header of numbers would pass for a row.
-            if len(table) and not (
-                may_have_empty_rows or (is_quoted and len(table) < block.lines) or self._is_numbered
-            ):
-                return Chunk(table.combine_chunks().to_batches()[0], Counter({"blank line": block.lines - len(table)}))
+            )
+            return table.combine_chunks().to_batches()[0] if len(table) else None
         return None
 
     @property
     def _is_numbered(self) -> bool:
         return self._dialect.skipped_lines > self._dialect.title_lines and self._dialect.header[-1].isdecimal()
 
-    def _parse_by_line(self, block: _Block, schema: pa.Schema) -> Chunk:
-        rows, lines, left_out = self._split_lines(block)
+    def _parse_by_line(self, block: Block, schema: pa.Schema) -> Chunk:
+        rows, lines, left_out, faults = self._split_lines(block)
         cells = dict(zip(self.names, zip(*rows, strict=True) if rows else [()] * len(self.names), strict=True))
-        columns = [
-            self.parse_numbers(name, cells[name], self._dialect.notation, lambda row: f"line {lines[row]}")
-            if schema.field(name).type == pa.float64()
-            else pa.array(cells[name], pa.string())
-            for name in schema.names
-        ]
-        return Chunk(pa.record_batch(columns, schema=schema), left_out)
+        batch = pa.record_batch({name: pa.array(cells[name], pa.string()) for name in schema.names})
+        numbers = [column.name for column in schema if column.type == pa.float64()]
+        chunk = self.parse_numbers(batch, numbers, self._dialect.notation, lambda row: f"line {lines[row]}")
+        if len(faults) > _MAX_WRONG_LINES:
+            raise_all(described(self.title, [Fault(faults[0], len(faults))]))
+        return Chunk(chunk.batch, left_out, ({LINES: Fault(faults[0], len(faults))} if faults else {}) | chunk.faults)
 
-    def _split_lines(self, block: _Block) -> tuple[list[list[str]], list[int], Counter[str]]:
-        """The rows, the line on which each starts, and the lines that are not rows."""
+    def _split_lines(self, block: Block) -> tuple[list[list[str]], list[int], Counter[str], list[str]]:
+        """The rows, the line on which each starts, the lines that are not rows, and what is wrong with the others."""
         text, header = block.text.decode(), list(map(plain, self._dialect.header))
         final_line = block.first_line + text.rstrip().count("\n") if block.is_last else None
         reader = csv.reader(io.StringIO(text), delimiter=self._dialect.delimiter, strict=True)
-        rows, lines, left_out, line = [], [], Counter[str](), block.first_line
+        rows, lines, left_out, faults, line = [], [], Counter[str](), [], block.first_line
         try:
             for cells in reader:
                 if not any(map(str.strip, cells)):
@@ -159,9 +201,9 @@ class TextTable(Table):
                 elif len(cells) < len(header) and line == final_line:
                     left_out["cut last line"] += 1
                 elif len(cells) != len(header):
-                    raise InputError(
-                        f"{self.title}, line {line}: has {len(cells)} cells, but the header has {len(header)}. "
-                        "Correct or remove the line."
+                    faults.append(
+                        f"line {line}: has {len(cells)} cells, but the header has {len(header)}. "
+                        "Correct or remove the line"
                     )
                 elif plain(cells[-1]) == header[-1] and list(map(plain, cells)) == header:
                     left_out["repeated header"] += 1
@@ -173,7 +215,7 @@ class TextTable(Table):
             if line != final_line:
                 raise InputError(f"{self.title}, line {line}: its quotes do not pair up. Correct the line.") from error
             left_out["cut last line"] += 1
-        return rows, lines, left_out
+        return rows, lines, left_out, faults
 
 
 def _decoded(stream: IO[bytes]) -> IO[str]:

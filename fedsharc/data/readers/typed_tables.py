@@ -1,4 +1,4 @@
-"""Tables whose columns already have types: Parquet files and DataFrames."""
+"""Tables whose columns already have types: Parquet files, JSON lines and DataFrames."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
@@ -6,13 +6,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_ROWS
 from fedsharc.data.readers.notation import Notation
-from fedsharc.data.readers.sources import Source
-from fedsharc.data.readers.tables import Chunk, Piece, Table
+from fedsharc.data.readers.sources import Source, check_expansion
+from fedsharc.data.readers.tables import Chunk, Piece, Table, is_numeric
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +41,7 @@ class _TypedTable(Table):
 
     def type_of(self, name: str, as_number: bool) -> pa.DataType:
         kind = self._schema.types[self._places[self.names.index(name)]]
-        return pa.float64() if as_number and not _is_numeric(kind) else kind
+        return pa.float64() if as_number and not is_numeric(kind) else kind
 
     def pieces(self, numbers: Collection[str], others: Collection[str]) -> Iterator[Piece]:
         wanted = {
@@ -54,14 +55,7 @@ class _TypedTable(Table):
             start += len(batch)
 
     def _parse(self, batch: pa.RecordBatch, numbers: Collection[str], start: int) -> Chunk:
-        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-        for name in numbers:
-            if _is_numeric(columns[name].type):
-                columns[name] = columns[name].cast(pa.float64(), safe=False)
-            else:
-                cells = _cells(columns[name])
-                columns[name] = self.parse_numbers(name, cells, self._notation, lambda row: f"row {start + row + 1}")
-        return Chunk(pa.record_batch(columns))
+        return self.parse_numbers(batch, numbers, self._notation, lambda row: f"row {start + row + 1}")
 
 
 class ParquetTable(_TypedTable):
@@ -79,6 +73,22 @@ class ParquetTable(_TypedTable):
                 yield batch.select(places)
 
 
+class JsonTable(_TypedTable):
+    """An object on each line, as Zeek can write. It is read whole, since any line may bring a new column."""
+
+    def __init__(self, source: Source) -> None:
+        with source.open() as (stream, _):
+            text = bytearray()
+            while block := stream.read(2**24):
+                text += block
+                check_expansion(source.path, source.size, len(text))
+            self._table = pyarrow.json.read_json(pa.BufferReader(text))
+        super().__init__(str(source.path), self._table.schema, len(self._table), source)
+
+    def _batches(self, rows: int, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        return iter(self._table.select(places).to_batches(rows))
+
+
 class FrameTable(_TypedTable):
     def __init__(self, frame: "pd.DataFrame", title: str = "the DataFrame") -> None:
         columns = [_to_arrow(cells) for _, cells in frame.items()]
@@ -87,10 +97,6 @@ class FrameTable(_TypedTable):
 
     def _batches(self, rows: int, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
         return iter(self._table.select(places).to_batches(rows))
-
-
-def _is_numeric(kind: pa.DataType) -> bool:
-    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
 
 
 def _to_arrow(cells: "pd.Series") -> pa.Array:

@@ -4,7 +4,7 @@ from itertools import count
 
 import numpy as np
 
-from fedsharc.data.categories import CODES
+from fedsharc.data.readers.categories import CODES
 from fedsharc.features.category_encoder import NO_PLACE, CategoryEncoder
 from fedsharc.features.encoding import MAX_Z_SCORE, Encoding, RankEncoding
 from fedsharc.features.histograms import MISSING, Bins

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedsharc.core.errors import InputError
-from fedsharc.data.columns import as_texts
+from fedsharc.data.readers.columns import as_texts
 from fedsharc.packets import records
 from fedsharc.packets.readers.dns_names import read_question
 from fedsharc.packets.records import ACK, FIN, PACKET, PSH, RST, SECOND, SYN, in_time_order, join, parse_address, pick

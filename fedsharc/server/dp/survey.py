@@ -6,7 +6,7 @@ import numpy as np
 
 from fedsharc.core.errors import TooFewRowsError
 from fedsharc.core.limits import MIN_ROWS
-from fedsharc.data.categories import CODES
+from fedsharc.data.readers.categories import CODES
 from fedsharc.data.split import PARTS
 from fedsharc.features.category_encoder import CategoryEncoder
 from fedsharc.features.encoding import RankEncoding

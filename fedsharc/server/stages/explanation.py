@@ -57,6 +57,8 @@ def top_features(model: Model, importance: Importance, k: int, kept: Sequence[st
 def profile_of(survey: Survey, model: Model, benign_scores: np.ndarray | None) -> Profile:
     distribution, exact = (each.select(survey.places(model.features)) for each in (survey.distribution, survey.counted))
     profile = Profile.of(distribution, exact, draw_background(distribution, 0, _STORED_BACKGROUND_ROWS), benign_scores)
+    if survey.span is not None:
+        profile = profile.reaching(survey.span[:, survey.places(model.features)])
     if benign_scores is not None or survey.layout.benign not in model.classes:
         return profile
     if survey.class_rows[benign := model.classes.index(survey.layout.benign)] < MIN_ROWS:

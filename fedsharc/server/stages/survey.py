@@ -39,6 +39,7 @@ class Survey:
     counted: Distribution  # the same before smoothing. It would show rare classes' rows, so it is never sent or stored
     encoding: Encoding
     origin: Origin | None  # from real sites
+    span: np.ndarray | None = None  # [lowest and highest, features]: bounds on all counted rows. Never sent or stored
     hidden: tuple[str, ...] = ()  # classes that may have test rows, though the noise hides them in every count
 
     @property
@@ -99,6 +100,7 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
         counted=distribution.select(kept),
         encoding=federation.settled(encoding),
         origin=origin,
+        span=np.array(histograms.span(grid, counts))[:, kept],
     )
 
 

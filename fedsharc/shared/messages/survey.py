@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedsharc.core.sums import Reply, Sum
-from fedsharc.data.categories import CODES
+from fedsharc.data.readers.categories import CODES
 from fedsharc.data.split import PARTS
 from fedsharc.features.encoding import RankEncoding
 from fedsharc.features.mixtures import Mixture

@@ -60,11 +60,12 @@ def test_a_deleted_files_rows_leave_the_cache(file, cache, all_are_large):
     assert len(list(cache.iterdir())) == 1
 
 
-def test_a_read_that_fails_leaves_no_entry(file, cache, all_are_large):
+def test_a_fault_is_still_one_when_it_comes_from_the_cache(file, cache, all_are_large):
     file.write_text(file.read_text() + "x" + ",1" * 39 + "\n")
-    with pytest.raises(InputError, match="is not a number"):
-        read(file)
-    assert list(cache.iterdir()) == []
+    for _ in range(2):
+        with pytest.raises(InputError, match="is not a number"):
+            read(file)
+        assert len(list(cache.iterdir())) == 1
 
 
 def test_a_cache_that_cannot_be_written_is_named(file, all_are_large, monkeypatch):

@@ -91,9 +91,9 @@ def test_another_label_column_of_a_known_layout_takes_the_first_ones_place(tmp_p
     assert {"attack_cat", "id"} <= found.dropped.keys()
 
 
-def test_a_copy_that_lacks_columns_is_used_when_its_label_is_named(tmp_path):
+def test_a_copy_that_lacks_columns_keeps_what_its_layout_knows(tmp_path):
     made_up("ciciot2023-46").drop(columns="Rate").to_csv(tmp_path / "a.csv")
-    assert "IAT" in inspected(tmp_path, label="label").dropped
+    assert "IAT" in inspected(tmp_path).dropped
 
 
 def test_a_users_layout_groups_labels_and_drops_columns(tmp_path):

@@ -159,7 +159,6 @@ def test_values_past_float32_are_clipped_and_not_lost(tmp_path):
         ("a.csv", lambda text: text.splitlines()[0], "no usable rows"),
         ("a.csv", lambda text: b"a,b\n1,2\n", "no known layout.*--label"),
         ("a.csv", lambda text: text.split(b"\n", 1)[1], "40 columns and no header"),
-        ("a.csv", lambda text: text.replace(b"Rate,", b"Speed,"), "lacks the columns Rate"),
         ("a.csv", lambda text: text.replace(b"Number,", b"Rate,"), "two columns are named 'Rate'"),
         ("a.csv", lambda text: text.replace(b",Label", b",Kind"), "has no 'Label' column"),
         ("a.csv", lambda text: text.replace(b"\n", b"\n1,", 1), "line 2: has 41 cells"),

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fedsharc
-from fedsharc.data.categories import CODES, UNUSED_CODE, category_codes
+from fedsharc.data.readers.categories import CODES, UNUSED_CODE, category_codes
 from fedsharc.features.category_encoder import NO_PLACE, fit_category_order
 from fedsharc.simulations.site_files import split_into_files
 from tests.federations import BOOSTING, QUICK, sites_of, surveyed

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from fedsharc.data.categories import category_codes
+from fedsharc.data.readers.categories import category_codes
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
