@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+from unicodedata import normalize
 
 import numpy as np
 
@@ -47,7 +48,9 @@ def adopt_labels(layout: Layout, counts: Counter[str], last_texts: Collection[st
         if "\ufffd\ufffd" in text:
             raise InputError(f"{title}: its labels are not in UTF-8, and cannot be told apart. Save it as CSV UTF-8.")
         if not found[text] and not is_empty(text) and not (text in last_texts and _is_cut(text, counts)):
-            names.setdefault(plain_label(text), plain_value(text) if looks_numeric(text) else text.strip())
+            names.setdefault(
+                plain_label(text), plain_value(text) if looks_numeric(text) else normalize("NFC", text.strip())
+            )
     if layout.labels and not any(found.values()):
         layout = layout.replace(labels={}, spellings={}, benign="")
     if layout.labels and layout.benign:

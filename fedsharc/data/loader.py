@@ -106,6 +106,8 @@ def read_drafted(
         notes += findings
     columns = layout.kept_columns(options.keep_artefacts)
     _check_faults(stored, layout.strict(columns))
+    if unclean := [name for name in columns if any(plain(name) in table.faults for table in stored)]:
+        notes.append(f"Text among the numbers counts as missing in these columns: {some(unclean)}.")
     dropped = _dropped_columns(own, places, layout, columns)
     if not columns:
         why = "; ".join(f"{name} {reason}" for name, reason in dropped.items())

@@ -114,6 +114,9 @@ class TextTable(Table):
             chunk.left_out["totals row"] += 1
         elif block.first_line == self._dialect.skipped_lines + 1:
             chunk.left_out["line above the header"] += self._dialect.title_lines
+            first = [each[:1] for each in chunk.batch.columns if each.type == pa.float64()]
+            if len(first) >= _MIN_SUMMED and all(cell.null_count for cell in first):
+                chunk = replace(chunk, batch=chunk.batch[1:], left_out=chunk.left_out + Counter(["line of units"]))
         return replace(chunk, left_out=+chunk.left_out)
 
     def _ends_in_totals(self, block: Block, chunk: Chunk) -> bool:
