@@ -56,7 +56,7 @@ def open_table(source: Source) -> Table:
 
 def is_named(source: Source, pattern: str) -> bool:
     """A pattern that ends in a slash names a folder close above it."""
-    names = source.path.parts[-4:-1] if pattern.endswith("/") else [without_suffixes(source.path.name)]
+    names = source.path.parts[-3:-1] if pattern.endswith("/") else [without_suffixes(source.path.name)]
     return any(matches(pattern, name) for name in names)
 
 
@@ -64,15 +64,16 @@ def _ignored(sources: Sequence[Source]) -> dict[Source, str]:
     """The files that a dataset's download has beside its rows. Elsewhere, a features.csv may well hold rows."""
     found = dict[Source, str]()
     for layout in built_in_layouts():
-        own = {
-            source: why
-            for pattern, why in layout.ignored_files.items()
-            for source in sources
-            if is_named(source, pattern)
-        }
-        others = [source for source in sources if source not in own and not source.is_unread_kind]
-        if own and any(layout in (_layouts_of(source) or ()) for source in others[:: len(others) // _PROBED + 1]):
-            found |= own
+        for pattern, why in layout.ignored_files.items():
+            if not (own := [source for source in sources if is_named(source, pattern)]):
+                continue
+            others = [source for source in sources if source not in (*own, *found) and not source.is_unread_kind]
+            # Rows of the layout itself are passed over only for more of them.
+            is_larger = sum(each.size for each in own) > 1.1 * sum(each.size for each in others)
+            if is_larger and layout in (_layouts_of(own[0]) or ()):
+                continue
+            if any(layout in (_layouts_of(source) or ()) for source in others[:: len(others) // _PROBED + 1]):
+                found |= dict.fromkeys(own, why)
     return found
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from fedsharc.core.limits import MAX_LABELS
 from fedsharc.data.cache.segments import StoredTable
 from fedsharc.data.labels import check_label_count, is_word_for_benign
 from fedsharc.data.layouts.layout import Layout
+from fedsharc.data.layouts.leakage_checks import is_named_like_a_label
 from fedsharc.data.readers.columns import as_texts
-from fedsharc.data.readers.names import name_words, plain
+from fedsharc.data.readers.names import label_in_name, name_words, plain, plain_label
 from fedsharc.data.readers.notation import is_missing
 from fedsharc.data.readers.sources import without_suffixes
 from fedsharc.data.readers.tables import Table
@@ -101,6 +102,34 @@ class LabelPlace:
         return next(filter(None, known), both)
 
 
+def with_unlabelled_benign(
+    layout: Layout, tables: Sequence[Table], stored: Sequence[StoredTable], counts: Counter[str]
+) -> Layout:
+    """Rows without a label are benign if another label column says so of all of them, and of no others."""
+    empty = {text.strip() for text in counts if is_missing(text)}
+    column = next(filter(tables[0].find, layout.label_column), None)
+    if not column or not empty or any(layout.find_labels(empty)) or not all(table.has(column) for table in stored):
+        return layout
+
+    def says_benign(texts: list[str]) -> list[int]:
+        return [is_word_for_benign(text) or plain_label(text) in ("0", "false") for text in texts]
+
+    for name in filter(is_named_like_a_label, tables[0].names):
+        if all(
+            table.has(name)
+            and np.array_equal(
+                table.coded(name, says_benign), table.coded(column, lambda texts: list(map(is_missing, texts)))
+            )
+            for table in stored
+        ):
+            benign = layout.benign or "Benign"
+            labels = layout.labels or {benign: (benign,)}
+            return layout.replace(
+                benign=benign, labels=labels, spellings=layout.spellings | dict.fromkeys(empty, benign)
+            )
+    return layout
+
+
 def _label_by_name(table: Table, layout: Layout) -> str | None:
     """A name is weak evidence, so whatever in the file speaks against it is an error."""
     path, category = Path(table.title).absolute(), layout.class_of_label("category")
@@ -110,7 +139,7 @@ def _label_by_name(table: Table, layout: Layout) -> str | None:
         name_words(path.parent.name),
     )
     if not layout.labels:
-        return words or folder
+        return label_in_name(path)
     own = [stem, re.sub(r"\d*(\..*)?$", "", stem, count=1), words, f"{folder} {words}"]
     known = layout.find_labels(filter(None, [*own, path.parent.name, folder]))
     if not (label := next(filter(None, known), None)):

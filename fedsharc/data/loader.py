@@ -13,7 +13,7 @@ from fedsharc.data.cache.entries import remembered
 from fedsharc.data.cache.parser import ParseRequest, store_tables
 from fedsharc.data.cache.segments import Segment, StoredTable
 from fedsharc.data.dataset import Dataset, column_values, even_sample
-from fedsharc.data.label_places import LabelPlace
+from fedsharc.data.label_places import LabelPlace, with_unlabelled_benign
 from fedsharc.data.labels import (
     adopt_labels,
     are_of_another_dataset,
@@ -22,10 +22,10 @@ from fedsharc.data.labels import (
     on_labels,
     unknown_labels,
 )
-from fedsharc.data.layouts.column_types import text_columns
+from fedsharc.data.layouts.column_types import retyped
 from fedsharc.data.layouts.drafts import Draft, draft_layout
 from fedsharc.data.layouts.layout import PART, WINDOW, Layout
-from fedsharc.data.layouts.leakage_checks import screen_columns
+from fedsharc.data.layouts.leakage_checks import is_named_like_a_label, screen_columns
 from fedsharc.data.layouts.recognition import (
     check_layout,
     check_unrepeated,
@@ -64,7 +64,7 @@ def read_drafted(
 ) -> Dataset:
     """The first `data_tables` give the training rows, and the others the test rows."""
     own = [named(table, draft.layout) for table in tables]
-    layout = _without_absent_artefacts(draft.layout, own)
+    layout = _without_absent_artefacts(draft.layout, own, options.keep_artefacts)
     requests = _requests(own, layout, draft.guessed, options)
     places = [LabelPlace.find(table, layout) for table in own]
     stored = store_tables(requests, progress or Progress())
@@ -75,6 +75,10 @@ def read_drafted(
     title, notes = _title(tables[:data_tables]), [*draft.misfits, *_on_named_labels(places)]
     if comes_from_packets(layout):
         layout = with_one_rule(layout, _window_rules(stored, layout))
+    marked = with_unlabelled_benign(
+        layout, own[:data_tables], stored[:data_tables], sum(counts[:data_tables], Counter[str]())
+    )
+    is_unlabelled_benign, layout = marked is not layout, marked
     before, all_counts, data_counts = layout, sum(counts, Counter[str]()), sum(counts[:data_tables], Counter[str]())
     fits = any(layout.find_labels(data_counts))
     if draft.open_labels or ((fits or not draft.is_given) and not all(layout.find_labels(all_counts))):
@@ -117,7 +121,9 @@ def read_drafted(
     hashes = np.empty(len(labels), np.uint64)
     for table, end in zip(stored, np.cumsum([table.rows for table in stored]), strict=True):
         hashes[end - table.rows : end] = _hashes(table, layout, columns)
-    is_guessed = bool(draft.guessed or draft.misfits or draft.open_labels or not fits)
+    is_guessed = bool(
+        draft.guessed or draft.misfits or draft.is_retyped or draft.open_labels or not fits or is_unlabelled_benign
+    )
     dataset = Dataset(layout, columns, dropped, stored, len(given), labels, hashes, left_out, notes)
     return replace(dataset, is_guessed=is_guessed, listed=None if is_guessed else before, added_labels=added)
 
@@ -135,26 +141,23 @@ def _corrected(
             misfits=[note.replace(layout.name, closest.name) for note in draft.misfits],
         )
     open_columns = draft.guessed if draft.is_given else layout.kept_columns(options.keep_artefacts)
-    if not (textual := text_columns(data, layout.strict(open_columns))):
+    if (typed := retyped(layout, data, layout.strict(open_columns))) is layout:
         return draft
-    note = (
-        f"These columns have words among their numbers, and were read as categories: {some(textual)}. "
-        "If the words stand for missing values, list the column as `unclean` in a --layout file."
-    )
-    layout = layout.replace(categorical=layout.categorical | dict.fromkeys(textual, ()))
-    return replace(draft, layout=layout, rivals=(), misfits=[*draft.misfits, note])
+    words = [name for name in typed.columns if name in typed.categorical.keys() - layout.categorical.keys()]
+    notes = [f"These columns have words among their numbers, and were read as categories: {some(words)}."] * bool(words)
+    return replace(draft, layout=typed, rivals=(), misfits=[*draft.misfits, *notes], is_retyped=True)
 
 
-def _check_faults(tables: Sequence[StoredTable], columns: Sequence[str], unless_only: Sequence[str] = ()) -> None:
-    """Of the lines and those columns. Faults in the columns `unless_only` can wait, as those may yet be dropped."""
-    wanted, waiting = {LINES, *map(plain, columns)}, set(map(plain, unless_only))
+def _check_faults(tables: Sequence[StoredTable], columns: Sequence[str], undecided: Sequence[str] = ()) -> None:
+    """Of the lines and those columns. Faults in the columns `undecided` can wait, as those may yet be dropped."""
+    wanted, waiting = {LINES, *map(plain, columns)}, set(map(plain, undecided))
     faults = {table.title: {name: each for name, each in table.faults.items() if name in wanted} for table in tables}
     if any(own.keys() - waiting for own in faults.values()):
         raise_all([problem for title, own in faults.items() for problem in described(title, own.values())])
 
 
-def _without_absent_artefacts(layout: Layout, tables: Sequence[Table]) -> Layout:
-    present = {plain(name) for table in tables for name in table.names}
+def _without_absent_artefacts(layout: Layout, tables: Sequence[Table], are_kept: bool) -> Layout:
+    present = (set.intersection if are_kept else set.union)(*(set(map(plain, table.names)) for table in tables))
     columns = tuple(name for name in layout.columns if name not in layout.artefacts or plain(name) in present)
     return layout.replace(columns=columns)
 
@@ -182,7 +185,11 @@ def _request(table: Table, layout: Layout, guessed: Sequence[str], options: Data
             f"{table.title}: lacks the columns {', '.join(lacking)} of the other rows. "
             f"Export it again with them, or leave the file out.{_OR_SHARED}"
         )
-    if options.site_column and not table.find(options.site_column) and options.site_column not in layout.name_columns:
+    if (
+        options.site_column
+        and not table.find(options.site_column)
+        and plain(options.site_column) not in map(plain, layout.name_columns)
+    ):
         raise InputError(f"{table.title}: has no column '{options.site_column}'. Correct site_column, or add it.")
     labels = LabelPlace.find(table, layout).columns
     for label in labels[:1]:
@@ -191,6 +198,7 @@ def _request(table: Table, layout: Layout, guessed: Sequence[str], options: Data
     numeric = {plain(name) for name in layout.columns if name not in layout.categorical}
     numeric |= {plain(WINDOW)} if comes_from_packets(layout) else set()
     textual = {plain(name) for name in (*layout.columns, *labels, options.site_column) if name} - numeric
+    textual |= {plain(name) for name in table.names if is_named_like_a_label(name)} - numeric
     textual |= {PART} if layout.is_of_devices else set()
     return ParseRequest(
         table, *(tuple(name for key, name in own.items() if key in kind) for kind in (numeric, textual))

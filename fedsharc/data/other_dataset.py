@@ -31,7 +31,7 @@ def on_shared_columns(draft: Draft, test: Sequence[Table]) -> tuple[Draft, list[
             f"{test[0].title}: shares no column with the training rows. Give columns of one meaning the same name."
         )
     note = (
-        f"Only the {len(shared)} of {len(draft.layout.kept_columns(False))} columns that the test rows share are used. "
+        f"The {len(shared)} of {len(draft.layout.kept_columns(False))} columns that the test rows share are used. "
         "They were matched by name, which does not prove that they mean the same."
     )
     guessed = [name for name in draft.guessed if name in layout.columns]

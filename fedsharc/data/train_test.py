@@ -31,7 +31,7 @@ def read_train_and_test(
     (tables, notes), (given, test_notes) = _open(options.data, data), _open(options.test, test)
     if not options.test_share and (official := _official_test(tables, options)):
         use = "gives no training rows" if given else "gives the test rows"
-        more = f" So it is with {len(official) - 1} more." * (len(official) > 1)
+        more = f" The same goes for {len(official) - 1} more files." * (len(official) > 1)
         notes.append(f"{Path(official[0].title).name} is the publishers' test file, and {use}.{more}")
         tables, given = [table for table in tables if table not in official], given or official
     if both := [table for table in tables if any(_is_same_file(table, other) for other in given)]:

@@ -8,15 +8,13 @@ from fedsharc.core.errors import InputError
 from fedsharc.data.layouts.layout import Layout, load_layout
 from fedsharc.data.layouts.leakage_checks import is_named_like_a_label
 from fedsharc.data.layouts.recognition import check_unmixed, lacking_columns, named, resembled_layouts
-from fedsharc.data.readers.names import BENIGN_WORDS, name_words, plain, plain_label, some
-from fedsharc.data.readers.notation import is_missing, is_mostly_numbers
-from fedsharc.data.readers.sources import without_suffixes
+from fedsharc.data.readers.names import BENIGN_WORDS, label_in_name, plain, some
+from fedsharc.data.readers.notation import is_mostly_numbers
 from fedsharc.data.readers.tables import Table
 
 _USUAL_LABEL_COLUMNS = ("label", "class", "target")
 _MAX_UNKNOWN_SHARE = 0.25  # up to which further columns are taken for notes, and dropped
 _AS_OWN = "It was read as a table of your own, with what that layout knows of its columns."
-_NO_ATTACK = (*BENIGN_WORDS, "0", "false")
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class Draft:
     is_given: bool = False  # by the user, so that it holds even where the rows do not fit it
     open_labels: bool = False  # the classes come from the rows
     misfits: Sequence[str] = ()  # notes on where the rows are not as a known layout has them
+    is_retyped: bool = False  # all the values gave a column another type
 
 
 def draft_layout(tables: Sequence[Table], label: str = "", layout_name: str = "", site_column: str = "") -> Draft:
@@ -41,7 +40,8 @@ def draft_layout(tables: Sequence[Table], label: str = "", layout_name: str = ""
     own, misfits = named(table, layout), []
     if label and not own.find(label):
         raise InputError(f"{table.title}: has no column '{label}'. Give --label one of {_listing(own)}.")
-    if not (label or layout_name or layout.labelled_by_name or any(map(own.find, layout.label_column))):
+    is_by_name = layout.labelled_by_name and not any(map(is_named_like_a_label, own.names))
+    if not (label or layout_name or is_by_name or any(map(own.find, layout.label_column))):
         label = _other_label_column(own, layout)
         misfits.append(f"The header is like that of {layout.name}, but the label is taken from '{label}'.")
     layout = _with_label(layout, label) if label else layout
@@ -65,7 +65,7 @@ def draft_layout(tables: Sequence[Table], label: str = "", layout_name: str = ""
         about_labels = {"name", "labels", "spellings", "benign", "label_detail"}
         rivals = [layout.replace(**rival.model_dump(include=about_labels)) for rival in rivals]
     open_labels = bool(label) or not layout.labels
-    return Draft(_with_unlabelled_benign(layout, own), rivals, guessed, bool(layout_name), open_labels, misfits)
+    return Draft(layout, rivals, guessed, bool(layout_name), open_labels, misfits)
 
 
 def _label_column(table: Table, layout: Layout) -> str | None:
@@ -75,6 +75,7 @@ def _label_column(table: Table, layout: Layout) -> str | None:
 def _own_layout(tables: Sequence[Table], label: str) -> Layout:
     table = tables[0]
     found = [name.strip() for name in map(table.find, _USUAL_LABEL_COLUMNS) if name]
+    found = found or [name.strip() for name in table.names if is_named_like_a_label(name)]
     if label or len(found) == 1:
         return Layout(label_column=label or found[0])
     if table.numbered:
@@ -82,8 +83,8 @@ def _own_layout(tables: Sequence[Table], label: str) -> Layout:
             f"{table.title}: has {len(table.numbered)} columns and no header, which fits no known layout. "
             "Add a first line that names the columns, or give them as `header` in a --layout file."
         )
-    names = {plain(name_words(without_suffixes(Path(each.title).name))) for each in tables if each.source}
-    if len(names) > 1 and names & set(BENIGN_WORDS) and not any(map(is_named_like_a_label, table.names)):
+    names = {label_in_name(Path(each.title)) for each in tables if each.source}
+    if len(names) > 1 and BENIGN_WORDS[0] in names and not found:
         return Layout(label_column="label", labelled_by_name=True)
     raise InputError(
         f"{table.title}: is of no known layout, so its label column must be named. "
@@ -125,24 +126,6 @@ def _with_own_columns(layout: Layout, table: Table, site_column: str) -> tuple[L
     textual = {name: () for own, name in guessed.items() if not is_mostly_numbers(table.first_cells(own))}
     layout = layout.replace(identifiers=identifiers, categorical=textual | layout.categorical)
     return layout.with_columns(list(columns.values())), list(guessed.values())
-
-
-def _with_unlabelled_benign(layout: Layout, table: Table) -> Layout:
-    """Rows without a label are benign if another label column says so of them, and of no others."""
-    if not (column := _label_column(table, layout)):
-        return layout
-    labels = table.first_cells(column)
-    is_empty = list(map(is_missing, labels))
-    empty = {cell.strip() for cell in labels if is_missing(cell)}
-    for name in table.names if empty and not any(layout.find_labels(empty)) else ():
-        says_benign = [plain_label(cell) in _NO_ATTACK for cell in table.first_cells(name)]
-        if is_named_like_a_label(name) and says_benign == is_empty:
-            benign = layout.benign or "Benign"
-            labels_now = layout.labels or {benign: (benign,)}
-            return layout.replace(
-                benign=benign, labels=labels_now, spellings=layout.spellings | dict.fromkeys(empty, benign)
-            )
-    return layout
 
 
 def _listing(table: Table) -> str:

@@ -18,7 +18,6 @@ from fedsharc.core.records import Names, Record, listed, optional
 from fedsharc.core.toml_files import explaining_faults, read_toml
 from fedsharc.data.readers.categories import MAX_LISTED
 from fedsharc.data.readers.names import plain, plain_label
-from fedsharc.data.readers.sources import without_suffixes
 
 Task = Literal["binary", "category", "fine"]
 
@@ -110,10 +109,11 @@ class Layout(Record):
         """Those in which text among numbers is a fault."""
         return [name for name in columns if not any(matches(pattern, name) for pattern in self.unclean)]
 
-    def from_name(self, column: str, file: str) -> str:
-        """The pattern's first group that matches, at its last place in the path. Without one, the file's own name."""
-        *_, found = None, *re.finditer(self.name_columns[column], (path := Path(file).absolute()).as_posix())
-        return next(filter(None, (*found.groups(), found[0])), "") if found else without_suffixes(path.name)
+    def column_from_path(self, column: str, file: str) -> str:
+        """The pattern's first group that matches, at its last place in the path. Empty without one."""
+        pattern = next(each for name, each in self.name_columns.items() if plain(name) == plain(column))
+        *_, found = None, *re.finditer(pattern, Path(file).absolute().as_posix())
+        return next(filter(None, (*found.groups(), found[0])), "") if found else ""
 
     def kept_columns(self, keep_artefacts: bool) -> tuple[str, ...]:
         return tuple(name for name in self.columns if keep_artefacts or name not in self.artefacts)

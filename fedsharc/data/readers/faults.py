@@ -1,6 +1,6 @@
 """What is wrong in a table. Reading goes on past it, since the column may be dropped or turn out to be text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fedsharc.core.errors import InputError
@@ -15,9 +15,15 @@ class Fault(NamedTuple):
     first: str  # its place, what is wrong there, and the remedy
     cells: int
     words: int = 0  # those of the cells that are text, and not a spoilt number
+    examples: Sequence[str] = ()  # the first few different ones
 
     def plus(self, later: "Fault") -> "Fault":
-        return Fault(self.first, self.cells + later.cells, self.words + later.words)
+        return Fault(
+            self.first,
+            self.cells + later.cells,
+            self.words + later.words,
+            [*dict.fromkeys([*self.examples, *later.examples])][:3],
+        )
 
 
 def joined(parts: Iterable[Mapping[str, Fault]]) -> dict[str, Fault]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from pathlib import Path
 from unicodedata import normalize
 
 BENIGN_WORDS = ("benign", "normal", "benigntraffic", "legitimate")
@@ -49,6 +50,15 @@ def name_words(name: str) -> str:
     """What a file's or folder's name says of its rows: DDoS-ICMP2_train gives DDoS ICMP."""
     words = (word.rstrip("0123456789") for word in re.split(r"[\W_]+", name))
     return " ".join(word for word in words if word and word.lower() not in _FILLER)
+
+
+def label_in_name(file: Path) -> str:
+    """Where no layout lists the labels: the file's own words, or else its folder's."""
+    stem = Path(file.name.removesuffix(".gz")).stem
+    own, folder = name_words(stem), name_words(file.absolute().parent.name)
+    if (words := set(own.lower().split())) & set(BENIGN_WORDS) and not words & {"not", "non", "no"}:
+        return BENIGN_WORDS[0]
+    return own or re.sub(r"[\W\d_]+$", "", stem) or folder
 
 
 def some(names: Sequence[str]) -> str:

@@ -23,6 +23,9 @@ MISSING_CELLS = (
     "#DIV/0!",
     "#NUM!",
     "#NAME?",
+    "#VALUE!",
+    "#REF!",
+    "#NULL!",
 )
 
 _WORDS = dict.fromkeys(map(str.lower, MISSING_CELLS), math.nan) | {"true": 1.0, "false": 0.0}

@@ -17,9 +17,9 @@ import pyarrow as pa
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import FREE_EXPANSION, MAX_EXPANSION
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".labeled", ".binetflow", ".log")
-_VAGUE = (".txt", ".log")  # such a file may be anything
-_ENDING = re.compile(r"(?i)(\.(pcap|pcapng|csv|tsv|txt|parquet|json|log|labeled|binetflow|gz))+$")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".labeled", ".binetflow", ".2format", ".log", ".json", ".jsonl")
+_VAGUE = (".txt", ".log", ".json")  # such a file may be anything
+_ENDING = re.compile(f"({'|'.join(map(re.escape, (*_SUFFIXES, '.pcap', '.pcapng', '.gz')))})+$", re.IGNORECASE)
 # These may hold rows, so they are named when they are passed over.
 _UNREAD = (".zip", ".bz2", ".xz", ".zst", ".7z", ".rar", ".tar", ".tgz", ".xls", ".xlsx")
 _GZIP_START = b"\x1f\x8b"

@@ -114,7 +114,7 @@ def _as_numbers(
                 if fault
                 else f"{where(int(np.argmax(indices == index)))}: '{cell[:60]}' in column '{name.strip()}' {error}"
             )
-            found = Fault(first, cells, cells * is_word(cell))
+            found = Fault(first, cells, cells * is_word(cell), [cell[:60]])
             fault = fault.plus(found) if fault else found
     return pa.array(values[indices], from_pandas=True), fault
 

@@ -4,7 +4,6 @@ import codecs
 import csv
 import io
 import os
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -21,16 +20,16 @@ from fedsharc.core.limits import MAX_LINE_LENGTH
 from fedsharc.data.readers.dialect import sniff
 from fedsharc.data.readers.faults import LINES, Fault, described, raise_all
 from fedsharc.data.readers.names import plain
-from fedsharc.data.readers.notation import MISSING_CELLS, looks_numeric
+from fedsharc.data.readers.notation import MISSING_CELLS, is_missing, looks_numeric
 from fedsharc.data.readers.sources import Source, check_expansion
 from fedsharc.data.readers.tables import Chunk, Piece, Table
+from fedsharc.data.readers.totals import is_totals_row
 
 BLOCK = 2**23  # characters
 _ARROW_BLOCK = 2**18  # bytes, and so twice the longest line
 _HEAD = 2**18
 _MAX_WRONG_LINES = 1000  # in a block, past which reading on would only be slow
-_MIN_SUMMED = 5
-_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|summe|gesamt|average|mean", re.IGNORECASE)
+_MIN_NUMBERS = 5  # columns, for a line without any to stand out
 _FLAGS = ("True", "False", "TRUE", "FALSE", "true", "false")
 
 
@@ -100,41 +99,27 @@ class TextTable(Table):
         return len(ends)
 
     def _parse(self, block: Block, schema: pa.Schema) -> Chunk:
-        chunk = self._parse_with_arrow(block, schema) or self._parse_by_line(block, schema)
-        if block.is_last and self._ends_in_totals(block, chunk):
-            chunk = self._parse(
-                replace(
-                    block,
-                    text=block.text.rstrip().rpartition(b"\n")[0] + b"\n",
-                    lines=block.text.rstrip().count(b"\n"),
-                    is_last=False,
-                ),
-                schema,
-            )
-            chunk.left_out["totals row"] += 1
-        elif block.first_line == self._dialect.skipped_lines + 1:
-            chunk.left_out["line above the header"] += self._dialect.title_lines
-            first = [each[:1] for each in chunk.batch.columns if each.type == pa.float64()]
-            if len(first) >= _MIN_SUMMED and all(cell.null_count for cell in first):
-                chunk = replace(chunk, batch=chunk.batch[1:], left_out=chunk.left_out + Counter(["line of units"]))
-        return replace(chunk, left_out=+chunk.left_out)
+        left_out = Counter[str]()
+        if is_first := block.first_line == self._dialect.skipped_lines + 1:
+            left_out["line above the header"] = self._dialect.title_lines
+        if is_first and self._has_units(schema):
+            left_out["line of units"], text = 1, block.text.partition(b"\n")[2]
+            block = replace(block, text=text, first_line=block.first_line + 1, lines=block.lines - 1)
+        while True:
+            chunk = self._parse_with_arrow(block, schema) or self._parse_by_line(block, schema)
+            above, line_feed, last = (block.text if block.is_last else b"").rstrip().rpartition(b"\n")
+            if not (
+                block.is_last and is_totals_row(last.decode().split(self._dialect.delimiter), chunk.batch, is_first)
+            ):
+                return replace(chunk, left_out=chunk.left_out + left_out)
+            left_out["totals row"] += 1
+            block = replace(block, text=above + line_feed, lines=(above + line_feed).count(b"\n"))
 
-    def _ends_in_totals(self, block: Block, chunk: Chunk) -> bool:
-        """As a spreadsheet adds: with a word such as Total, or with no text and sums that reach those of the block."""
-        line = block.text.rstrip().rpartition(b"\n")[2].decode()
-        cells = [cell.strip(' "') for cell in line.split(self._dialect.delimiter)]
-        words = [cell for cell in cells if cell and not looks_numeric(cell)]
-        if words or len(chunk.batch) < _MIN_SUMMED:
-            is_like_others = any(set(words) & set(row) for row in self.first_rows[:-1])
-            return len(words) == 1 and bool(_TOTAL.fullmatch(words[0])) and not is_like_others
-        columns = [each.to_numpy(zero_copy_only=False) for each in chunk.batch.columns if each.type == pa.float64()]
-        reached = [
-            values[-1] >= 0.999 * total
-            for values in columns
-            if (total := np.nansum(values[:-1])) > 3 * np.nanmax(values[:-1], initial=0) > 0
-            and not np.isnan(values[-1])
-        ]
-        return len(reached) > 1 and all(reached)
+    def _has_units(self, schema: pa.Schema) -> bool:
+        """Whether the line under the header has words, and not one number, where the numbers belong."""
+        numbers = [column.name for column in schema if column.type == pa.float64()]
+        cells = [cell for name in numbers for cell in self.first_cells(name)[:1] if not is_missing(cell)]
+        return len(numbers) >= _MIN_NUMBERS and bool(cells) and not any(map(looks_numeric, cells))
 
     def _parse_with_arrow(self, block: Block, schema: pa.Schema) -> Chunk | None:
         """None if the block holds anything but plain rows and empty lines."""

@@ -130,9 +130,9 @@ def test_a_file_that_a_download_would_ignore_counts_elsewhere(saved, tmp_path):
 
 
 def test_own_files_may_name_their_labels(saved, tmp_path):
-    for name, rows in {"normal_1": 10, "normal_2": 20, "port-scan": 40}.items():
+    for name, rows in {"normal_1": 10, "benign_monday": 20, "port-scan": 40, "attack": 5}.items():
         saved(sensor_export(rows).drop(columns="verdict"), f"{name}.csv")
-    assert inspected(tmp_path).classes == {"port scan": 40, "normal": 30}
+    assert inspected(tmp_path).classes == {"port scan": 40, "benign": 30, "attack": 5}
 
 
 def test_an_empty_label_is_benign_only_where_something_says_so(saved, tmp_path):
@@ -144,6 +144,20 @@ def test_an_empty_label_is_benign_only_where_something_says_so(saved, tmp_path):
     assert inspected(saved(rows), layout=str(layout)).classes["Fine"] == unlabelled
     found = inspected(saved(rows.assign(is_attack=(rows.verdict != "") * 1)), label="verdict")
     assert (found.classes[found.benign], "is_attack" in found.dropped) == (unlabelled, True)
+    late = rows.assign(is_attack=(rows.verdict != "") | (rows.index > 800))
+    assert inspected(saved(late), label="verdict").left_out == {"no label": unlabelled}
+
+
+def test_a_recurring_word_among_many_numbers_is_a_missing_value(saved):
+    rows = sensor_export().astype(str)
+    rows.loc[::30, "size"] = "unknown"
+    assert inspected(saved(rows), label="verdict").missing == {"size": 30}
+
+
+def test_a_line_of_units_is_left_out_and_a_huge_last_row_is_not(traffic, saved):
+    rows = traffic[:40].astype(object)
+    rows.iloc[0], rows.iloc[-1] = ["ms"] * 39 + [""], [1e9] * 39 + ["XSS"]
+    assert inspected(saved(rows)).left_out == {"line of units": 1}
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

@@ -34,8 +34,9 @@ def test_a_folders_name_gives_way_to_what_the_file_says(traffic, saved):
     assert "from their name" in inspected(saved(unlabelled, "benign/monday.csv")).notes[0]
     with pytest.raises(InputError, match="its name suggests DDoS"):
         read(saved(unlabelled, "benign/DDoS-NewFlood.pcap.csv"))
-    with pytest.raises(InputError, match="labels seem to be in 'Attack_type'"):
-        read(saved(traffic.rename(columns={"Label": "Attack_type"}), "ddos/train.csv"))
+    with pytest.raises(InputError, match="labels seem to be in 'Kind'"):
+        read(saved(traffic.rename(columns={"Label": "Kind"}), "ddos/train.csv"))
+    assert len(inspected(saved(traffic.rename(columns={"Label": "Attack"}), "ddos/train.csv")).classes) == 8
 
 
 def test_a_sensors_own_alerts_are_copies_of_the_label(saved):
