@@ -15,8 +15,8 @@ def local(site: fedsharc.LocalRound) -> None:
     shared, previous = site.frozen(), site.frozen(site.state)
 
     def contrast(inputs: torch.Tensor, labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        own = site.model.hidden(inputs)
-        likeness = [functional.cosine_similarity(own, other.hidden(inputs)) for other in (shared, previous)]
+        own = site.hidden(inputs)
+        likeness = [functional.cosine_similarity(own, site.hidden(inputs, other)) for other in (shared, previous)]
         scaled = torch.stack(likeness, dim=1) / site.params["temperature"]
         return -site.params["mu"] * scaled.log_softmax(dim=1)[:, 0].mean()
 

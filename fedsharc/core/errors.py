@@ -1,5 +1,10 @@
 """The two ways a command can fail. Their messages are written for the user and hold no row values."""
 
+from pathlib import Path
+from traceback import extract_tb
+
+from fedsharc.core.object_digests import is_users
+
 
 class InputError(ValueError):
     """The input or the settings are wrong. Its message names the place and the remedy. Commands exit with status 2.
@@ -23,12 +28,20 @@ class OwnCodeError(RunError):
     """The user's own code failed at a site. What it said may quote rows, so a real site keeps that in its log."""
 
     def __init__(self, part: str, cause: Exception) -> None:
-        super().__init__(f"{part} failed ({type(cause).__name__}: {cause})")
+        super().__init__(f"{part} failed ({located(cause)})")
         self.without_details = f"{part} failed. The site's own log says more"
 
 
 class BehindError(RunError):
     """The site restarted or joined late, and needs what earlier questions brought."""
+
+
+def located(error: Exception) -> str:
+    """With the last line of the user's own code that it passed."""
+    frames = [frame for frame in extract_tb(error.__traceback__) if is_users(Path(frame.filename))]
+    return f"{type(error).__name__}: {error}" + "".join(
+        f"; {Path(each.filename).name}, line {each.lineno}" for each in frames[-1:]
+    )
 
 
 def gist(error: Exception) -> str:

@@ -5,9 +5,7 @@ Code never travels. A message names a file by its name and SHA-256, and a proces
 
 import ast
 import hashlib
-import secrets
 import sys
-import sysconfig
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,12 +14,10 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from fedsharc.core.errors import InputError
+from fedsharc.core.object_digests import digest_of, is_users
 
 PARTS = ("model", "selector", "strategy")  # the settings that may name own code, and what such a file assigns
-_INSTALLED = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
 
 _identities: dict[str, str] = {}  # a file's path -> its identity, as it was when the run began
 _files: dict[str, Path] = {}  # by identity
@@ -46,15 +42,11 @@ def adopt(part: object, noun: str) -> str:
     """A name for an object, which can stand in the settings. It changes with the object's code and state."""
     named = [getattr(part, field, None) for field in ("build", "loss", "local", "combine", "step")]
     functions = [each for each in named if each and not getattr(each, "__module__", "").startswith("fedsharc.")]
-    title = getattr(functions[0], "__name__", noun).strip("<>") if functions else type(part).__name__
-    try:
-        # What can be imported is pickled by its name alone. These bytes are only hashed.
-        files = (getattr(sys.modules.get(getattr(each, "__module__", "")), "__file__", None) for each in functions)
-        sources = [_digest(Path(file)).encode() for file in files if file and Path(file).is_file()]
-        digest = hashlib.sha256(b"".join([cloudpickle.dumps(part), *sources])).hexdigest()
-    except Exception:
-        digest = secrets.token_hex()
-    _loaded[name := f"<{title} {digest[:12]}>"] = {noun: part}
+    named_one = (
+        getattr(functions[0], "func", functions[0]) if functions else part if isinstance(part, type) else type(part)
+    )
+    title = getattr(named_one, "__name__", type(named_one).__name__).strip("<>")
+    _loaded[name := f"<{title} {digest_of(part)[:12]}>"] = {noun: part}
     return name
 
 
@@ -112,7 +104,7 @@ def _run(file: Path, identity: str) -> dict[str, Any]:
     for name in _neighbours(file):
         for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:
             origin = getattr(sys.modules[loaded], "__file__", None)
-            if origin and not any(map(Path(origin).resolve().is_relative_to, _INSTALLED)):
+            if origin and is_users(Path(origin)):
                 del sys.modules[loaded]  # it may have been edited, or be another folder's
     spec = spec_from_file_location(f"fedsharc_own_{identity[-12:]}", file)
     assert spec

@@ -30,7 +30,7 @@ COSTS = (
 )
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#7a6a00", "#444444")
-_DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
+DASHES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "text.color": INK,
@@ -103,6 +103,8 @@ def _in_any_script(render: Callable[[], None], style: dict[Any, Any]) -> None:
     with matplotlib.rc_context(style), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         render()
+    for other in (each for each in caught if not re.match("Glyph|Matplotlib currently", str(each.message))):
+        warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
     if lacking := {int(code) for each in caught for code in re.findall(r"^Glyph (\d+)", str(each.message))}:
         families = ["DejaVu Sans"]
         for font in fontManager.ttflist:
@@ -170,7 +172,7 @@ def legend(figure: Figure, place: str, columns: int = 1) -> None:
 
 
 def line_style(index: int) -> dict[str, Any]:
-    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)]}
+    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": DASHES[index // len(_COLOURS) % len(DASHES)]}
 
 
 def percent(value: float) -> str:

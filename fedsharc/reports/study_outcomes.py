@@ -59,7 +59,9 @@ class Outcome(Record):
     synthetic: bool
     injected: bool = False
     tested: list[Tested]
-    rounds: list[RoundScores] = Field(default_factory=list)  # of the first training, with seconds from its start
+    rounds: list[RoundScores] = Field(
+        default_factory=list
+    )  # of the first training, with bytes and seconds from its start
     personal: list[PersonalScores] = Field(default_factory=list)
     seconds: float
 

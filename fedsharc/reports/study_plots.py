@@ -10,7 +10,18 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedsharc.reports.figures import ACCENT, COSTS, MUTED, embedded, heatmap, legend, line_style, panels, percent
+from fedsharc.reports.figures import (
+    ACCENT,
+    COSTS,
+    DASHES,
+    MUTED,
+    embedded,
+    heatmap,
+    legend,
+    line_style,
+    panels,
+    percent,
+)
 from fedsharc.reports.study_outcomes import Spread
 from fedsharc.reports.study_tables import means_over_seeds, metric_title
 
@@ -128,9 +139,14 @@ def against_cost(rounds: pd.DataFrame) -> Figure:
         means = means[groups.size()["size"] == own["seed"].nunique()]
         for axes, (column, _, unit) in zip(all_axes, COSTS, strict=True):
             label = method if column == "round" else None
-            axes.plot(means[column] / unit, means["validation_macro_f1"], label=label, **line_style(index))
+            axes.plot(
+                means[column] / unit,
+                means["validation_macro_f1"],
+                label=label,
+                **line_style(index) | {"linestyle": DASHES[index % len(DASHES)]},
+            )
     for axes, (column, title, _) in zip(all_axes, COSTS, strict=True):
-        axes.set(xlabel=title + " of training" * (column == "seconds"), ylabel="Validation macro-F1", label=column)
+        axes.set(xlabel=title + " in this training" * (column != "round"), ylabel="Validation macro-F1", label=column)
         axes.grid()
     all_axes[0].xaxis.set_major_locator(MaxNLocator(5, integer=True))
     legend(figure, "lower center", 4)

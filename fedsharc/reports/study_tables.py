@@ -23,6 +23,9 @@ _TITLES = {
     "macro_f1": "macro-F1",
     "false_alarm_rate": "false-alarm rate",
     "roc_auc": "ROC AUC",
+    "mcc": "MCC",
+    "weighted_f1": "weighted F1",
+    "one_row_ms": "milliseconds a row",
     "membership_auc": "membership AUC",
 }
 _COMPARED = ("metric", "method", "reference", "skew", "seeds", "difference", "margin", "p_value", "p_wilcoxon")
@@ -124,15 +127,18 @@ def latex_table(results: pd.DataFrame, metrics: Sequence[str] = ("macro_f1",), s
 
     if spread not in get_args(Spread):
         raise InputError(f'spread: should be "interval" or "sd", not {spread!r}.')
-    cells = pd.concat([method_by_skew(results, metric, spread, r"$\pm$") for metric in metrics], axis=1)
-    titles, skews = [metric_title(metric).translate(_ESCAPES) for metric in metrics], results["skew"].nunique()
+    tables = [method_by_skew(results, metric, spread, r"$\pm$") for metric in metrics]
+    if "" in tables[0] and len(tables[0].columns) > 1:
+        # A pooled method has no skew, and stands under each.
+        tables = [table.drop(columns="").add(table[""], axis=0) for table in tables]
+    cells = pd.concat(tables, axis=1)
+    titles, skews = [metric_title(metric).translate(_ESCAPES) for metric in metrics], len(tables[0].columns)
     names = recipes_of(results).replace(r"(.+)", r" (\1)", regex=True)
     names = names.index + (names if names[names != ""].nunique() > 1 else "")
     seeds = results["seed"].nunique()
     short = " Cells marked * have fewer." * any(cell.endswith("*") for cell in cells.to_numpy().flat)
-    caption = (
-        f"{', '.join(map(metric_title, metrics))}{caveat_of(results)}: mean and {SPREADS[spread]} over {seeds} seed(s)."
-    )
+    caption = f"{', '.join(map(metric_title, metrics))}{caveat_of(results)}: "
+    caption += f"mean and {SPREADS[spread]} over {seeds} seed{'s' * (seeds > 1)}."
     lines = [
         r"\begin{table}",
         r"\centering",

@@ -29,6 +29,9 @@ def load_own_parts(settings: Settings, afresh: bool = True) -> None:
     strategy_of(settings)
     if is_own(settings.selector):
         load_selector(identity_of(settings.selector))
+    has_own_loss = is_own(settings.model) and torch_model(identity_of(settings.model)).loss
+    if has_own_loss and "focal_gamma" not in settings.implied and settings.focal_gamma != default_of("focal_gamma"):
+        raise InputError(f"focal_gamma: does nothing beside the loss of {title_of(settings.model)}. Remove it.")
     if has_own_layers(settings.model):
         for name in tagged("built-in"):
             if name not in settings.implied and getattr(settings, name) != default_of(name):

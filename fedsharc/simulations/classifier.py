@@ -128,6 +128,8 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
     def _resolved(self, has_sites: bool) -> Settings:
         if unusable := [name for name in _NOT_HERE if name in self._settings]:
             raise InputError(f"{unusable[0]}: a classifier has no use for it. Remove it, or call fedsharc.simulate.")
+        if "random_state" in self._settings:
+            raise InputError("random_state: is called `seed` here. Rename it.")
         chosen = with_names(self._settings) | {"data": DATAFRAME}
         if has_sites:
             chosen = {name: value for name, value in chosen.items() if name != "dirichlet_alpha"}
@@ -149,9 +151,12 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         return [f"class {index}" for index in range(len(self.classes_))]
 
     def _assign(self, rows: pd.DataFrame, settings: Settings) -> Assignment:
-        names, parts = self._class_names(), None
+        names = self._class_names()
         benign = [name for name, label in zip(names, self.classes_, strict=True) if is_word_for_benign(str(label))]
         scored = rows.iloc[np.arange(_SCORED_ROWS) % len(rows)]
+        # Every row counts, as in any estimator. A split by values would lose whole patterns where rows repeat.
+        is_held_out = np.random.default_rng(settings.split_seed).random(len(rows)) < 1 / 8
+        parts = np.r_[np.where(is_held_out, VALIDATION, TRAIN), [TEST] * len(scored)].astype(np.int8)
         if len(rows) < _FEW_ROWS and not settings.is_private:
             copies = -(-max(_FEW_ROWS, 2 * settings.sites * settings.smallest_site) // len(rows))
             sizes = np.array([copies, -(-copies // 4)]) * len(rows)
@@ -160,4 +165,8 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         tables = [FrameTable(rows, "X"), FrameTable(scored, "X")]
         layout = draft_layout(tables, _LABEL, settings.layout, settings.site_column).layout
         layout = layout.replace(labels={name: (name,) for name in names}, spellings={}, benign="".join(benign[:1]))
-        return assign_rows(read_drafted(Draft(layout), tables, 1, settings.data_options), settings, parts)
+        return assign_rows(
+            read_drafted(Draft(layout), tables, 1, settings.data_options),
+            settings,
+            None if settings.is_private else parts,
+        )

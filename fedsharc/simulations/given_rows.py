@@ -38,6 +38,8 @@ def given_rows(
         if settings.get("sites", len(sites)) != len(sites):
             raise InputError(f"sites: the {len(sites)} DataFrames are the sites. Remove it, or add a partition.")
         settings["sites"] = len(sites)
+        if isinstance(tests := frames.get("test"), dict) and (unknown := tests.keys() - sites.keys()):
+            raise InputError(f"test: {min(unknown)} is none of the sites {', '.join(sites)}. Correct it.")
     return settings, frames
 
 

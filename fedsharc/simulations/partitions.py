@@ -109,9 +109,10 @@ def sites_as_given(
     if settings.partition == "column" and not (column := column or next(iter(from_names), "")):
         raise InputError("partition: the column partition needs the column that names the sites. Add --site-column.")
     if settings.partition == "column" and not all(table.has(column) for table in dataset.tables):
-        tags, tagged = _tags_of_tables(
-            dataset, [dataset.layout.from_name(column, table.title) for table in dataset.tables]
-        )
+        # Where the pattern finds nothing, the first folder or file in which the paths differ serves.
+        found = [dataset.layout.column_from_path(column, table.title) for table in dataset.tables]
+        firsts = [without_suffixes(name.partition("/")[0]) for name in file_names(dataset)]
+        tags, tagged = _tags_of_tables(dataset, [own or first for own, first in zip(found, firsts, strict=True)])
     elif settings.partition == "column":
         tags, tagged = _tags(dataset, column)
     elif settings.data == (DATAFRAME,):

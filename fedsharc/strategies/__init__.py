@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.errors import InputError, RunError, located
 from fedsharc.core.own_code import identity_of, is_own, own_part, title_of
 from fedsharc.core.records import Arrays
 from fedsharc.core.registry import Registry
@@ -119,9 +119,25 @@ def strategy_of(settings: Settings) -> Strategy:
             raise InputError(
                 f"params.{name}: the strategy {title} has {', '.join(strategy.params) or 'no params'}. Remove it."
             )
+    for name, count in {"step": 3, "combine": 3, "local": 1, "sums": 2}.items():
+        if (part := getattr(strategy, name)) and not any(
+            _takes(part, count + more) for more in range(1 + (count == 3))
+        ):
+            raise InputError(f"{title}: its `{name}` must take {count} argument{'s' * (count > 1)}. Correct it.")
     if strategy.sums and not strategy.local:
         raise InputError(f"{title}: has `sums`, but no `local` to return them. Add that.")
     return strategy
+
+
+def _takes(part: Callable[..., Any], count: int) -> bool:
+    try:
+        (signature := inspect.signature(part)).bind_partial(*range(count))
+    except TypeError:
+        return False
+    return all(
+        each.default is not each.empty or each.kind != each.POSITIONAL_OR_KEYWORD
+        for each in list(signature.parameters.values())[count:]
+    )
 
 
 def call_part(part: Callable[..., Any], *arguments: Any, round: Round) -> Any:
@@ -141,7 +157,7 @@ def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise RunError(f"The strategy {name} failed ({type(error).__name__}: {error}). Correct it.") from error
+        raise RunError(f"The strategy {name} failed ({located(error)}). Correct it, and start a new run.") from error
 
 
 def checked(vector: np.ndarray, weights: int) -> np.ndarray:

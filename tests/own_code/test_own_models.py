@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from sklearn.feature_selection import SelectKBest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
 from torch import nn
 
 import fedsharc
@@ -87,6 +89,9 @@ def test_the_contract_fails_a_model_that_cannot_learn():
         ({"model": TorchModel(lambda features, classes: nn.Linear(features, 3))}, r"returns \[3, 3\]"),
         ({"model": TorchModel(nn.Linear, nn.CrossEntropyLoss())}, "not one for each row"),
         ({"model": TorchModel(nn.Linear(4, 8))}, "finished module"),
+        ({"model": TorchModel(nn.Linear, nn.NLLLoss(reduction="none"))}, "no lower bound"),
+        ({"model": TorchModel(lambda *shape: nn.Sequential(nn.Linear(*shape), nn.Softmax(1)))}, "probabilities"),
+        ({"strategy": fedsharc.Strategy(step=lambda update, state: 0)}, "must take 3 arguments"),
         ({"model": nn.Linear(4, 8)}, "is no model"),
         ({"model": TorchModel(nn.Linear), "width": 2}, "width: it shapes the built-in"),
         ({"model": TorchModel(with_batch_norm), "epsilon": 3}, "BatchNorm1d mixes the rows"),
@@ -131,6 +136,31 @@ def test_a_file_resumes_to_the_unbroken_run_and_its_model_needs_neither_it_nor_t
         "print(len(model.predict(pandas.read_csv('rows.csv'))), 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split() == ["20", "False"]
+
+
+def test_an_objects_name_is_the_same_in_every_process_and_follows_all_its_code(tmp_path):
+    script = """
+import functools, layers
+from fedsharc.core.own_code import adopt
+class Wide(layers.Base):
+    def width(self): return 2 * super().width() if "a" in {"a", "b"} else 0
+parts = Wide, functools.partial(layers.Base, 1), lambda: layers.Base()
+print(*(adopt(part, "model").split()[1] for part in parts))
+"""
+
+    def names(width, comment=""):
+        (tmp_path / "layers.py").write_text(f"{comment}\nWIDTH = {width}\nclass Base:\n def width(self): return WIDTH")
+        return subprocess.check_output([sys.executable, "-Bc", script], cwd=tmp_path, text=True).split()
+
+    assert (first := names(4)) == names(4, "# a comment")
+    assert not set(first) & set(names(64))
+
+
+def test_a_pipeline_that_scales_first_selects_as_its_last_step(traffic, tmp_path):
+    selectors = SelectKBest(k=4), make_pipeline(MinMaxScaler(), SelectKBest(k=4))
+    small = {"model": "tree", "sites": 1, "top_k": 0}
+    runs = [fedsharc.simulate(traffic, out=tmp_path / str(id(each)), selector=each, **small) for each in selectors]
+    assert set(runs[0].summary.features.voted) == set(runs[1].summary.features.voted)
 
 
 def test_an_edited_neighbour_counts_in_the_next_run(traffic, own_file, tmp_path):

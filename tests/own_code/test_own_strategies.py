@@ -1,5 +1,7 @@
 """A user's own method, at the sites and at the coordinator."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -7,11 +9,15 @@ import torch
 import fedsharc
 from fedsharc import InputError, RunError, Strategy
 from tests.federations import PLAIN
-from tests.own_code.test_own_models import EXAMPLES
+from tests.own_code.test_own_models import EXAMPLES, Lstm
 from tests.server.federation.test_resuming import FEW, result, stopped
 from tests.test_manual import blocks
 
 SMALL = PLAIN | FEW | {"top_k": 0, "sites": 3, "precision": "float32"}
+
+
+def ends_in_log_softmax(features, classes):
+    return torch.nn.Sequential(torch.nn.Linear(features, classes), torch.nn.LogSoftmax(1))
 
 
 @pytest.fixture
@@ -30,6 +36,24 @@ def test_a_pull_written_as_local_is_fedprox(weights):
     own = weights(strategy=Strategy(local=local, params={"mu": 0.0}), params={"mu": 0.5})
     np.testing.assert_array_equal(own, weights(strategy="fedprox", proximal_mu=0.5))
     assert not np.allclose(own, weights())
+
+
+@pytest.mark.parametrize("build", [Lstm, torch.nn.Linear, ends_in_log_softmax])
+def test_local_gets_the_module_as_written_and_leaves_nothing_on_it(weights, build):
+    def usual(site):
+        assert site.model.state_dict().keys() == build(4, 8).state_dict().keys()
+        site.model = copy.deepcopy(site.model)
+        site.train()
+
+    def meddling(site):
+        site.model.register_forward_hook(lambda module, inputs, logits: 0.5 * logits)
+        next(site.model.parameters()).requires_grad_(False)
+        site.train()
+
+    model = fedsharc.TorchModel(build)
+    fedavg = weights(model=model)
+    assert not np.allclose(weights(model=model, strategy=Strategy(local=meddling)), fedavg)
+    np.testing.assert_allclose(weights(model=model, strategy=Strategy(local=usual)), fedavg, atol=1e-5)
 
 
 def test_moon_without_its_weight_is_fedavg(weights):
@@ -76,6 +100,8 @@ def test_faults_name_their_cause(weights):
         weights(strategy=EXAMPLES / "moon.py", params={"nu": 1})
     with pytest.raises(RunError, match=r"`local` failed .*ZeroDivisionError"):
         weights(strategy=Strategy(local=lambda site: 1 / 0))
+    with pytest.raises(RunError, match=r"has no gradient.*test_own_strategies\.py, line"):
+        weights(strategy=Strategy(local=lambda site: site.train(penalty=lambda *_: site.vector().square().sum())))
 
 
 def test_a_round_is_scored_at_all_sites_whichever_trained(traffic, tmp_path):

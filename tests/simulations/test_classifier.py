@@ -37,3 +37,9 @@ def test_a_network_on_given_sites_never_sees_a_known_artefact(traffic):
     assert "Number" not in classifier.selected_features_
     with pytest.raises(ValueError, match="the site '1' has"):
         classifier.fit(rows, labels, sites=(np.arange(len(rows)) < 5).astype(int))
+
+
+def test_repeated_rows_all_count():
+    values = np.random.default_rng(0).integers(2, size=(3000, 3))
+    labels = values.sum(axis=1) > 1
+    assert FederatedClassifier(**TREE).fit(values, labels).score(values, labels) == 1

@@ -45,6 +45,9 @@ def check_network(network: Network, title: str, hardware: Hardware, is_private: 
         )
     with refusing(title, "trained"):
         _require(network.parameters > 0, "it has no weights to train")
+        scores = module(examples.inputs).detach()
+        are_probabilities = scores.min() >= 0 and (scores.sum(dim=1) - 1).abs().max() < _TOLERANCE
+        _require(not are_probabilities, "it returns probabilities, and not logits. Leave its last softmax out")
         if loss := own_loss(module):
             found = loss(module(examples.inputs), examples.labels)
             shape = list(getattr(found, "shape", ()))
@@ -52,6 +55,9 @@ def check_network(network: Network, title: str, hardware: Hardware, is_private: 
                 shape == [_ROWS],
                 f'its loss gives {shape or "one number"}, and not one for each row, as reduction="none" does',
             )
+            is_normalised = scores.logsumexp(dim=1).abs().max() < _TOLERANCE
+            sure = 1e3 * nn.functional.one_hot(examples.labels, classes).float()
+            _require(is_normalised or loss(sure, examples.labels).min() > -1e2, "its loss has no lower bound on logits")
         gradient = summed_gradient(module, examples, np.ones(classes), 2)[1]
         _require(np.isfinite(gradient).all() and gradient.any(), "its gradient is zero or not finite")
         descent = Descent(optimiser="adam", learning_rate=1e-3, focal_alpha=(1,) * classes, focal_gamma=2, clip_norm=5)

@@ -89,7 +89,8 @@ def shuffled_batches(rows: int, size: int, steps: int, rng: np.random.Generator)
 
 def sorted_parameters(module: nn.Module) -> list[nn.Parameter]:
     """In the order of `Network.vector`."""
-    return [parameter for _, parameter in sorted(module.named_parameters()) if parameter.requires_grad]
+    ordered = vars(module).get("in_order") or [parameter for _, parameter in sorted(module.named_parameters())]
+    return [parameter for parameter in ordered if parameter.requires_grad]
 
 
 def descend(
@@ -114,7 +115,11 @@ def descend(
                     logits = module(batch.inputs)
                 total = loss = loss_of(logits, batch.labels)
                 if penalty:
-                    total = loss + penalty(batch.inputs, batch.labels, logits.float())
+                    total = loss + (added := penalty(batch.inputs, batch.labels, logits.float()))
+                    if torch.is_tensor(added) and not added.requires_grad and added != 0:
+                        raise ValueError(
+                            "the penalty has no gradient. Compute it from the logits or the model's parameters"
+                        )
                 gradient = flat_gradient(total * scale, parameters)
                 if scale > 1:
                     gradient.masked_fill_(~gradient.isfinite().all(), 0).div_(

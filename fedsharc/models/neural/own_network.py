@@ -22,6 +22,7 @@ class OwnNetwork(nn.Module):
         if not isinstance(logits, Tensor) or logits.shape != (3, classes):
             found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
             raise ValueError(f"for 3 rows it returns {found}, and not logits [3, {classes}]")
+        self.head_name: str | None = None  # where the output layer stood in the body
         self.output = self._detach_head(rows, logits) or _identity_layer(classes)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -29,7 +30,25 @@ class OwnNetwork(nn.Module):
 
     def hidden(self, inputs: Tensor) -> Tensor:
         """What the last layer sees."""
-        return self.body((inputs - 0.5) * math.sqrt(12) if self._is_ranked else inputs)
+        return self.body(self.standardised(inputs))
+
+    def standardised(self, inputs: Tensor) -> Tensor:
+        return (inputs - 0.5) * math.sqrt(12) if self._is_ranked else inputs
+
+    def take_apart(self) -> nn.Module:
+        """The user's module as they wrote it, with its head back in place. This one is of no use afterwards."""
+        if self.head_name is not None:
+            self.set_submodule(f"body.{self.head_name}".rstrip("."), self.output)
+        return self.body
+
+    def load_written(self, written: nn.Module) -> None:
+        """The state of a module like the one that `take_apart` gives."""
+        head = None if self.head_name is None else f"{self.head_name}.".lstrip(".")
+        state = {
+            f"output.{name.removeprefix(head)}" if head is not None and name.startswith(head) else f"body.{name}": value
+            for name, value in written.state_dict().items()
+        }
+        self.load_state_dict(state | (self.output.state_dict(prefix="output.") if head is None else {}))
 
     def _detach_head(self, rows: Tensor, logits: Tensor) -> nn.Linear | None:
         """Takes the last linear layer out of the body, if the logits are just its output."""
@@ -47,6 +66,7 @@ class OwnNetwork(nn.Module):
             self.set_submodule(path, nn.Identity())
             with suppress(Exception):
                 if torch.equal(layer(self.body(rows)), logits):
+                    self.head_name = name
                     return layer
             self.set_submodule(path, layer)
         return None

@@ -50,7 +50,11 @@ def take_local_rounds(state: RunState, network: Network, rounds: int, stage: str
             break
         with blaming(title_of(settings.strategy)):
             change, memory = call_part(strategy.step, combined["update"], memory, settings, round=this_round)
+            if lacking := [name for name in strategy.broadcast if name not in memory]:
+                raise KeyError(f"`broadcast` names {lacking[0]}, which is not in the state that `step` returns")
             network = network.with_vector(network.vector() + checked(change, network.parameters))
+        if strategy.local and not combined["update"].any():
+            federation.notice("In some rounds, the strategy's `local` changed no weight of `site.model` at any site.")
         if network.buffers:  # statistics, which momentum could push below zero
             network = network.with_vector(network.vector("buffers") + combined["buffer_change"], "buffers")
         network = federation.settled(network)

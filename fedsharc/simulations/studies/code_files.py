@@ -4,7 +4,6 @@ import ast
 import hashlib
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -12,10 +11,9 @@ from importlib import invalidate_caches
 from importlib.util import find_spec, source_from_cache
 from pathlib import Path
 
+from fedsharc.core.object_digests import is_users
 from fedsharc.core.own_code import offer, own_part
 
-_INSTALLED = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
-_NOT_THE_USERS = (*_INSTALLED, Path(__file__).resolve().parents[2], Path("/proc"), Path("/sys"))
 _listeners: list[set[str]] = []
 
 
@@ -33,13 +31,13 @@ def fingerprint_code(name: str) -> str:
         own_part(offer(name, afresh=True), "")
     finally:
         _listeners.pop()
-    files = {file for file in map(_source, opened) if file.is_file() and _is_users(file)}
+    files = {file for file in map(_source, opened) if file.is_file() and is_users(file)}
     unread = [file for file in files if file.suffix == ".py"]
     while unread:
         imported = set(_imports(unread.pop())) - files
         files |= imported
-        unread += [file for file in imported if file.suffix == ".py" and _is_users(file)]
-    for module in _names_of(set(filter(_is_users, files))):
+        unread += [file for file in imported if file.suffix == ".py" and is_users(file)]
+    for module in _names_of(set(filter(is_users, files))):
         del sys.modules[module]
     offer(name, afresh=True)
     return hashlib.sha256(b"".join(hashlib.sha256(file.read_bytes()).digest() for file in sorted(files))).hexdigest()
@@ -60,10 +58,6 @@ def _source(path: str) -> Path:
     with suppress(ValueError):
         path = source_from_cache(path)
     return Path(path).resolve()
-
-
-def _is_users(file: Path) -> bool:
-    return not any(map(file.is_relative_to, _NOT_THE_USERS))
 
 
 def _names_of(files: set[Path]) -> list[str]:

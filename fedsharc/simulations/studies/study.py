@@ -11,7 +11,7 @@ from typing import Any
 from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.progress import Progress
-from fedsharc.reports.study_outcomes import ModelChoice, Outcome
+from fedsharc.reports.study_outcomes import METRICS, ModelChoice, Outcome
 from fedsharc.server.own_parts import load_own_parts
 from fedsharc.server.run_folder import MODEL, SETTINGS, check_unused
 from fedsharc.shared.own_parts import with_names
@@ -22,7 +22,7 @@ from fedsharc.simulations.site_files import write_partition
 from fedsharc.simulations.studies.controls import Trial
 from fedsharc.simulations.studies.inputs import Inputs
 from fedsharc.simulations.studies.model_selection import candidates_of, choose
-from fedsharc.simulations.studies.plan import file_of, plan_study
+from fedsharc.simulations.studies.plan import Plan, file_of, plan_study
 from fedsharc.simulations.studies.results import Study, write_results
 from fedsharc.simulations.studies.tables import personal_table, results_table, rounds_table, unseen_table
 from fedsharc.simulations.studies.trials import OUTCOME, run_trial
@@ -51,6 +51,8 @@ def study(
     >>> plan = {"seeds": [0, 1], "controls": [], "grid": {"leaves": [4, 16]}}
     >>> found = fedsharc.study(plan, frame, model="tree", selector="none", top_k=0)
     """
+    if "on_round" in settings:
+        raise InputError("on_round: a study has no callbacks. Its `rounds` table has the same figures.")
     source = plan if isinstance(plan, Mapping) else Path(plan)
     if isinstance(source, Mapping) and isinstance(own := source.get("settings"), Mapping):
         data, test = (own.get(name) if given is None else given for name, given in {"data": data, "test": test}.items())
@@ -63,6 +65,7 @@ def study(
         load_own_parts(trial.settings, afresh=False)
         check_libraries(trial.settings)
         inputs.rows(trial.settings)
+    _check_metrics(planned, inputs)
     candidates = candidates_of(planned, file_of(source)) if planned.choosing else {}
     _claim(out)
     if planned.choosing:
@@ -89,6 +92,14 @@ def study(
         found := Study(out, results, rounds, personal, unseen, failures, len(trials) - len(to_do), choice), planned
     )
     return found
+
+
+def _check_metrics(plan: Plan, inputs: Inputs) -> None:
+    """Those that name a class, which takes the rows."""
+    named = {name: name.partition("_")[2] for name in plan.metrics if name not in METRICS}
+    classes = inputs.assign(first := plan.trials[0].settings).dataset.layout.classes(first.task) if named else ()
+    if unknown := [name for name, label in named.items() if label not in classes]:
+        raise InputError(f"metrics: {unknown[0]} names none of the classes {', '.join(classes)}. Correct it.")
 
 
 def _run(to_do: Mapping[Path, Trial], inputs: Inputs, cache: Path, ray: str, progress: Progress) -> list[str]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +60,16 @@ def run_trial(trial: Trial, population: Population, out: Path, cache: Path | Non
 
 
 def _first_training(summary: Summary) -> list[RoundScores]:
-    """Without the earlier stages' seconds, which only the first run on the same sites pays in full."""
+    """Without the earlier stages' bytes and seconds, which are the same for all methods, or come from the cache."""
     before = summary.stage_starts.get("train", 0)
-    return [each.replace(seconds=each.seconds and each.seconds - before) for each in summary.models[0].rounds]
+    earlier = takewhile(lambda stage: stage != "train", summary.bytes_by_stage)
+    moved = sum(sum(summary.bytes_by_stage[stage].values()) for stage in earlier)
+    return [
+        each.replace(seconds=each.seconds - before, bytes_per_site=max((each.bytes_per_site or 0) - moved, 0))
+        if each.seconds
+        else each
+        for each in summary.models[0].rounds
+    ]
 
 
 def _simulate(trial: Trial, population: Population, out: Path, cache: Path | None) -> list[Tested]:

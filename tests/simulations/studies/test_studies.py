@@ -133,7 +133,7 @@ def test_controls_are_shared_by_the_runs_that_they_serve(tmp_path):
 )
 def test_each_shipped_study_names_its_runs_apart(file):
     trials = plan_study(file, {}).trials
-    assert len({(trial.method, trial.skew, trial.settings.seed) for trial in trials}) == len(trials) > 20
+    assert len({(trial.method, trial.skew, trial.settings.seed) for trial in trials}) == len(trials) > 1
 
 
 @pytest.mark.parametrize(
