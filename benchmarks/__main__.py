@@ -4,7 +4,7 @@ from importlib import import_module
 import typer
 
 _BENCHMARKS = ("accuracy", "models", "selection", "membership", "subtraction", "privacy", "private_step")
-_BENCHMARKS += ("scale", "reading", "exchanges", "detection", "captures")
+_BENCHMARKS += ("scale", "reading", "exchanges", "detection", "captures", "updates", "site_memory")
 
 if __name__ == "__main__":
     from benchmarks.networks.load import load

@@ -49,7 +49,9 @@ def _run(changes: dict[str, Any]) -> tuple[Summary, float]:
     settings = resolve_settings(changes)
     population = populate(assign(settings), settings)
     with local_federation(population, settings) as federation:
-        summary, bundle = run_pipeline(federation, settings, population.origin, library_trainer(population, settings))
+        summary, bundle, _ = run_pipeline(
+            federation, settings, population.origin, library_trainer(population, settings)
+        )
     model, rows = bundle.model, np.vstack([split.test.values for split in population.sites.values()])
     values = np.ascontiguousarray(rows[:, list(map(population.columns.index, model.features))])
     exported, trained = Scorer(to_onnx(model))(values), model.probabilities(values, Hardware())

@@ -53,6 +53,7 @@ class Deployment:
 
     def __init__(self, home, host="127.0.0.1", prefixes=None):
         self.home, self.mark, self.processes, self.prefixes = home, uuid.uuid4().hex, {}, prefixes or {}
+        self.options = {}  # further ones, for some of the commands
         self.folder, self.address = home / "coordinator", f"{host}:{free_port()}"
         self.fingerprint = fingerprint_in(cli("coordinator", "init", self.address, "--folder", self.folder))
 
@@ -86,10 +87,10 @@ class Deployment:
         return self
 
     def serve(self):
-        return self._start("serve", "coordinator", "serve", "--folder", self.folder)
+        return self._start("serve", "coordinator", "serve", "--folder", self.folder, *self.options.get("serve", ()))
 
     def run_site(self, name):
-        return self._start(name, "site", "run", "--folder", self.home / name)
+        return self._start(name, "site", "run", "--folder", self.home / name, *self.options.get(name, ()))
 
     def train(self, *options):
         return self._start("train", "coordinator", "train", "--folder", self.folder, *options)

@@ -7,8 +7,8 @@ from flwr.app import Context, RecordDict
 
 import fedsharc
 from fedsharc.client.app import build_client_app
-from fedsharc.client.own_rows import SiteFiles
 from fedsharc.client.real_site import RealSite
+from fedsharc.client.site_files import SiteFiles
 from fedsharc.core.progress import Progress
 from fedsharc.privacy.keys import new_key
 from fedsharc.server.app import Job, build_server_app
@@ -70,7 +70,7 @@ class Sites(Progress):
         def roster():
             return {name: 2 + NAMES.index(name) for name in self.enrolled}
 
-        changes |= {"engine": "deployment", "deadline": 6, "round_grace": 2, "masking": self.masking}
+        changes = {"deadline": 6} | changes | {"engine": "deployment", "round_grace": 2, "masking": self.masking}
         self.exchanges, (settings, out) = 0, plan_run(changes, None, self.home / out, resume)
         with ThreadPoolExecutor(1) as pool:
             grid = LocalGrid(build_client_app(respond), len(NAMES), pool)

@@ -1,12 +1,10 @@
 """`fedsharc coordinator`."""
 
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.table import Table
 
 from fedsharc.cli import options
 from fedsharc.cli.console import exit_status, output, progress_bars
@@ -15,6 +13,7 @@ from fedsharc.core.errors import InputError
 
 if TYPE_CHECKING:
     from fedsharc.deployment.coordinator_folder import CoordinatorFolder
+    from fedsharc.deployment.overview import Overview
 
 app = typer.Typer(no_args_is_help=True, help="Set up and lead a federation of real sites.")
 
@@ -73,17 +72,17 @@ def revoke(name: Annotated[str, typer.Argument(help="The site's name.")], folder
 
 
 @app.command()
-def serve(folder: Folder = _FOLDER) -> None:
+def serve(folder: Folder = _FOLDER, metrics: options.Metrics = "") -> None:
     """Take the sites' connections, until stopped."""
     from fedsharc.deployment.status import SERVE
     from fedsharc.deployment.supervision import SUPERLINK, run_until_stopped
 
     with exit_status(), suppress(KeyboardInterrupt):
-        run_until_stopped(SUPERLINK, _open(folder).path, SERVE)
+        run_until_stopped(SUPERLINK, _open(folder).path, SERVE, metrics)
 
 
 @app.command()
-@options.with_settings("seed", "without", "deadline", "task", "keep_artefacts", *options.METHOD)
+@options.with_settings("seed", "without", "deadline", "hold", "task", "keep_artefacts", *options.METHOD)
 def train(
     context: typer.Context,
     folder: Folder = _FOLDER,
@@ -104,27 +103,48 @@ def train(
 
 
 @app.command()
-def status(folder: Folder = _FOLDER) -> None:
-    """Show the sites and the run's progress."""
-    from fedsharc.deployment.flower.grid import last_heard
-    from fedsharc.deployment.status import describe_run
-    from fedsharc.privacy import keys
+def deliver(
+    run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
+    to: Annotated[
+        list[str] | None, typer.Option(help="A site. May be repeated.", metavar="NAME", show_default="all")
+    ] = None,
+    folder: Folder = _FOLDER,
+) -> None:
+    """Give sites a finished model: one that was held back, or that a newcomer lacks."""
+    with exit_status(), progress_bars() as progress:
+        coordinator = _open(folder)
+        from fedsharc.deployment import delivering
+
+        delivering.deliver(coordinator, run, to or (), progress)
+
+
+@app.command()
+def status(
+    folder: Folder = _FOLDER, as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False
+) -> None:
+    """Show the sites and the run's progress. The exit status is 1 if nothing is served."""
+    from fedsharc.deployment.overview import overview_of
 
     with exit_status():
-        coordinator = _open(folder)
-        sites, heard, invitation = coordinator.sites(), last_heard(folder), coordinator.invitation
-        output.print(f"Fingerprint: {coordinator.fingerprint}")
-    serving = "not being served. Start `fedsharc coordinator serve`" if heard is None else "being served"
-    output.print(f"{invitation.address} is {serving}.", soft_wrap=True)
-    output.print(f"The invitation is valid until {invitation.authority.not_valid_after_utc:%Y-%m-%d}.\n")
-    table = Table("Site", "State", "Fingerprint", box=None, pad_edge=False)
-    for name, key in sites.items():
-        table.add_row(name, "unknown" if heard is None else _state(heard.get(name, 0)), keys.fingerprint(key))
-    output.print(table if sites else "No site is enrolled.")
-    output.print(f"\n{describe_run(folder)}", soft_wrap=True)
+        now = overview_of(_open(folder))
+    if as_json:
+        typer.echo(now.model_dump_json(indent=1))
+    else:
+        _print_overview(now)
+    raise typer.Exit(not now.served)
 
 
-def _state(last_online: float | None) -> str:
-    if last_online is None:
-        return "online"
-    return f"offline since {time.strftime('%Y-%m-%d %H:%M', time.localtime(last_online))}" if last_online else "offline"
+def _print_overview(now: "Overview") -> None:
+    from fedsharc.deployment.status import describe_run
+
+    serving = "being served" if now.served else "not being served. Start `fedsharc coordinator serve`"
+    output.print(f"Fingerprint: {now.fingerprint}\n{now.address} is {serving}.", soft_wrap=True)
+    output.print(f"The invitation is valid until {now.invitation_ends:%Y-%m-%d}.\n")
+    for site in now.sites:
+        since = f" since {site.offline_since.astimezone():%Y-%m-%d %H:%M}" if site.offline_since else ""
+        model = {None: "not told", "": "none"}.get(site.live_model, site.live_model)
+        lines = [f"{site.name}: {site.state}{since}", f"  fingerprint {site.fingerprint}"]
+        lines += [f"  fedsharc {site.version}, live model {model}"] * bool(site.version)
+        lines += [f"  has yet to accept {site.waiting_peers} of its peers"] * bool(site.waiting_peers)
+        output.print("\n".join(lines), soft_wrap=True)
+    output.print("No site is enrolled.\n" * (not now.sites) + f"\n{describe_run(now.run)}", soft_wrap=True)

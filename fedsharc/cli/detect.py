@@ -1,24 +1,30 @@
 """`fedsharc detect`."""
 
+import signal
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from itertools import combinations
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import fedsharc
-from fedsharc.cli.console import DASH, errors, exit_status, input_of, number_table, print_capture, print_notes
-from fedsharc.cli.options import Benign, HomeNets
-from fedsharc.core.atomic import writing
+from fedsharc.cli.console import DASH, errors, exit_status, input_of, number_table, on_stop, print_capture, print_notes
+from fedsharc.cli.options import Benign, HomeNets, Metrics
 from fedsharc.core.errors import InputError
+from fedsharc.core.logs import log_to_standard_error
+from fedsharc.core.prometheus import serve_metrics
 
 if TYPE_CHECKING:
     from fedsharc.detection.alerting import Alerting
+    from fedsharc.detection.capture_traffic import CaptureTraffic
+    from fedsharc.detection.detector import Detector
+    from fedsharc.detection.device_traffic import DeviceTraffic
     from fedsharc.detection.findings import Findings
     from fedsharc.evaluation.scores import Scores
+    from fedsharc.packets.capture import Capture
 
 
 def detect(
@@ -58,17 +64,27 @@ def detect(
             help="Repeats within this time are one alert or incident.", min=0, max=1e9, rich_help_panel="Alerts"
         ),
     ] = 300,
+    follow: Annotated[
+        bool,
+        typer.Option(
+            "--follow", help="Keep reading a folder of rotating captures or Zeek logs.", rich_help_panel="Service"
+        ),
+    ] = False,
+    metrics: Metrics = "",
 ) -> None:
     """Score traffic. With neither --out nor --alerts, print a table's predictions or a capture's alerts."""
     from fedsharc.detection import predictions, thresholds
     from fedsharc.detection.alerting import AlertOptions, alerting
     from fedsharc.detection.capture_traffic import CaptureTraffic
     from fedsharc.detection.device_traffic import DeviceTraffic
+    from fedsharc.detection.log_files import open_log
     from fedsharc.detection.table_traffic import TableTraffic
 
     with exit_status(), ExitStack() as stack:
         detector, raised = fedsharc.load_model(model), None
-        traffic = predictions.open_traffic(detector, input_of(source), home_net or ())
+        log_file = alerts if alerts and alerts != DASH and (alerts.is_file() or not alerts.exists()) else None
+        arriving = _followed(source, home_net or (), log_file) if follow else input_of(source)
+        traffic = predictions.open_traffic(detector, arriving, home_net or ())
         wants_alerts = benign or baseline or false_alarms is not None
         if not alerts and (wants_alerts or not (out or isinstance(traffic, TableTraffic))):
             if wants_alerts or thresholds.has_benign_class(detector):
@@ -79,11 +95,13 @@ def detect(
         _check_outputs(out, alerts, baseline, [*traffic.files, *(ordinary.files if ordinary else ())])
         if alerts:
             options = AlertOptions(ordinary, baseline, false_alarms, group_seconds)
-            log_file = None if alerts == DASH else alerts
-            raised = stack.enter_context(
-                alerting(detector, traffic, options, stack.enter_context(_log(alerts)), log_file)
-            )
+            log = sys.stdout.buffer if alerts == DASH else stack.enter_context(open_log(alerts))
+            raised = stack.enter_context(alerting(detector, traffic, options, log, log_file))
             errors.print(f"{raised.basis}.")
+        if isinstance(traffic, CaptureTraffic | DeviceTraffic) and traffic.capture.is_live:
+            _serve(model, traffic, raised, log_file, metrics)
+        elif metrics:
+            raise InputError("--metrics: is for a sensor that keeps running. Pipe a capture in, or add --follow.")
         rows = sys.stdout.buffer if out == DASH or not (out or alerts) else out
         found = predictions.detect(detector, traffic, rows, raised.alerts if raised else None)
     if isinstance(traffic, CaptureTraffic | DeviceTraffic):
@@ -106,15 +124,42 @@ def _check_outputs(out: Path | None, alerts: Path | None, baseline: Path | None,
                 raise InputError(f"{alerts}: is not a log of JSON lines, and would be spoilt. Choose another --alerts.")
 
 
-@contextmanager
-def _log(path: Path) -> Iterator[IO[bytes]]:
-    if path == DASH:
-        yield sys.stdout.buffer
-        return
-    with writing(path, "Choose another --alerts."):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
-            yield file
+def _followed(folder: Path, home_nets: Sequence[str], log_file: Path | None) -> "Capture":
+    from fedsharc.detection.log_files import beside
+    from fedsharc.packets.following import FollowedFolder
+
+    on_stop((followed := FollowedFolder(folder, home_nets, log_file and beside(log_file, "position"))).stop)
+    return followed
+
+
+def _serve(
+    model: Path,
+    traffic: "CaptureTraffic | DeviceTraffic",
+    raised: "Alerting | None",
+    log_file: Path | None,
+    metrics: str,
+) -> None:
+    from fedsharc.detection.service import ModelWatch, samples_of
+
+    def take_up(detector: "Detector") -> None:
+        traffic.check_successor(detector)
+        if raised:
+            raised.use(detector)
+        traffic.detector = detector
+
+    def reopen(*_: object) -> None:
+        if log_file:
+            with suppress(OSError):
+                log_file.open("ab").close()
+
+    log_to_standard_error()
+    print_notes(traffic.notes)
+    traffic.notes.clear()
+    traffic.chores.append(ModelWatch(model, traffic.detector, take_up).look)
+    if hasattr(signal, "SIGHUP") and (log_file or not sys.stdout.isatty()):
+        signal.signal(signal.SIGHUP, reopen)
+    if metrics:
+        serve_metrics(metrics, lambda: samples_of(traffic, raised))
 
 
 def _print_findings(found: "Findings", raised: "Alerting | None", notes: list[str]) -> None:

@@ -37,6 +37,13 @@ HomeNets = Annotated[
     ),
 ]
 
+Metrics = Annotated[
+    str,
+    typer.Option(
+        help="Serve Prometheus metrics there. A port alone is on loopback.", metavar="[HOST:]PORT", show_default="off"
+    ),
+]
+
 READING = ("label", "layout", "labels", "rows", "home_net", "task", "keep_artefacts")
 PARTITION = ("seed", "test", *READING, "sites", "partition", "dirichlet_alpha", "site_column")
 METHOD = (
@@ -48,6 +55,7 @@ METHOD = (
         "features",
         "top_k",
         "model",
+        "from_run",
         "strategy",
         "personalise",
         "recipe",
@@ -55,7 +63,7 @@ METHOD = (
     ),
     *("rounds", "masking", "epsilon", "device"),
 )
-_FLAGS = {"dirichlet_alpha": "--alpha", "masking": "--masking/--no-masking"}
+_FLAGS = {"from_run": "--from", "dirichlet_alpha": "--alpha", "masking": "--masking/--no-masking"}
 _PARTS = {"selector": (*SELECTORS.names, "none"), "model": MODELS.names, "strategy": STRATEGIES.names}
 _NOT_SETTINGS = ("out", "resume", "folder", "config", "assignments", "file", "ray", "as_json", "save_layout")
 
@@ -86,7 +94,7 @@ def _option(name: str) -> inspect.Parameter:
         _FLAGS.get(name, f"--{name.replace('_', '-')}"),
         help=text + f" One of {', '.join(choices)}." * bool(choices),
         show_default=(kind is not bool and ", ".join(map(str, listed(default)))) or False,
-        metavar="NAME" if kind in (str, list[str]) else None,
+        metavar="RUN" if name == "from_run" else "NAME" if kind in (str, list[str]) else None,
         rich_help_panel=scopes("group")[name][0],
     )
     return inspect.Parameter(

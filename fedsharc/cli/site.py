@@ -2,14 +2,15 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+from pydantic import ValidationError
 from rich.text import Text
 
 from fedsharc.cli.console import exit_status, output
-from fedsharc.cli.options import HomeNets
-from fedsharc.core.errors import InputError
+from fedsharc.cli.options import HomeNets, Metrics
+from fedsharc.core.errors import InputError, RunError
 from fedsharc.shared.settings import RowKind, Settings
 
 if TYPE_CHECKING:
@@ -64,10 +65,68 @@ def check(folder: Folder = _FOLDER) -> None:
         remote = list(remote_checks(site)) if can_knock else []
     for found in (*local, *remote):
         verdict = ("ok      ", "green") if found.passed else ("FAILED  ", "red")
+        verdict = ("warning ", "yellow") if found.warns else verdict
         output.print(Text.assemble(verdict, f"{found.subject:13}{found.text}"), soft_wrap=True)
     for checks, status in ((local, 2), (remote, 1)):
         if not all(found.passed for found in checks):
             raise typer.Exit(status)
+
+
+@app.command()
+def peers(
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(help="A peer's, as it told you in another way. May be repeated.", metavar="FINGERPRINT"),
+    ] = None,
+    folder: Folder = _FOLDER,
+) -> None:
+    """List the other sites, and accept those that wait."""
+    import httpx
+
+    from fedsharc.client.peers import accept_peer, read_pins, unpinned
+    from fedsharc.deployment.site_folder import SiteFolder
+
+    with exit_status():
+        try:
+            enrolled = (site := SiteFolder(folder)).check_in().peers
+            for fingerprint in accept or ():
+                output.print(f"Accepted {accept_peer(folder, enrolled, fingerprint)}.")
+            site.check_in()
+        except (httpx.HTTPError, ValidationError) as error:
+            raise RunError("The coordinator does not say who is enrolled. `fedsharc site check` says why.") from error
+        waiting = unpinned(pins := read_pins(folder) or {}, enrolled)
+    for name, fingerprint in sorted((pins | enrolled).items()):
+        state = ("new key  " if name in pins else "waiting  ", "yellow") if name in waiting else ("accepted ", "green")
+        gone = "  is no longer enrolled" * (name not in enrolled)
+        output.print(Text.assemble(state, f"{fingerprint}  {name}{gone}"), soft_wrap=True)
+    if waiting:
+        output.print("Ask each that waits for its fingerprint, not through the coordinator, and give that to --accept.")
+    elif not pins:
+        output.print("No other site is enrolled.")
+
+
+@app.command()
+def mark(
+    incident: Annotated[str, typer.Argument(help="Its `fedsharc.incident` in the log.")],
+    verdict: Annotated[
+        Literal["false", "true", "none"], typer.Argument(help="Whether it was an attack. none takes a mark back.")
+    ],
+    alerts: Annotated[Path, typer.Option(help="The --alerts file of the sensor that raised it.")],
+    label: Annotated[
+        str, typer.Option("--as", help="Which attack it was.", metavar="CLASS", show_default="as in the log")
+    ] = "",
+    folder: Folder = _FOLDER,
+) -> None:
+    """Mark an incident false or true. This site trains on its rows from the next run on."""
+    from fedsharc.data.marks import judged, store_mark
+    from fedsharc.deployment import folders
+    from fedsharc.detection.sensor.evidence import find_evidence
+
+    with exit_status():
+        folders.require(folder / folders.SITE_CONFIG, "site")
+        store_mark(folder, marked := judged(find_evidence(alerts, incident), verdict, label))
+    use = f"count as {marked.label}" if marked.rows else "are not used"
+    output.print(f"From the next run on, the rows of {incident} {use}.")
 
 
 @app.command()
@@ -118,14 +177,15 @@ def _models(folder: Path) -> "SiteModels":
 
 
 def _print_live(name: str) -> None:
-    output.print(f"{name} is live. A `detect` that is running keeps its model until you restart it.", soft_wrap=True)
+    output.print(f"{name} is live. A `detect` that is running on the link takes it up.", soft_wrap=True)
 
 
 @app.command()
-def run(folder: Folder = _FOLDER) -> None:
+def run(folder: Folder = _FOLDER, metrics: Metrics = "") -> None:
     """Answer the coordinator's questions, until stopped."""
-    from fedsharc.deployment.site_folder import SiteFolder
+    from fedsharc.deployment import folders
     from fedsharc.deployment.supervision import SUPERNODE, run_until_stopped
 
     with exit_status(), suppress(KeyboardInterrupt):
-        run_until_stopped(SUPERNODE, SiteFolder(folder).path, "site run")
+        folders.require(folder / folders.SITE_CONFIG, "site")
+        run_until_stopped(SUPERNODE, folder, "site run", metrics)

@@ -45,6 +45,10 @@ class Ledger:
     def spent(self, delta: float) -> float:
         return epsilon_of(_total(self._book().runs.values()), delta)
 
+    @property
+    def is_blank(self) -> bool:
+        return self.store.get(_SLOT) is None
+
     def statement(self, question: Spending) -> Spent:
         charges = (book := self._book()).runs.get(self.run, [])
         if book.last_question == f"{self.run} {question.next_release}":

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedsharc.client.secret_sample import SecretSample, in_tiny_classes
+from fedsharc.client.site_files import SiteFiles
 from fedsharc.core.errors import InputError
-from fedsharc.core.records import Arrays, Names, Record
+from fedsharc.core.records import Arrays
 from fedsharc.data.dataset import Dataset
 from fedsharc.data.options import DataOptions
 from fedsharc.data.parts import NO_PART, TRAIN, check_training_rows, count_overlap, is_labelled, part_rows
@@ -18,17 +19,6 @@ from fedsharc.data.train_test import check_labels
 from fedsharc.shared.inputs import read_rows
 
 _log = logging.getLogger(__name__)
-
-
-class SiteFiles(Record):
-    """Only the site itself names these."""
-
-    data: Names
-    test: Names = ()
-    layout: str = ""
-    labels: str = ""
-    rows: str = "auto"
-    home_net: Names = ()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from fedsharc.core.limits import MIN_COHORT
 from fedsharc.core.records import Names, Record
 from fedsharc.core.toml_files import read_record
 from fedsharc.privacy.accounting import Budget
+from fedsharc.shared.messages.deployment import Deliver
 from fedsharc.shared.messages.question import Consent, Disclosure, Question, Release
 from fedsharc.shared.run_config import RunConfig
 
@@ -40,6 +41,9 @@ secret_sample = true       # false uses them all, which weakens this protection 
 most_epsilon = inf
 delta = 1e-6
 
+# Whether `coordinator status` may show which model is live here. A site that has spent privacy never says.
+tell_live_model = true
+
 # The Python files that may run here, for a run with a model, selector or strategy of someone's own. Such code can read
 # and send anything, so read it first. It must be the same as the coordinator's. Paths are relative to this folder.
 code = []
@@ -60,6 +64,7 @@ class Policy(Record):
     secret_sample: bool = True
     most_epsilon: float = Field(math.inf, gt=0)
     delta: float = Field(1e-6, gt=0, lt=1)
+    tell_live_model: bool = True
     code: Names = ()
     device: Device = "auto"
     precision: Precision = "auto"
@@ -91,7 +96,7 @@ class Policy(Record):
         if config.is_private and self.fewest_rows:
             return "its `fewest_rows` would void the privacy guarantee. Set it to 0 there, or drop --epsilon"
         is_bare = reads_rows and not (is_masked or isinstance(question, Disclosure))
-        if not self.accept_unmasked and (is_bare or not config.is_masked):
+        if not self.accept_unmasked and (is_bare or not (config.is_masked or isinstance(question, Deliver))):
             return (
                 "the coordinator would see its own sums. Mask them, which takes three sites, "
                 "or set `accept_unmasked` in its policy"

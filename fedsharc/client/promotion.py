@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedsharc.client.own_rows import OwnRows, SiteFiles
+from fedsharc.client.own_rows import OwnRows
+from fedsharc.client.site_files import SiteFiles
 from fedsharc.client.site_models import SiteModels, Verdict
 from fedsharc.core.errors import InputError
 from fedsharc.data.options import DataOptions

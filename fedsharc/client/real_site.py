@@ -15,22 +15,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from fedsharc.client.ledger import Ledger
-from fedsharc.client.own_rows import OwnRows, SiteFiles
+from fedsharc.client.own_rows import OwnRows
+from fedsharc.client.peers import check_peers
 from fedsharc.client.policy import Policy, read_policy
-from fedsharc.client.promotion import judge
 from fedsharc.client.replies import reply_to, respond
 from fedsharc.client.secret_sample import SecretSample
-from fedsharc.client.secure_aggregation import SecureAggregationClient, check_peers
+from fedsharc.client.secure_aggregation import SecureAggregationClient
 from fedsharc.client.site import Site
+from fedsharc.client.site_files import SiteFiles
 from fedsharc.client.site_models import SiteModels, Verdict
 from fedsharc.client.watchdog import within_limits
 from fedsharc.core import own_code, sums
 from fedsharc.core.atomic import FolderStore, write_atomically
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.hardware import choose_hardware, limit_threads
-from fedsharc.core.version import __version__
+from fedsharc.core.records import unknown_field
+from fedsharc.core.version import __version__, clash
+from fedsharc.data.marks import MARKS, mark_files
 from fedsharc.data.options import DataOptions
 from fedsharc.data.split import Cap
 from fedsharc.models.folder import Bundle
@@ -48,22 +52,37 @@ _LOGGED_IN_FULL = {kind.message_type for kind in (SiteInfo, Deliver, Spending)}
 _log = logging.getLogger(__name__)
 
 
+class _UnknownError(Exception):
+    """The message is of another release, and cannot be read here."""
+
+
 class RealSite:
     def __init__(self, name: str, files: SiteFiles, folder: Path, key: PrivateKey) -> None:
         self._name, self._files, self._folder, self._key = name, files, folder, key
         self._rows: tuple[object, OwnRows] | None = None
-        self._installed = set[str]()
+        self._installed, self.stage = set[str](), ""
         self._site: tuple[object, Site] | None = None
 
     def respond(self, kind: type[Question] | None, envelope: Envelope, _: object = None) -> Envelope:
         """No kind of question stands for the site's info. If the reply cannot be logged, it is not sent."""
         message_type, run = (kind or SiteInfo).message_type, ""
         try:
-            if (version := (envelope.terms or {}).get("version")) != __version__:
-                reply = _refusal(f"it runs fedsharc {__version__}, and the coordinator {version}. Install one version")
-            else:
-                run = (config := RunConfig(**envelope.terms or {})).run
-                reply = self._reply(envelope.open(kind) if kind else None, config, envelope.masking)
+            terms = envelope.terms or {}
+            if reason := clash("the site", terms.get("version"), terms.get("protocol")):
+                raise _UnknownError(reason)
+            try:
+                run = (config := RunConfig(**terms)).run
+                question = envelope.open(kind) if kind else None
+            except ValidationError as error:
+                if terms.get("version") == __version__ or not (unknown := unknown_field(error)):
+                    raise
+                raise _UnknownError(f"its fedsharc {__version__} lacks this run's `{unknown}`. Upgrade it") from error
+            if config.stage != self.stage:
+                _log.info("The run %s is in the stage '%s'.", run, config.stage)
+            self.stage = config.stage
+            reply = self._reply(question, config.replace(stage=""), envelope.masking)
+        except _UnknownError as error:
+            reply = _refusal(str(error))
         except RunError as error:
             reply = _failure(str(error))
         except InputError as error:
@@ -156,7 +175,11 @@ class RealSite:
             self._rows = self._site = None
             _log.info("Reading the rows for the run %s.", config.run)
             is_capped = bool(policy.lifetime_budget)
-            read = partial(OwnRows.read, self._files, fewest_rows=policy.fewest_rows, is_lenient=is_capped)
+            marks = json.loads(
+                _first(state / "marks", json.dumps([] if (state / "rows").exists() else mark_files(self._folder)))
+            )
+            files = self._files.replace(marks=tuple(str(self._folder / MARKS / name) for name in marks))
+            read = partial(OwnRows.read, files, fewest_rows=policy.fewest_rows, is_lenient=is_capped)
             rows = read(options := DataOptions(**told))
             fingerprint = _first(state / "rows", rows.fingerprint())
             # A run from 0.1 has no first configuration here, and a `leave_out` added to it must not show in a failure.
@@ -192,6 +215,8 @@ class RealSite:
 
     def _receive(self, bundle: Bundle, config: RunConfig) -> Verdict:
         """A model that comes again is not judged again, so that a promotion or a rollback in between stands."""
+        from fedsharc.client.promotion import judge  # it loads ONNX Runtime
+
         name = (models := SiteModels(self._folder)).store(bundle, config.run)
         if not (verdict := models.verdict(name)):
             models.record(name, verdict := judge(models, name, self._files, config.split_seed))

@@ -1,20 +1,15 @@
 """A site's part in secure aggregation: its pinned peers, its keys, its masks, and which seeds it helps to reveal."""
 
-import logging
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
-import tomli_w
 from cryptography.exceptions import InvalidSignature, InvalidTag
 
 from fedsharc.client.stores import Store, load, save
-from fedsharc.core.atomic import write_atomically
 from fedsharc.core.errors import RunError
 from fedsharc.core.limits import MIN_COHORT
 from fedsharc.core.records import Record
-from fedsharc.core.toml_files import read_record
 from fedsharc.privacy import keys, secure_aggregation
 from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.messages.question import Question
@@ -32,8 +27,6 @@ from fedsharc.shared.messages.secure_aggregation import (
 Peers = Mapping[str, keys.PublicKey]
 
 _SEEDS = "seeds"
-PEERS = "peers.toml"
-_log = logging.getLogger(__name__)
 
 
 class _Seeds(Record):
@@ -145,26 +138,3 @@ def simulated_aggregator(name: str, store: Store) -> SecureAggregationClient:
     if not (stored := load(store, "key", _StoredKey)):
         save(store, "key", stored := _StoredKey(pem=keys.private_pem(keys.new_key()).decode()))
     return SecureAggregationClient(name, keys.parse_private_key(stored.pem.encode()), store)
-
-
-class Pins(Record):
-    peers: dict[str, str]  # name -> fingerprint
-
-
-def read_pins(folder: Path) -> dict[str, str] | None:
-    return read_record(Pins, folder / PEERS).peers if (folder / PEERS).exists() else None
-
-
-def check_peers(folder: Path, own_name: str, peers: Peers) -> None:
-    """Without the file, the first peers that it is shown are pinned. After that, only the site's people add any."""
-    others = {name: key for name, key in peers.items() if name != own_name}
-    if (pins := read_pins(folder)) is None:
-        pins = {name: keys.fingerprint(key) for name, key in others.items()}
-        write_atomically(folder / PEERS, tomli_w.dumps({"peers": pins}).encode(), mode=0o644)
-        _log.warning("Pinned %d peers in %s. Check their fingerprints with them.", len(pins), folder / PEERS)
-    for name, key in others.items():
-        if not keys.same_fingerprint(pins.get(name, ""), key):
-            raise RunError(
-                f"it has not pinned {name} as {keys.fingerprint(key)}. If that is right, add it to its {PEERS}; "
-                f"or go on with --without {name}"
-            )

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 Arrays = dict[str, np.ndarray]
 
@@ -71,3 +71,12 @@ class Record(BaseModel):
 
 
 Kind = TypeVar("Kind", bound=Record)
+
+
+def unknown_field(error: ValidationError) -> str:
+    """A field, or a field's value, that this release does not know. Empty if the fault is another."""
+    for found in error.errors():
+        if found["type"] in ("extra_forbidden", "literal_error"):
+            names = [part for part in found["loc"] if isinstance(part, str)]
+            return names[-1][:40] if names else ""
+    return ""

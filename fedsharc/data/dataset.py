@@ -1,13 +1,14 @@
 """Tables of one layout, read and labelled. Labels and hashes are in memory; values are fetched when asked for."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa, pd
 from fedsharc.data.cache.segments import Segment, StoredTable
 from fedsharc.data.labels import may_be_benign
 from fedsharc.data.layouts.layout import PART, WINDOW, Layout, Task

@@ -1,10 +1,12 @@
 """What a dataset holds, and what is wrong with it."""
 
+from __future__ import annotations
+
 from collections import Counter
 
 import numpy as np
-import pandas as pd
 
+from fedsharc.core.deferred import pd
 from fedsharc.core.parallel import map_in_order
 from fedsharc.core.records import Record
 from fedsharc.data.cache.segments import Segment

@@ -1,5 +1,7 @@
 """Where a table has its rows' labels: in one column, in two, or in its file's name."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_LABELS
 from fedsharc.data.cache.segments import StoredTable
@@ -32,7 +34,7 @@ class LabelPlace:
     label: str = ""
 
     @classmethod
-    def find(cls, table: Table, layout: Layout) -> "LabelPlace":
+    def find(cls, table: Table, layout: Layout) -> LabelPlace:
         column, detail = (
             next(filter(None, map(table.find, names)), "") for names in (layout.label_column, layout.label_detail)
         )

@@ -32,6 +32,7 @@ from fedsharc.data.layouts.recognition import (
     named,
 )
 from fedsharc.data.layouts.window_rules import comes_from_packets, rules_in, with_one_rule
+from fedsharc.data.marks import marked_tables
 from fedsharc.data.options import DataOptions
 from fedsharc.data.other_dataset import on_shared_columns
 from fedsharc.data.readers.faults import LINES, described, raise_all
@@ -50,8 +51,9 @@ def read_dataset(
 ) -> Dataset:
     """A label that the layout lacks becomes a class. A row with no label is left out and counted."""
     options = options or DataOptions()
-    draft = draft_layout(data, options.label, options.layout, options.site_column)
+    draft = draft_layout(data, options.label, options.layout or options.earlier or "", options.site_column)
     notes = []
+    data = [*data, *(marked_tables(options.marks, draft.layout) if draft.layout.is_of_devices else ())]
     if options.shared_columns and test:
         draft, test, note = on_shared_columns(draft, test)
         notes.append(note)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedsharc.data.layouts.layout import Task
+from fedsharc.data.layouts.layout import Layout, Task
 
 DATAFRAME = "<DataFrame>"  # stands in the settings for rows that were passed in memory
 
@@ -25,4 +25,6 @@ class DataOptions:
     rows: str = "auto"
     labels: str = ""
     home_net: tuple[str, ...] = ()
+    marks: tuple[str, ...] = ()  # at a real site: files of marked incidents, whose rows join the training rows
     partition: str = "iid"
+    earlier: Layout | None = None  # in an update: the earlier model's layout, which holds unless `layout` names another

@@ -1,13 +1,15 @@
 """Training, validation and test rows, chosen by hash so that equal rows never straddle the split."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
+from fedsharc.core.deferred import pd
 from fedsharc.data.row_hashes import uniform_from_hash
 
 Part = Literal["train", "validation", "test", "monitored"]  # the last: see `Split.monitored`
@@ -28,11 +30,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, chosen: np.ndarray | slice) -> "Rows":
+    def take(self, chosen: np.ndarray | slice) -> Rows:
         return Rows(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
     @staticmethod
-    def join(parts: Sequence["Rows"]) -> "Rows":
+    def join(parts: Sequence[Rows]) -> Rows:
         return Rows(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rows)))
 
 
@@ -44,7 +46,7 @@ class Cap:
     seed: int
 
     @classmethod
-    def at(cls, most_rows: int, class_rows: np.ndarray, seed: int) -> "Cap":
+    def at(cls, most_rows: int, class_rows: np.ndarray, seed: int) -> Cap:
         """`class_rows` are the pooled training rows. A `most_rows` of 0 keeps all."""
         return cls(np.minimum((most_rows or np.inf) / np.maximum(class_rows, 1), 1), seed)
 

@@ -1,5 +1,7 @@
 """The training and test tables that the settings name, as one dataset."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -56,7 +58,7 @@ def _open(paths: Sequence[str], frame: Frames | None) -> tuple[list[Table], list
 
 
 def _official_test(tables: Sequence[Table], options: DataOptions) -> list[Table]:
-    name = draft_layout(tables, options.label, options.layout).layout.official_test
+    name = draft_layout(tables, options.label, options.layout or options.earlier or "").layout.official_test
     found = [table for table in tables if name and table.source and is_named(table.source, name)]
     return found if len(found) < len(tables) else []
 

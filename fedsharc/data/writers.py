@@ -3,16 +3,14 @@
 In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers are untouched.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv
-from pyarrow.parquet import ParquetWriter
-
 from fedsharc.core.atomic import replacing, writing
+from fedsharc.core.deferred import pa, pa_csv, pc, pq
 from fedsharc.core.errors import InputError
 from fedsharc.core.parallel import map_in_order
 from fedsharc.data.readers.columns import as_texts
@@ -24,7 +22,6 @@ if TYPE_CHECKING:
 
 _FORMULA = r"^[=+\-@\t\r]"
 _HARMLESS = r"^[+-]?((\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)?$"
-_ROWS_ONLY = csv.WriteOptions(include_header=False)
 
 
 def check_not_an_input(out: Path, inputs: Iterable[object]) -> None:
@@ -48,7 +45,7 @@ def write_table(batches: Iterable[pa.RecordBatch], schema: pa.Schema, out: Path 
 def _write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: IO[bytes]) -> None:
     # Dictionaries of measurements take longer to build than the rows take to score.
     texts = [column.name for column in schema if not pa.types.is_floating(column.type)]
-    with ParquetWriter(file, schema, use_dictionary=texts, write_statistics=False) as writer:
+    with pq.ParquetWriter(file, schema, use_dictionary=texts, write_statistics=False) as writer:
         waiting: list[pa.RecordBatch] = []
         for batch in batches:
             waiting.append(batch)
@@ -60,7 +57,7 @@ def _write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: I
             writer.write_table(pa.Table.from_batches(waiting))
 
 
-def write_csv(frame: "pd.DataFrame", out: Path) -> None:
+def write_csv(frame: pd.DataFrame, out: Path) -> None:
     frame = frame.astype(dict.fromkeys(frame.columns[frame.dtypes == "object"], "string"))
     table = pa.Table.from_pandas(frame, preserve_index=False)
     with out.open("wb") as file:
@@ -74,10 +71,14 @@ def write_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema, out: IO[
 
     def formatted(batch: pa.RecordBatch) -> pa.Buffer:
         columns = [cells if pa.types.is_primitive(cells.type) else _as_text(cells) for cells in batch.columns]
-        csv.write_csv(pa.record_batch(columns, schema=written), text := pa.BufferOutputStream(), _ROWS_ONLY)
+        pa_csv.write_csv(
+            pa.record_batch(columns, schema=written),
+            text := pa.BufferOutputStream(),
+            pa_csv.WriteOptions(include_header=False),
+        )
         return text.getvalue()
 
-    csv.write_csv(written.empty_table(), out)
+    pa_csv.write_csv(written.empty_table(), out)
     for text in map_in_order(formatted, batches):
         out.write(text)
 

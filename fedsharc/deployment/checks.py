@@ -10,18 +10,17 @@ import numpy as np
 
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.own_rows import OwnRows
+from fedsharc.client.peers import describe_waiting, read_pins, waiting_peers
 from fedsharc.client.policy import Policy, read_policy
-from fedsharc.client.secure_aggregation import PEERS, read_pins
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError
 from fedsharc.core.hardware import choose_hardware, needing_openmp
 from fedsharc.core.own_code import offer
-from fedsharc.core.version import __version__
+from fedsharc.core.version import __version__, clash
 from fedsharc.data.options import DataOptions
 from fedsharc.data.parts import NO_PART, check_training_rows
 from fedsharc.data.train_test import check_labels
 from fedsharc.deployment.flower.fleet import MAX_SECONDS_AHEAD, MAX_SECONDS_BEHIND, knock
-from fedsharc.deployment.gates import VERSION_HEADER
 from fedsharc.deployment.site_folder import CONFIG, SiteFolder
 from fedsharc.shared.inputs import NO_PRIVATE_FORM
 from fedsharc.shared.results import INJECTED
@@ -35,6 +34,7 @@ class Check:
     subject: str
     passed: bool
     text: str  # what was found, and the remedy if it failed
+    warns: bool = False
 
 
 def local_checks(site: SiteFolder) -> Iterator[Check]:
@@ -98,10 +98,24 @@ def remote_checks(site: SiteFolder) -> Iterator[Check]:
         )
         return
     yield Check("enrolment", True, "The coordinator knows this site's key.")
-    if (theirs := response.headers.get(VERSION_HEADER)) == __version__:
-        yield Check("version", True, f"Both run fedsharc {__version__}.")
-    else:
-        yield Check("version", False, f"This site runs fedsharc {__version__}. Install the coordinator's, {theirs}.")
+    try:
+        welcome = site.check_in()
+    except InputError:
+        return  # a local check has named the file
+    except (httpx.HTTPStatusError, ValueError):
+        yield Check("version", False, f"{clash('This site', 'an earlier one', None)}.")
+        return
+    except httpx.TransportError as error:
+        yield Check("connection", False, f"{address} stopped answering ({error or 'timed out'}). Try again.")
+        return
+    if reason := clash("This site", welcome.version, welcome.protocol):
+        yield Check("version", False, f"{reason}.")
+        return
+    yield Check(
+        "version", True, f"This site runs {__version__} and the coordinator {welcome.version}, with one protocol."
+    )
+    if waiting := waiting_peers(site.path, welcome.peers):
+        yield Check("newcomers", True, describe_waiting(waiting), warns=True)
 
 
 def judge_clock(ahead: float, is_refused: bool) -> Check:
@@ -132,7 +146,7 @@ def _describe_code(site: SiteFolder, policy: Policy) -> str:
 
 def _describe_peers(site: SiteFolder) -> str:
     if (pins := read_pins(site.path)) is None:
-        return f"None is pinned. Those of the first masked run will be, unless you write {site.path / PEERS} before."
+        return "None is pinned. Those of the first masked run will be, unless you accept some with `site peers` before."
     return f"Pinned: {', '.join(f'{name} {pin}' for name, pin in pins.items()) or 'none'}."
 
 

@@ -1,5 +1,6 @@
 """How commands at the coordinator find the running SuperLink, and prove that they may use it."""
 
+import ssl
 from pathlib import Path
 
 import httpx
@@ -8,6 +9,7 @@ from fedsharc.core.atomic import write_atomically
 from fedsharc.core.records import Record
 from fedsharc.deployment.gates import SECRET_HEADER
 
+_NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # trusts nobody, and spares loading the authorities each time
 _FILE = ".control.json"
 
 
@@ -29,4 +31,4 @@ class Control(Record):
 
     def client(self) -> httpx.Client:
         # A proxy from the environment must not see the secret.
-        return httpx.Client(headers={SECRET_HEADER: self.secret}, timeout=30, trust_env=False)
+        return httpx.Client(headers={SECRET_HEADER: self.secret}, timeout=30, trust_env=False, verify=_NO_TLS)

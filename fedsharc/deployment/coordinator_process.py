@@ -5,6 +5,7 @@ import logging
 import secrets
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -14,21 +15,25 @@ import uvicorn
 
 from fedsharc.core.atomic import write_atomically, writing
 from fedsharc.core.errors import InputError
+from fedsharc.core.prometheus import serve_metrics
 from fedsharc.deployment import certificates
+from fedsharc.deployment.check_ins import welcome
 from fedsharc.deployment.control import Control
 from fedsharc.deployment.coordinator_folder import CONFIG, CoordinatorFolder
 from fedsharc.deployment.enrolment import split_address
 from fedsharc.deployment.flower.superlink import build_superlink, is_own_reply
 from fedsharc.deployment.gates import App, control_gate, sites_gate
+from fedsharc.deployment.overview import log_changes, overview_of, samples_of
 from fedsharc.deployment.supervision import run_as_child
 from fedsharc.privacy import keys
 from fedsharc.shared.settings import MAX_SITES
 
 _RENEW_SECONDS = (certificates.SERVER_DAYS - 60) * 24 * 3600
+_WATCH_SECONDS = 2
 _log = logging.getLogger("fedsharc.serving")
 
 
-def serve(path: Path) -> None:
+def serve(path: Path, metrics: str = "") -> None:
     """Each start makes a new server certificate. The process ends before that runs out, and is started again."""
     coordinator, secret = CoordinatorFolder(path), secrets.token_hex(32)
     public, private = _listen(coordinator), socket.create_server(("127.0.0.1", 0))
@@ -41,16 +46,24 @@ def serve(path: Path) -> None:
         app = build_superlink(coordinator.sites)
         Control(port=private.getsockname()[1], secret=secret).publish(path)
     servers = {
-        public: _server(sites_gate(app, is_own_reply), ssl_keyfile=key_file, ssl_certfile=certificate_file),
+        public: _server(
+            sites_gate(app, is_own_reply, lambda *signed: welcome(path, coordinator.sites(), *signed)),
+            ssl_keyfile=key_file,
+            ssl_certfile=certificate_file,
+        ),
         private: _server(control_gate(app, secret)),
     }
     # In a thread, so that uvicorn leaves the signals alone. There is nothing to save, so they may just end it.
     thread = Thread(target=asyncio.run, args=(_serve_all(servers),), daemon=True)
     thread.start()
     _log.info("Listening on %s, for sites that connect to %s.", coordinator.listen, address)
-    renew_at = time.time() + _RENEW_SECONDS
+    renew_at, seen = time.time() + _RENEW_SECONDS, overview_of(coordinator)
+    if metrics:
+        serve_metrics(metrics, lambda: samples_of(overview_of(coordinator)))
     while thread.is_alive() and time.time() < renew_at:
-        thread.join(60)
+        thread.join(_WATCH_SECONDS)
+        with suppress(InputError):  # as while a file is being edited
+            log_changes(seen, seen := overview_of(coordinator))
 
 
 def _listen(coordinator: CoordinatorFolder) -> socket.socket:

@@ -10,6 +10,8 @@ from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError
 from fedsharc.privacy import keys
 
+SITE_CONFIG = "site.toml"
+
 
 class KeyedFolder:
     path: Path

@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from fedsharc.core.version import __version__
+from fedsharc.deployment import check_ins
 from fedsharc.shared.envelope import PIECE_BYTES
 
 Event = MutableMapping[str, Any]
@@ -12,7 +12,7 @@ Receive = Callable[[], Awaitable[Event]]
 Send = Callable[[Event], Awaitable[None]]
 App = Callable[[Event, Receive, Send], Awaitable[None]]
 
-SECRET_HEADER, VERSION_HEADER = "x-fedsharc-secret", "x-fedsharc-version"
+SECRET_HEADER = "x-fedsharc-secret"
 # The Fleet API, less the two calls with which a node would enrol or revoke itself.
 _FLEET_CALLS = frozenset(
     f"/v1/fleet/{call}"
@@ -22,33 +22,31 @@ _FLEET_CALLS = frozenset(
     )
 )
 _MAX_BYTES = PIECE_BYTES + 2**16
-_FORBIDDEN, _TOO_LARGE, _UNAUTHORISED = 403, 413, 401
+_OK, _FORBIDDEN, _TOO_LARGE, _UNAUTHORISED = 200, 403, 413, 401
 
 
-def sites_gate(app: App, is_own_reply: Callable[[bytes], bool]) -> App:
+def sites_gate(app: App, is_own_reply: Callable[[bytes], bool], welcome: Callable[[bytes, bytes], bytes | None]) -> App:
     """For the port that sites use. Flower checks each call's signature behind it."""
 
     async def gate(scope: Event, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or scope["path"] not in _FLEET_CALLS:
-            return await _refuse(send, _FORBIDDEN)
+        if scope.get("method") != "POST" or scope["path"] not in (*_FLEET_CALLS, check_ins.PATH):
+            return await _answer(send, _FORBIDDEN)
         if (body := await _read_body(receive)) is None:
-            return await _refuse(send, _TOO_LARGE)
+            return await _answer(send, _TOO_LARGE)
+        if scope["path"] == check_ins.PATH:
+            answer = welcome(body, dict(scope["headers"]).get(check_ins.SIGNATURE_HEADER.encode(), b""))
+            return await _answer(send, _OK if answer else _UNAUTHORISED, answer or b"")
         # Flower would let a node send in the name of another, or of the coordinator.
         if scope["path"].endswith("/push-messages") and not is_own_reply(body):
-            return await _refuse(send, _FORBIDDEN)
+            return await _answer(send, _FORBIDDEN)
         unread: list[Event] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Event:
             return unread.pop() if unread else await receive()
 
-        async def send_with_version(event: Event) -> None:
-            if event["type"] == "http.response.start" and event["status"] != _UNAUTHORISED:
-                event["headers"] = [*event["headers"], (VERSION_HEADER.encode(), __version__.encode())]
-            await send(event)
-
         # Flower decides whether to check the signature from a URL that it builds with this header.
         scope["headers"] = [(b"host", b"superlink"), *(pair for pair in scope["headers"] if pair[0] != b"host")]
-        return await app(scope, replay, send_with_version)
+        return await app(scope, replay, send)
 
     return gate
 
@@ -59,7 +57,7 @@ def control_gate(app: App, secret: str) -> App:
     async def gate(scope: Event, receive: Receive, send: Send) -> None:
         if hmac.compare_digest(dict(scope["headers"]).get(SECRET_HEADER.encode(), b""), secret.encode()):
             return await app(scope, receive, send)
-        return await _refuse(send, _FORBIDDEN)
+        return await _answer(send, _FORBIDDEN)
 
     return gate
 
@@ -74,6 +72,6 @@ async def _read_body(receive: Receive) -> bytes | None:
     return bytes(body) if len(body) <= _MAX_BYTES else None
 
 
-async def _refuse(send: Send, status: int) -> None:
+async def _answer(send: Send, status: int, body: bytes = b"") -> None:
     await send({"type": "http.response.start", "status": status, "headers": [(b"connection", b"close")]})
-    await send({"type": "http.response.body", "body": b""})
+    await send({"type": "http.response.body", "body": body})

@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedsharc.client.own_rows import SiteFiles
-from fedsharc.client.policy import DEFAULT_POLICY, POLICY
+from fedsharc.client.ledger import Ledger
+from fedsharc.client.peers import waiting_peers
+from fedsharc.client.policy import DEFAULT_POLICY, POLICY, read_policy
+from fedsharc.client.site_files import SiteFiles
+from fedsharc.client.site_models import SiteModels
+from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError
 from fedsharc.core.records import Names
 from fedsharc.core.toml_files import read_record
 from fedsharc.deployment import certificates, folders
+from fedsharc.deployment.check_ins import Welcome, check_in
 from fedsharc.deployment.enrolment import (
     INVITATION,
     REQUEST,
@@ -21,7 +26,7 @@ from fedsharc.deployment.enrolment import (
 from fedsharc.privacy import keys
 from fedsharc.shared.settings import RowKind
 
-CONFIG, _KEY = "site.toml", "site.key"
+CONFIG, _KEY = folders.SITE_CONFIG, "site.key"
 
 
 class SiteConfig(EnrolmentFile):
@@ -41,6 +46,7 @@ class SiteFolder(folders.KeyedFolder):
     def __init__(self, path: Path) -> None:
         folders.require(path / CONFIG, "site")
         self.path, self.request_file, self.config = path, path / REQUEST, read_record(SiteConfig, path / CONFIG)
+        self._enrolled: dict[str, str] = {}  # as of the last check-in
 
     @classmethod
     def create(
@@ -97,6 +103,21 @@ class SiteFolder(folders.KeyedFolder):
         layout = str(self.path / config.layout) if config.layout.endswith(".toml") else config.layout
         labels = config.labels and str(self.path / config.labels)
         return SiteFiles(data=data, test=test, layout=layout, labels=labels, rows=config.rows, home_net=config.home_net)
+
+    def news(self) -> tuple[str | None, int]:
+        """What a check-in tells: the live model, and how many peers wait.
+
+        Whether a model went live tells of the rows, so a site that guards them by privacy does not say.
+        """
+        policy = read_policy(self.path)
+        tells = policy.tell_live_model and not policy.lifetime_budget and Ledger(FolderStore(self.path), "").is_blank
+        return SiteModels(self.path).live or "" if tells else None, len(waiting_peers(self.path, self._enrolled))
+
+    def check_in(self) -> Welcome:
+        """Raises httpx.HTTPError, or ValueError for an answer that is no welcome."""
+        news, welcome = self.news(), check_in(self.invitation, self.key, *self.news())
+        self._enrolled = dict(welcome.peers)
+        return welcome if news == self.news() else check_in(self.invitation, self.key, *self.news())
 
 
 def _trusted(file: Path, fingerprint: str) -> Invitation:

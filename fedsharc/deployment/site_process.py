@@ -1,38 +1,136 @@
-"""The process that `site run` keeps running: Flower's SuperNode, with the installed ClientApp inside it."""
+"""The process that `site run` keeps running: Flower's SuperNode, with the installed ClientApp inside it.
+
+Python never unloads a library. So the process replaces itself with a fresh one after its first checks, between the
+vote's libraries and PyTorch, and when a run is over. All that a run needs is on the disk, as after a kill.
+"""
 
 import logging
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from threading import Lock, Thread
+from typing import TYPE_CHECKING, Any, NoReturn
 
+import httpx
+
+from fedsharc.client.peers import describe_waiting, waiting_peers
+from fedsharc.client.site_models import SiteModels
 from fedsharc.core.errors import InputError, RunError
-from fedsharc.deployment.checks import local_checks, remote_checks
+from fedsharc.core.prometheus import Sample, serve_metrics
+from fedsharc.core.version import __version__
 from fedsharc.deployment.site_folder import SiteFolder
 from fedsharc.deployment.supervision import run_as_child
+from fedsharc.shared.envelope import Envelope
 
+if TYPE_CHECKING:
+    from fedsharc.client.real_site import RealSite
+
+_CHECKED = "FEDSHARC_SITE_IS_CHECKED"
+_TICK, _CHECK_IN_SECONDS = 2, 60
+_DELIVERED_SECONDS, _IDLE_SECONDS = 10, 900  # without a question, after which a run counts as over
 _log = logging.getLogger("fedsharc.joining")
 
 
-def join(path: Path) -> None:
+def join(path: Path, metrics: str = "") -> None:
     site = SiteFolder(path)
-    if unanswered := _check_coordinator(site):
-        _log.warning("%s Trying until it answers.", unanswered)
-    if faults := [check.text for check in local_checks(site) if not check.passed]:
-        raise InputError("\n".join(faults))
+    if not os.environ.get(_CHECKED):
+        from fedsharc.deployment.checks import local_checks
 
-    # Imported late, so that a site that is refused hears of it without waiting for PyTorch.
+        if unanswered := _check_coordinator(site):
+            _log.warning("%s Trying until it answers.", unanswered)
+        if faults := [check.text for check in local_checks(site) if not check.passed]:
+            raise InputError("\n".join(faults))
+        _log.info("%s is ready for questions from %s.", site.config.name, site.invitation.address)
+        _start_afresh()
+
     from fedsharc.client.app import build_client_app
-    from fedsharc.client.real_site import RealSite
     from fedsharc.deployment.flower.supernode import run_supernode
 
-    app = build_client_app(RealSite(site.config.name, site.files, path, site.key).respond)
-    _log.info("%s is ready for questions from %s.", site.config.name, site.invitation.address)
+    duty = _Duty(site)
+    if metrics:
+        serve_metrics(metrics, duty.samples)
+    Thread(target=duty.keep_in_touch, daemon=True).start()
     with suppress(SystemExit):
-        run_supernode(app, site.invitation, site.key)
+        run_supernode(build_client_app(duty.respond), site.invitation, site.key)
     _check_coordinator(site)  # to say why, if it ended because it was refused
+
+
+class _Duty:
+    def __init__(self, site: SiteFolder) -> None:
+        self._site, self._answering, self._answers = site, Lock(), Counter[str]()
+        self._real: RealSite | None = None
+        self._over_at, self._stage, self._waiting = float("inf"), "", dict[str, str]()
+        self._is_in_touch: bool | None = None
+
+    def respond(self, kind: Any, envelope: Envelope, _: object) -> Envelope:
+        from fedsharc.client.real_site import RealSite
+
+        with self._answering:
+            is_for_torch = kind and kind.__module__.endswith(".network")
+            if is_for_torch and "lightgbm" in sys.modules and "torch" not in sys.modules:
+                _start_afresh()  # the coordinator finds the question lost, and asks again
+            site = self._site
+            self._real = self._real or RealSite(site.config.name, site.files, site.path, site.key)
+            reply = self._real.respond(kind, envelope)
+            self._answers[reply.fault or "answered"] += 1
+            is_last = kind and kind.message_type == "query.deliver"
+            self._over_at = time.monotonic() + (_DELIVERED_SECONDS if is_last else _IDLE_SECONDS)
+            return reply
+
+    def keep_in_touch(self) -> None:
+        due, told = 0.0, None
+        while True:
+            with suppress(InputError, OSError):  # the operator may be editing a file, and `site check` names a fault
+                if time.monotonic() >= due or told != self._site.news():
+                    told, due = self._site.news(), time.monotonic() + _CHECK_IN_SECONDS
+                    self._check_in()
+            with self._answering:
+                if time.monotonic() > self._over_at:
+                    _start_afresh()
+            time.sleep(_TICK)
+
+    def _check_in(self) -> None:
+        try:
+            waiting, is_in_touch = waiting_peers(self._site.path, self._site.check_in().peers), True
+        except (httpx.HTTPError, ValueError):
+            waiting, is_in_touch = self._waiting, False
+        if self._is_in_touch not in (None, is_in_touch):
+            _log.warning("The coordinator is %s.", "back" if is_in_touch else "lost")
+        if waiting and waiting != self._waiting:
+            _log.warning("%s", describe_waiting(waiting))
+        self._waiting, self._is_in_touch = waiting, is_in_touch
+
+    def samples(self) -> Iterator[Sample]:
+        models, stage = SiteModels(self._site.path), self._real.stage if self._real else ""
+        about = {
+            "site": self._site.config.name,
+            "version": __version__,
+            "live_model": models.live or "",
+            "stage": stage,
+        }
+        yield Sample("site_info", "Its release, its live model and the stage of its run.", 1, about)
+        yield Sample("site_in_touch", "1 if the coordinator answered its last check-in.", bool(self._is_in_touch))
+        yield Sample("site_waiting_peers", "Enrolled sites that it has not accepted.", len(self._waiting))
+        waiting = sum(model.state == "waiting" for model in models.listing())
+        yield Sample("site_waiting_models", "Delivered models that are not live.", waiting)
+        for outcome in ("answered", "refused", "failed"):
+            yield Sample(
+                "site_questions_total", "Since the process began.", self._answers[outcome], {"outcome": outcome}
+            )
+
+
+def _start_afresh() -> NoReturn:
+    os.execve(sys.executable, sys.orig_argv, os.environ | {_CHECKED: "1"})
 
 
 def _check_coordinator(site: SiteFolder) -> str:
     """Raises RunError if it refuses this site. Returns why it cannot be reached, if it cannot."""
+    from fedsharc.deployment.checks import remote_checks
+
     for check in remote_checks(site):
         if not check.passed and check.subject == "connection":
             return check.text

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fedsharc.core.atomic import write_atomically
 from fedsharc.core.progress import Progress
@@ -29,12 +29,19 @@ class RunStatus(Record):
     seconds_left: float | None = None
     waiting_for: str = ""
 
+    state: Literal["running", "stopped", "finished", "failed"] = "running"
+
     @classmethod
     def read(cls, folder: Path) -> "RunStatus | None":
         """Of the latest run, which may be over."""
-        with suppress(OSError, ValueError):
-            return cls.model_validate_json((folder / _FILE).read_bytes())
-        return None
+        try:
+            status = cls.model_validate_json((folder / _FILE).read_bytes())
+        except (OSError, ValueError):
+            return None
+        if is_running(folder, TRAIN):
+            return status
+        state = "stopped" if is_unfinished(status.out) else "finished" if (status.out / REPORT).exists() else "failed"
+        return status.replace(state=state, seconds_left=None, waiting_for="")
 
 
 class ReportedProgress(Progress):
@@ -87,16 +94,16 @@ class ReportedProgress(Progress):
                 write_atomically(self._file, self._status.model_dump_json().encode(), flush_to_disk=False)
 
 
-def describe_run(folder: Path) -> str:
-    if not (status := RunStatus.read(folder)):
+def describe_run(status: RunStatus | None) -> str:
+    if not status:
         return "No run has been started."
     done = f"in the stage '{status.stage}', after {status.exchanges} of at most {status.most_exchanges} questions"
-    if is_running(folder, TRAIN):
+    if status.state == "running":
         left = "" if status.seconds_left is None else f" About {in_words(status.seconds_left)} are left."
         return f"{status.out} is {done}.{left}" + f" Waiting for {status.waiting_for}." * bool(status.waiting_for)
-    if is_unfinished(status.out):
+    if status.state == "stopped":
         return f"{status.out} stopped {done}. {resume_advice(status.out)}"
-    return f"{status.out} is finished." if (status.out / REPORT).exists() else f"{status.out} left no result."
+    return f"{status.out} is finished." if status.state == "finished" else f"{status.out} left no result."
 
 
 def in_words(seconds: float) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from threading import Event, Lock, Thread
 
 from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.logs import log_to_standard_error
 from fedsharc.deployment.folders import alone
 
 SUPERLINK, SUPERNODE = "fedsharc.deployment.coordinator_process", "fedsharc.deployment.site_process"
@@ -23,9 +24,9 @@ _log = logging.getLogger(__name__)
 
 
 class Child:
-    def __init__(self, module: str, folder: Path, log_file: Path | None) -> None:
+    def __init__(self, module: str, folder: Path, log_file: Path | None, *more: str) -> None:
         # -P: a module in the working folder must not take the place of an installed one.
-        self._command, self._log_file = [sys.executable, "-P", "-m", module, str(folder)], log_file
+        self._command, self._log_file = [sys.executable, "-P", "-m", module, str(folder), *more], log_file
         self._stopping, self._starting = Event(), Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._last_words = folder / ".last-error"
@@ -83,38 +84,31 @@ class Child:
 
 
 @contextmanager
-def supervised(module: str, folder: Path, quiet: bool = False) -> Iterator[Child]:
+def supervised(module: str, folder: Path, quiet: bool = False, metrics: str = "") -> Iterator[Child]:
     """`quiet` sends the child's lines to a file in its folder."""
-    child = Child(module, folder, folder / "log" if quiet else None)
+    child = Child(module, folder, folder / "log" if quiet else None, metrics)
     try:
         yield child
     finally:
         child.stop()
 
 
-def run_until_stopped(module: str, folder: Path, command: str) -> None:
+def run_until_stopped(module: str, folder: Path, command: str, metrics: str) -> None:
     log_to_standard_error()
-    with alone(folder, command), supervised(module, folder) as child:
+    with alone(folder, command), supervised(module, folder, metrics=metrics) as child:
         child.wait()
 
 
-def run_as_child(main: Callable[[Path], None]) -> None:
+def run_as_child(main: Callable[[Path, str], None]) -> None:
     """The other half. Standard input is a pipe that closes when the parent stops, even if it is killed."""
     folder = Path(sys.argv[1])
     log_to_standard_error()
     Thread(target=_end_with_parent, daemon=True).start()
     try:
-        main(folder)
+        main(folder, sys.argv[2])
     except (InputError, RunError) as error:
         (folder / ".last-error").write_text(str(error), encoding="utf-8")
         os._exit(_FINAL[InputError if isinstance(error, InputError) else RunError])
-
-
-def log_to_standard_error() -> None:
-    handler, logger = logging.StreamHandler(), logging.getLogger("fedsharc")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO)
 
 
 def _end_with_parent() -> None:

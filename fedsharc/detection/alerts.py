@@ -1,20 +1,21 @@
 """Which rows raise an alert or a drift notice."""
 
-import json
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import IO, Any
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.data.layouts.layout import DESTINATION, SOURCE
 from fedsharc.data.readers.columns import as_texts
 from fedsharc.detection import eve
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.drift import are_foreign
 from fedsharc.detection.groups import Clock, Groups, Sighting
+from fedsharc.detection.log_files import Event, Log, Untold, write_event
 from fedsharc.detection.scored import Scored
 from fedsharc.detection.thresholds import Thresholds, benign_class, likeliest_attacks
 
@@ -27,15 +28,28 @@ _DRIFT_SECONDS = 3600
 class Alerts:
     """Writes JSON lines. Leaving its `with` block writes the repeats that were still being counted."""
 
-    def __init__(self, detector: Detector, thresholds: Thresholds, group_seconds: float, out: IO[bytes]) -> None:
-        self._detector, self.thresholds, self._out, self._benign = detector, thresholds, out, benign_class(detector)
-        self._attacks = Groups(group_seconds, partial(self._write, partial(eve.alert, detector, thresholds.ranges)))
-        notice = partial(eve.drift_notice, detector, thresholds.ranges)
-        self._drift = Groups(max(group_seconds, _DRIFT_SECONDS), partial(self._write, notice))
-        self._recent, self.clock = np.zeros(0, bool), Clock()
+    def __init__(self, detector: Detector, thresholds: Thresholds, group_seconds: float, out: Log) -> None:
+        self._out, self._recent, self.clock = out, np.zeros(0, bool), Clock()
+        self._attacks = Groups(group_seconds, partial(self._write, eve.alert))
+        self._drift = Groups(max(group_seconds, _DRIFT_SECONDS), partial(self._write, eve.drift_notice))
         self.lines, self.rows = Counter[str](), Counter[str]()  # by event type
+        self.by_class = Counter[str]()
+        self.use(detector, thresholds)
 
-    def __enter__(self) -> "Alerts":
+    def use(self, detector: Detector, thresholds: Thresholds) -> None:
+        self.__exit__()
+        self._detector, self.thresholds, self._benign = detector, thresholds, benign_class(detector)
+
+    def untold(self) -> Untold:
+        return {
+            (describe, group.label, group.time, group.destination, group.rows): partial(
+                describe, self._detector, self.thresholds.ranges, group
+            )
+            for describe, groups in ((eve.alert, self._attacks), (eve.drift_notice, self._drift))
+            for group in groups.untold()
+        }
+
+    def __enter__(self) -> Alerts:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -90,12 +104,11 @@ class Alerts:
             groups.add(members, labels[members[0]], _cell(targets, members[0]), see, int(times[members].max()))
         groups.enter(periods[-1])
 
-    def _write(self, describe: Callable[[Sighting], dict[str, Any]], sighting: Sighting) -> None:
-        event = describe(sighting)
+    def _write(self, describe: Callable[..., Event], sighting: Sighting) -> None:
+        write_event(self._out, event := describe(self._detector, self.thresholds.ranges, sighting))
         self.lines[event["event_type"]] += 1
         self.rows[event["event_type"]] += sighting.rows
-        self._out.write(json.dumps(event, allow_nan=False).encode() + b"\n")
-        self._out.flush()
+        self.by_class[event["fedsharc"].get("class", "drift")] += 1
 
 
 def _cell(column: pa.Array | None, row: int) -> str | None:

@@ -1,5 +1,7 @@
 """A trained model, ready for tables."""
 
+from __future__ import annotations
+
 import json
 from collections import Counter
 from collections.abc import Iterable
@@ -7,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.core.errors import InputError
 from fedsharc.data.labels import class_indices
 from fedsharc.data.layouts.layout import WINDOW
@@ -48,14 +50,14 @@ class Detector:
         """float32 [rows, classes] for raw values [rows, features], in the order of `classes`."""
         return self._scorer(values).take(self._places, axis=1)
 
-    def predict(self, frame: "pd.DataFrame") -> np.ndarray:
+    def predict(self, frame: pd.DataFrame) -> np.ndarray:
         """Each row's most probable class by name, [rows]. Raises InputError as `predict_proba` does.
 
         >>> frame["verdict"] = model.predict(frame)
         """
         return self.classes_[self.predict_proba(frame).argmax(axis=1)]
 
-    def predict_proba(self, frame: "pd.DataFrame") -> np.ndarray:
+    def predict_proba(self, frame: pd.DataFrame) -> np.ndarray:
         """float32 [rows, classes], in the order of `classes_`.
 
         Raises InputError if `frame` is no DataFrame, lacks one of `feature_names_in_`, or is of another layout.
@@ -81,7 +83,7 @@ class Detector:
             raise InputError(f"labels: '{texts[indices.argmin()]}' names no class. Leave those rows out.")
         return np.array(classes)[indices[codes]]
 
-    def score(self, frame: "pd.DataFrame", labels: Iterable[Any]) -> float:
+    def score(self, frame: pd.DataFrame, labels: Iterable[Any]) -> float:
         """The accuracy, as in scikit-learn. The labels may be in any spelling that `classes_of` knows.
 
         >>> model.score(frame, frame["Label"])
@@ -103,7 +105,7 @@ class Detector:
         """For the workers of `n_jobs`, since a session of ONNX Runtime cannot be copied."""
         return Detector, (self.bundle, self.graph, self._provenance)
 
-    def explain(self, frame: "pd.DataFrame") -> "shap.Explanation":
+    def explain(self, frame: pd.DataFrame) -> shap.Explanation:
         """SHAP values [rows, features, classes]. With the base values, a row's add up to its probabilities.
 
         Raises InputError as `predict_proba` does.
@@ -172,7 +174,7 @@ class Detector:
                 f"Give the capture itself, or rows from `fedsharc features --window {own or SHORT}`."
             )
 
-    def _frame_values(self, frame: "pd.DataFrame") -> np.ndarray:
+    def _frame_values(self, frame: pd.DataFrame) -> np.ndarray:
         import pandas as pd
 
         if not isinstance(frame, pd.DataFrame):

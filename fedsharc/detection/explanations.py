@@ -1,5 +1,7 @@
 """`fedsharc explain`: one pass picks the rows, and then they are explained."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.core.errors import InputError
 from fedsharc.core.parallel import map_in_order
 from fedsharc.data.layouts.layout import DESTINATION, SOURCE, TIME
@@ -106,7 +108,9 @@ def _alone(scored: Scored, row: int) -> Scored:
     """A copy, so that the batch can be freed."""
     place = pa.array([row])
     labels = None if scored.labels is None else scored.labels.take(place)
-    return Scored(scored.rows.take(place), scored.values[[row]], scored.probabilities[[row]], labels)
+    return Scored(
+        scored.detector, lambda: scored.rows.take(place), scored.values[[row]], scored.probabilities[[row]], labels
+    )
 
 
 def _typical_rows(detector: Detector, sample: list[list[_Row]], findings: Findings) -> list[_Row]:

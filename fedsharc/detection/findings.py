@@ -1,12 +1,13 @@
 """What `detect` tells at its end."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from fedsharc.core.deferred import pa
 from fedsharc.data.labels import class_indices
 from fedsharc.data.readers.columns import as_texts
 from fedsharc.detection.detector import Detector
@@ -27,15 +28,14 @@ class Findings:
 
     def add(self, scored: Scored, is_far: np.ndarray) -> None:
         kept, best = ~scored.is_empty, scored.probabilities.argmax(axis=1)
-        classes = self._detector.bundle.model.classes
+        classes = scored.detector.bundle.model.classes
         self.predicted += Counter(dict(zip(classes, np.bincount(best[kept]).tolist(), strict=False)))
         self.left_out += scored.left_out
-        self.rare += self._detector.count_rare(scored.values)
+        self.rare += scored.detector.count_rare(scored.values)
         self.incomplete += int((np.isnan(scored.values).any(axis=1) & kept).sum())
         self.empty += int((~kept).sum())
         self.far += int(is_far.sum())
-        texts = [column for column in scored.rows.columns if column.type == pa.string()]
-        self.garbled += sum(pc.match_substring(column, "\ufffd").true_count for column in texts)
+        self.garbled += scored.garbled
         if scored.labels is not None:
             labels = true_classes(self._detector, scored.labels, self._classes)
             self._confusion = np.pad(self._confusion, (0, len(self._classes) - len(self._confusion)))

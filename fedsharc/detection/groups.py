@@ -1,5 +1,7 @@
 """When each row was, and repeats over time: the first is told at once, and the rest as one when their period ends."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,8 +9,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.data.layouts.layout import TIME
 from fedsharc.data.readers.columns import as_texts
 from fedsharc.detection.scored import Scored
@@ -106,7 +108,10 @@ class Groups:
                 group = replace(see(rows[0]), rows=0, destination=key[1])
             self._untold[key] = replace(group, rows=group.rows + len(rows), last_time=max(last_time, group.last_time))
 
+    def untold(self) -> list[Sighting]:
+        return list(filter(None, self._untold.values()))
+
     def flush(self) -> None:
-        for group in filter(None, self._untold.values()):
+        for group in self.untold():
             self._tell(group)
         self._untold = {}

@@ -1,24 +1,34 @@
 """Input rows with what the model makes of them."""
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.data.readers.names import plain
+from fedsharc.detection.detector import Detector
 
 
 @dataclass(frozen=True)
 class Scored:
-    rows: pa.RecordBatch
+    detector: Detector  # a sensor may take up another between two batches
+    make_rows: Callable[[], pa.RecordBatch]  # incidents need none, and a light sensor has no Arrow
     values: np.ndarray  # float32 [rows, the model's features]: what the model saw
     probabilities: np.ndarray
     labels: pa.Array | None = None
     left_out: Counter[str] = field(default_factory=Counter)  # reason -> lines that were not rows
+    garbled: int = 0  # cells with bytes that are not UTF-8
+
+    @cached_property
+    def rows(self) -> pa.RecordBatch:
+        return self.make_rows()
 
     @property
     def is_empty(self) -> np.ndarray:
@@ -36,7 +46,10 @@ class Traffic(Protocol):
 
     title: str
     files: list[Path]
-    schema: pa.Schema  # has a column for each of any batch's
     notes: list[str]
+
+    @property
+    def schema(self) -> pa.Schema:
+        """It has a column for each of any batch's."""
 
     def __iter__(self) -> Iterator[Scored]: ...

@@ -1,11 +1,12 @@
 """Scores tables, a chunk at a time on all cores."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
-
+from fedsharc.core.deferred import pa, pc
 from fedsharc.core.errors import InputError
 from fedsharc.core.parallel import map_in_order
 from fedsharc.data.input_files import open_tables
@@ -23,7 +24,7 @@ _SOURCE_FILE = "source_file"
 class TableTraffic:
     def __init__(self, detector: Detector, source: Path) -> None:
         tables, self.notes = open_tables([source])
-        self._detector, self._source, self._layout = detector, source, detector.bundle.layout
+        self.detector, self.source, self._layout = detector, source, detector.bundle.layout
         self._matched, self._names_files = list(map(detector.match, tables)), source.is_dir() or len(tables) > 1
         self._has_windows = comes_from_packets(self._layout)
         self.title, self.files = str(source), [table.source.file for table in tables if table.source]
@@ -42,15 +43,19 @@ class TableTraffic:
 
     def _score(self, table: Table, columns: dict[str, str], place: LabelPlace | None, piece: Piece) -> Scored:
         chunk = piece.parse()
-        rows, window = chunk.checked(table.title, self._detector.strict_columns(table)), table.find(WINDOW)
+        rows, window = chunk.checked(table.title, self.detector.strict_columns(table)), table.find(WINDOW)
         if self._has_windows:
-            self._detector.check_window_rules(rules_in(rows[window]) if window else {BY_LABEL}, table.title)
+            self.detector.check_window_rules(rules_in(rows[window]) if window else {BY_LABEL}, table.title)
         labels = place and place.cells(rows)
         if self._names_files:
-            file = Path(table.title).relative_to(self._source).as_posix()
+            file = Path(table.title).relative_to(self.source).as_posix()
             rows = rows.append_column(_SOURCE_FILE, pa.repeat(file, len(rows)))
-        values = self._detector.values(rows, columns)
-        return Scored(rows, values, self._detector.probabilities(values), labels, chunk.left_out)
+        values = self.detector.values(rows, columns)
+        garbled = sum(
+            pc.match_substring(each, "\ufffd").true_count for each in rows.columns if each.type == pa.string()
+        )
+        probabilities = self.detector.probabilities(values)
+        return Scored(self.detector, lambda: rows, values, probabilities, labels, chunk.left_out, garbled)
 
     def _label_place(self, table: Table) -> LabelPlace | None:
         try:

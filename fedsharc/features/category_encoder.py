@@ -19,6 +19,13 @@ class CategoryEncoder(Record):
     def select(self, columns: Sequence[int]) -> "CategoryEncoder":
         return CategoryEncoder(places=tuple(self.places[column] for column in columns)) if self.places else self
 
+    def beside(self, other: "CategoryEncoder", own_columns: int, other_columns: int) -> "CategoryEncoder":
+        if not (self.places or other.places):
+            return self
+        return CategoryEncoder(
+            places=(self.places or (None,) * own_columns) + (other.places or (None,) * other_columns)
+        )
+
     def count_rare(self, values: np.ndarray) -> dict[int, int]:
         """For each categorical column, the cells whose value training saw seldom or never."""
         ordered = {column: places for column, places in enumerate(self.places) if places is not None}

@@ -23,7 +23,7 @@ class RankEncoding(Record):
     @classmethod
     def fit(cls, distribution: Distribution) -> "RankEncoding":
         mass = balanced_mass(distribution.counts)[:, :MISSING]
-        by_mass = (mass.cumsum(axis=1) - mass / 2) / mass.sum(axis=1, keepdims=True)
+        by_mass = (mass.cumsum(axis=1) - mass / 2) / np.maximum(mass.sum(axis=1, keepdims=True), 1e-12)
         by_order = np.minimum((np.arange(MISSING) + 0.5) / distribution.bins.sizes[:, None], 1)
         # By mass alone, the rare values of a column that is nearly always zero would share one rank.
         ranks = (by_mass + by_order) / 2
@@ -36,6 +36,9 @@ class RankEncoding(Record):
 
     def select(self, columns: Sequence[int]) -> "RankEncoding":
         return RankEncoding(bins=self.bins.select(columns), ranks=self.ranks[list(columns)])
+
+    def beside(self, other: "RankEncoding") -> "RankEncoding":
+        return RankEncoding(bins=self.bins.beside(other.bins), ranks=np.vstack([self.ranks, other.ranks]))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """float32 [rows, features]. A missing value takes the median's rank."""
@@ -53,6 +56,13 @@ class StandardEncoding(Record):
     def select(self, columns: Sequence[int]) -> "StandardEncoding":
         chosen = list(columns)
         return self.replace(mean=self.mean[chosen], deviation=self.deviation[chosen], orders=self.orders.select(chosen))
+
+    def beside(self, other: "StandardEncoding") -> "StandardEncoding":
+        return StandardEncoding(
+            mean=np.append(self.mean, other.mean),
+            deviation=np.append(self.deviation, other.deviation),
+            orders=self.orders.beside(other.orders, len(self.mean), len(other.mean)),
+        )
 
     def with_categories(self, distribution: Distribution) -> "StandardEncoding":
         """A categorical column is scored by the places of its values."""

@@ -10,11 +10,13 @@ import numpy as np
 
 from fedsharc.core.limits import MIN_ROWS
 from fedsharc.core.records import Record
+from fedsharc.data.readers.categories import CODES
 from fedsharc.features.category_encoder import CategoryEncoder, fit_category_order
 
 MAX_BINS = 255
 MISSING = 255  # the code of a missing value, so that a code fits one byte
 
+REFINEMENTS = 3
 _NEW_EDGES = 384  # per column and refinement
 
 
@@ -30,6 +32,20 @@ class Bins(Record):
 
     def select(self, columns: Sequence[int]) -> "Bins":
         return Bins(cuts=self.cuts[list(columns)], orders=self.orders.select(columns))
+
+    def beside(self, other: "Bins") -> "Bins":
+        """These columns, then those."""
+        cuts = _pad([*self.cuts, *other.cuts], max(self.cuts.shape[1], other.cuts.shape[1]))
+        return Bins(cuts=cuts, orders=self.orders.beside(other.orders, len(self.cuts), len(other.cuts)))
+
+    def also_cut_at(self, other: "Bins") -> "Bins":
+        """A categorical column stays as it is, and so does one that would get too many bins."""
+        merged = []
+        for column, own in enumerate(self.cuts):
+            own, both = (cuts[np.isfinite(cuts)] for cuts in (own, np.union1d(own, other.cuts[column])))
+            is_categorical = bool(self.orders.places) and self.orders.places[column] is not None
+            merged.append(own if is_categorical or len(both) >= MAX_BINS else both)
+        return self.replace(cuts=_pad(merged, max(1, *map(len, merged))))
 
     def codes(self, values: np.ndarray) -> np.ndarray:
         """uint8 [rows, columns]: each value's bin, or MISSING."""
@@ -162,6 +178,25 @@ def merge_cells(grid: np.ndarray, counts: np.ndarray, class_rows: np.ndarray) ->
     return Distribution(
         bins=Bins(cuts=_pad(all_cuts, MAX_BINS - 1)), counts=binned, typical=typical, class_rows=class_rows
     )
+
+
+def distribution_of(
+    values: np.ndarray, labels: np.ndarray, class_rows: np.ndarray, categorical: Sequence[int]
+) -> Distribution:
+    """Of made-up rows that are at hand, as if each class had `class_rows` of them."""
+    classes, grid = len(class_rows), first_grid(values.shape[1])
+    for _ in range(REFINEMENTS):
+        grid = refine(grid, count_cells(values, labels, classes, grid))
+    found = merge_cells(grid, count_cells(values, labels, classes, grid), class_rows)
+    if categorical:
+        codes, counts = (
+            np.nan_to_num(values[:, categorical], nan=CODES).astype(int),
+            np.zeros((classes, len(categorical), CODES + 1), int),
+        )
+        np.add.at(counts, (labels[:, None], np.arange(len(categorical)), codes), 1)
+        found = found.with_categories(categorical, counts)
+    scale = class_rows / np.maximum(np.bincount(labels, minlength=classes), 1)
+    return found.replace(counts=(found.counts * scale[:, None, None]).astype(np.float32))
 
 
 def group_neighbours(rows: np.ndarray, mass: np.ndarray, most_groups: int) -> np.ndarray:

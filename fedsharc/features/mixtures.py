@@ -7,8 +7,8 @@ receive the mixtures, so they are a disclosure, and `maximise` limits how closel
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import logsumexp
 
+from fedsharc.core.deferred import scipy
 from fedsharc.core.limits import MIN_ROWS
 from fedsharc.core.records import Arrays, Record
 from fedsharc.features.encoding import RankEncoding
@@ -32,6 +32,12 @@ class Mixture(Record):
         """The marginal over those features, which is again a mixture."""
         chosen = list(columns)
         return self.replace(means=self.means[:, chosen], covariances=self.covariances[:, chosen][:, :, chosen])
+
+    def placed(self, columns: Sequence[int]) -> "Mixture":
+        """As `select`, where -1 stands for a further feature that is independent of all others."""
+        chosen, is_known = self.select(columns), np.array(columns) >= 0
+        covariances = np.where(np.outer(is_known, is_known), chosen.covariances, np.eye(len(columns)))
+        return chosen.replace(means=chosen.means * is_known, covariances=covariances)
 
     def log_joint(self, ranks: np.ndarray) -> np.ndarray:
         """[rows, components]: the log of each component's weight times its density."""
@@ -59,6 +65,13 @@ class Mixtures(Record):
     @property
     def described(self) -> np.ndarray:
         return np.array([mixture is not None for mixture in self.by_class])
+
+    def completed(self) -> "Mixtures":
+        """With independent features for each class that has histograms but no mixture."""
+        by_class = list(self.by_class)
+        for label in np.flatnonzero(self.distribution.class_rows >= MIN_ROWS).tolist():
+            by_class[label] = by_class[label] or independent(self.distribution, label)
+        return self.replace(by_class=tuple(by_class))
 
     def select(self, features: Sequence[str]) -> "Mixtures":
         columns = [self.features.index(name) for name in features]
@@ -127,7 +140,7 @@ def _expect(mixture: Mixture, ranks: np.ndarray, is_open: np.ndarray) -> Arrays:
     for start in range(0, len(ranks), _CHUNK):
         chunk = ranks[start : start + _CHUNK].astype(np.float64)
         log_joint = np.where(is_open, mixture.log_joint(chunk), -np.inf)
-        shares = np.exp(log_joint - logsumexp(log_joint, axis=1, keepdims=True)).T
+        shares = np.exp(log_joint - scipy.special.logsumexp(log_joint, axis=1, keepdims=True)).T
         rows += shares.sum(axis=1)
         first += shares @ chunk
         second += (shares[:, None] * chunk.T) @ chunk

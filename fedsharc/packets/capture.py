@@ -1,5 +1,6 @@
 """Traffic in files or on a stream, as pcap, pcapng or Zeek logs, read once from start to end."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, ClassVar
 
 import numpy as np
 
@@ -36,12 +37,14 @@ class Capture:
     packets: int = 0  # so far
     skipped: Counter[str] = field(default_factory=Counter)  # reason -> frames or lines
     has_logs: bool = False  # among what has been read
+    latest: int = 0  # the last packet's time
+    longest_silence: ClassVar[float] = math.inf  # seconds that the clock runs on without packets
 
     def __post_init__(self) -> None:
         paths = [self.source] if isinstance(self.source, Path) else self.source
         self._stream, self.files = None if isinstance(paths, Sequence) else paths, list[Path]()
         if isinstance(paths, Sequence):
-            self.title = str(paths[0]) + f" and {len(paths) - 1} more" * (len(paths) > 1)
+            self.title = "".join(map(str, paths[:1])) + f" and {len(paths) - 1} more" * (len(paths) > 1)
             self.files = list(dict.fromkeys(file for path in paths for file in _files_of(path)))
         else:
             self.title = str(getattr(paths, "name", "<stdin>")).replace("<stdin>", "standard input")
@@ -51,20 +54,23 @@ class Capture:
         return self._stream is not None and is_live(self._stream)
 
     def batches(self) -> Iterator[Batch]:
-        self.packets, latest, heard = 0, 0, 0.0
+        self.packets, self.latest, heard = 0, 0, 0.0
         self.skipped.clear()
-        for packets in self._of_stream(self._stream) if self._stream else self._of_files():
+        for packets in self.arrivals():
             if len(packets):
                 self.packets += int(packets["copies"].clip(1).sum())
-                latest, heard = int(packets["time"][-1]), time.monotonic()
+                self.latest, heard = int(packets["time"][-1]), time.monotonic()
                 yield Batch(packets)
-            elif latest and self.is_live and (silence := time.monotonic() - heard - _DELIVERY_SECONDS) > 0:
-                yield Batch(packets, latest + int(silence * SECOND))
-        if not self.packets:
+            elif self.latest and self.is_live and (silence := time.monotonic() - heard - _DELIVERY_SECONDS) > 0:
+                yield Batch(packets, self.latest + int(min(silence, self.longest_silence) * SECOND))
+        if not self.packets and (self._stream or self.files):
             reasons = "".join(f"; {reason} ({frames:,})" for reason, frames in self.skipped.most_common())
             remedy = "Capture on a wired interface, or with `-i any`"
             remedy = "Its 39 columns know no IPv6: use device rows" if "IPv6" in self.skipped else remedy
             raise InputError(f"{self.title}: has no packet that can be used{reasons}. {remedy}.")
+
+    def arrivals(self) -> Iterator[np.ndarray]:
+        return self._of_stream(self._stream) if self._stream else self._of_files()
 
     def _of_stream(self, stream: IO[bytes]) -> Iterator[np.ndarray]:
         chunks, first = stream_chunks(stream), b""
@@ -74,7 +80,7 @@ class Capture:
 
     def _of_files(self) -> Iterator[np.ndarray]:
         kinds = {file: _checked_kind(first_bytes(file), str(file)) for file in self.files}
-        ordered = sorted(self.files, key=lambda file: _first_time(file, kinds[file])) if len(kinds) > 1 else self.files
+        ordered = sorted(self.files, key=lambda file: first_time(file, kinds[file])) if len(kinds) > 1 else self.files
 
         def series(kind: str) -> Iterator[np.ndarray]:
             for file in ordered:
@@ -84,8 +90,8 @@ class Capture:
 
     def _records(self, chunks: Iterator[bytes], kind: str, title: str) -> Iterator[np.ndarray]:
         if kind != PACKETS:
-            self.has_logs = True
-            return records_of(read_lines(chunks, title, self.skipped), title, self.is_live, self.ordinary_only)
+            self.has_logs, is_live = True, self.is_live
+            return records_of(read_lines(chunks, title, self.skipped), title, lambda: is_live, self.ordinary_only)
         decoder = Decoder(self.skipped)
         return (decoder.decode(*run) for run in read_frames(chunks, title, self.skipped))
 
@@ -136,11 +142,11 @@ def _checked_kind(first: bytes, title: str) -> str:
     raise InputError(f"{title}: {fault}. {'Unpack it first, as with zcat' if is_packed(first) else _REMEDY}.")
 
 
-def _first_time(file: Path, kind: str) -> int:
+def first_time(file: Path, kind: str) -> int:
     """A fault in the file is raised when its turn comes."""
     with suppress(InputError):
         chunks = file_chunks(file, _FIRST_BYTES)
         if kind == PACKETS:
             return next((int(run["time"][0]) for _, run in read_frames(chunks, "", Counter()) if len(run)), 0)
-        return next((int(lines["ts"][0].as_py() * SECOND) for lines in read_lines(chunks, "", Counter()) if lines), 0)
+        return next((int(lines["ts"][0] * SECOND) for lines in read_lines(chunks, "", Counter()) if lines), 0)
     return 0

@@ -1,5 +1,7 @@
 """`fedsharc features`: a capture to a table, labelled where the user says how."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,8 +9,8 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.core.errors import InputError
 from fedsharc.data.layouts.layout import DEVICE_LAYOUT, PACKET_LAYOUT, load_layout
 from fedsharc.data.writers import check_not_an_input, write_table
@@ -19,7 +21,7 @@ from fedsharc.packets.devices.extractor import Extractor
 from fedsharc.packets.devices.labels import RowLabels
 from fedsharc.packets.time_ranges import ACROSS, OUTSIDE, TimeRanges, read_time_ranges
 
-Placed = Iterator[tuple[pa.RecordBatch, np.ndarray | None]]  # rows, and the range of each
+Placed = Iterator[tuple["pa.RecordBatch", np.ndarray | None]]  # rows, and the range of each
 
 
 @dataclass

@@ -1,14 +1,16 @@
 """The header record: all that is kept of a packet, whether it was captured, logged by Zeek or made up."""
 
+from __future__ import annotations
+
 import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 
 from fedsharc.core.compiled import per_packet
+from fedsharc.core.deferred import pa
 
 ICMP, IGMP, TCP, UDP, GRE, ICMP6 = 1, 2, 6, 17, 47, 58
 FIN, SYN, RST, PSH, ACK, ECE, CWR = 0x01, 0x02, 0x04, 0x08, 0x10, 0x40, 0x80

@@ -1,11 +1,13 @@
 """Packets to rows of the 39-column CICIoT2023 edition: one for each window of packets, whatever their hosts."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.core.errors import InputError
 from fedsharc.core.records import Arrays
 from fedsharc.data.layouts.layout import DESTINATION, PACKET_LAYOUT, SOURCE, TIME, WINDOW, load_layout
@@ -54,14 +56,14 @@ class Stretch:
     time_before: int | None  # of the packet before them
     silent_until: int = 0
 
-    def rows(self, window: int) -> pa.RecordBatch:
-        """As `row_schema` has it."""
+    def rows(self, window: int, columns: Arrays | None = None) -> pa.RecordBatch:
+        """As `row_schema` has it. `columns` are those of `summarise_windows`, if they are at hand."""
         packets, time = self.packets, self.packets["time"][::window] // 1000
         ends = zip(("source", "destination"), main_packets(packets, window), strict=True)
         addresses = (
             address_texts(packets[f"{end}_high"][places], packets[f"{end}_low"][places]) for end, places in ends
         )
-        values = summarise_windows(packets, window, self.time_before).values()
+        values = (columns or summarise_windows(packets, window, self.time_before)).values()
         return pa.record_batch([time, *addresses, np.full(len(time), window), *values], schema=row_schema())
 
 

@@ -59,8 +59,13 @@ def fingerprint(key: PublicKey) -> str:
     return "-".join(re.findall("....", _digest(key).hex()[:32]))
 
 
+def digits(fingerprint: str) -> str:
+    """However it was typed."""
+    return re.sub(r"[\s:-]", "", fingerprint.lower())
+
+
 def same_fingerprint(typed: str, key: PublicKey) -> bool:
-    return re.sub(r"[\s:-]", "", typed.lower()) == fingerprint(key).replace("-", "")
+    return digits(typed) == digits(fingerprint(key))
 
 
 def node_id(key: PublicKey) -> int:

@@ -13,15 +13,15 @@ from fedsharc.core.errors import RunError
 from fedsharc.core.hardware import limit_threads
 from fedsharc.core.progress import OnRound, Progress
 from fedsharc.models.folder import Bundle
+from fedsharc.server.delivery import deliver
 from fedsharc.server.federation.cohort import EnrolledNodes, RealSites
 from fedsharc.server.federation.federation import Federation
 from fedsharc.server.own_parts import code_at_sites
 from fedsharc.server.pipeline import run_pipeline
-from fedsharc.server.run_folder import open_run_folder, resume_advice, write_run
+from fedsharc.server.run_folder import open_run_folder, resume_advice, write_mixtures, write_run
 from fedsharc.server.stages.state import Train
 from fedsharc.server.training.trainer import TRAINERS
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages.deployment import Deliver
 from fedsharc.shared.results import Origin, Summary
 from fedsharc.shared.run_config import run_config_of
 from fedsharc.shared.settings import Settings
@@ -29,13 +29,6 @@ from fedsharc.shared.settings import Settings
 _POLL_SECONDS = 0.02
 _TTL = 30 * 24 * 3600.0  # Flower's own 12 hours would cut across a longer deadline
 _UNAVAILABLE = (3, 4, 5)  # Flower's error codes for a message, a reply and a node that are gone
-_OUTCOMES = {
-    "live": "the model is live",
-    "cannot alert": "the model waits, as it cannot raise an alert",
-    "scores lower": "the model waits, as it scores lower than the live one on the site's validation rows",
-    "not compared": "the model waits, as the site could not compare it with the live one",
-    "untold": "the model is stored. Whether it went live would tell of the rows, so only `site models` there says",
-}
 
 
 @dataclass(frozen=True)
@@ -72,18 +65,29 @@ def build_server_app(open_job: Callable[[Context], Job]) -> ServerApp:
             transport = GridTransport(grid, settings.sites, job.cancelled)
             federation = Federation(transport, progress, job.cache, checkpoint, real, settings.masking)
             federation.on_round = job.on_round
-            summary, bundle = run_pipeline(federation, settings, job.origin, job.train)
+            summary, bundle, mixtures = run_pipeline(federation, settings, job.origin, job.train)
             summary = job.complete(summary, bundle, checkpoint.run)
             progress.begin("report", 0)
             job.add_files(job.out)
+            write_mixtures(job.out, mixtures)
             write_run(job.out, settings, summary, bundle, checkpoint.run)
             progress.end()
-            if real:
-                _deliver(
-                    federation,
-                    Deliver(bundle=bundle, personalise=settings.personalisation(len(bundle.model.classes))),
-                    progress,
-                )
+            if real and settings.hold:
+                progress.note(f"No site has the model yet. Send it with `fedsharc coordinator deliver {job.out}`.")
+            elif real:
+                deliver(federation, bundle, settings, progress)
+
+    return app
+
+
+def build_delivery_app(bundle: Bundle, real: RealSites, progress: Progress) -> ServerApp:
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, _: Context) -> None:
+        federation = Federation(GridTransport(grid, len(real.wanted()), Event()), progress, real=real)
+        federation.take_enrolled()
+        deliver(federation, bundle, real.settings, progress)
 
     return app
 
@@ -95,17 +99,6 @@ def real_sites(roster: EnrolledNodes, settings: Settings, run: str) -> RealSites
         run_config_of(settings, run).replace(code=code_at_sites(settings)),
         TRAINERS[settings.spec.kind].consents(settings),
     )
-
-
-def _deliver(federation: Federation, question: Deliver, progress: Progress) -> None:
-    try:
-        with federation.stage("deliver", 1):
-            receipts = federation.inquire(question)
-    except RunError as error:
-        raise RunError(f"The model and the report are finished, but not every site has the model. {error}") from error
-    for outcome, text in _OUTCOMES.items():
-        if names := [name for name, receipt in receipts.items() if receipt.outcome == outcome]:
-            progress.note(f"{', '.join(names)}: {text}.")
 
 
 @dataclass

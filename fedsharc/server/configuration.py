@@ -11,11 +11,13 @@ from fedsharc.core.own_code import is_own
 from fedsharc.core.records import listed
 from fedsharc.core.toml_files import explaining_faults, read_toml
 from fedsharc.models.spec import MODELS
-from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PARTS_OFF, PRIVATE
+from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PARTS_OFF, PRIVATE, UPDATE
 from fedsharc.shared.settings import FILE_SETTINGS, Settings, default_of, scopes, tagged
 from fedsharc.strategies import STRATEGIES, strategy_defaults
 
-PARAMS = "params."
+SETTINGS, PARAMS = "settings.toml", "params."
+# An update keeps the model's shape, and the split, so that no row that it once trained on becomes a test row.
+_INHERITED = ("model", "task", "keep_artefacts", "split_seed", "encoding", "hierarchy", *tagged("built-in"))
 _SEEDS = ("split_seed", "partition_seed", "training_seed")
 # Those that follow from other choices, unless they are chosen themselves.
 _IMPLIED = {*PAPER, *PAPER_SIZE, *PARTS_OFF, *PRIVATE, *_SEEDS, "masking", "sites", "features", *scopes("models")}
@@ -29,6 +31,8 @@ def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = Non
     if chosen.get("pooled") is True:
         # So that one setting turns any run into its control.
         chosen = {name: value for name, value in chosen.items() if name not in tagged("federated")}
+    if chosen.get("from_run"):
+        chosen = _with_inherited(chosen, Path(str(chosen["from_run"])))
     sources = dict.fromkeys(chosen, config or "") | dict.fromkeys(("", *changes), "")
     with explaining_faults(Settings, lambda key: "" if key.startswith("params") else sources.get(key), "setting"):
         settings = Settings(**_implied_by(chosen) | chosen | {"implied": sorted(_IMPLIED - chosen.keys())})
@@ -36,6 +40,27 @@ def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = Non
         names = ", ".join(STRATEGIES.names)
         raise InputError(f"strategy: should be one of {names}, or a .py file, not {settings.strategy!r}.")
     return settings
+
+
+def _with_inherited(chosen: dict[str, Any], run: Path) -> dict[str, Any]:
+    if not all((run / name).exists() for name in (SETTINGS, "model")):
+        raise InputError(f"--from {run}: is no finished run's folder. Name the one that holds {SETTINGS} and model/.")
+    earlier = read_toml(run / SETTINGS)
+    if str(earlier.get("model")).lower().endswith(".py"):
+        earlier["model"] = chosen.get("model", str(run / earlier["model"]))  # the file may have moved
+    elif not is_own(earlier.get("model")):
+        spec = MODELS[earlier["model"] if earlier.get("model") in MODELS.names else "network"]
+        if (
+            spec.kind not in UPDATE
+            or (spec.kind == "boosting" and (spec.variant or earlier.get("hierarchy")))
+            or (earlier.get("pooled") and spec.kind != "network")
+        ):
+            raise InputError(f"--from {run}: only a network and plain, federated boosting can be updated. Train anew.")
+    inherited = {name: earlier[name] for name in _INHERITED if name in earlier}
+    for name, value in inherited.items():
+        if chosen.get(name, value) != value:
+            raise InputError(f"{name}: the run in {run} has {value!r}, and an update keeps that. Remove it, or --from.")
+    return chosen | inherited
 
 
 def flat_params(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,6 +108,9 @@ def _implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
         implied |= {"tables": False}
     spec = MODELS[in_effect["model"] if in_effect.get("model") in MODELS.names else "network"]
     implied |= spec.defaults
+    if in_effect.get("from_run"):
+        # A strategy that has turned a part of the recipe off keeps it off.
+        implied |= {name: value for name, value in UPDATE.get(spec.kind, {}).items() if implied.get(name) != 0}
     if spec.kind != "network" and in_effect.get("smote"):
         implied["balance"] = 0.0  # the papers take SMOTE or class weights
     if in_effect.get("pooled"):

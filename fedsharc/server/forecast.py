@@ -3,7 +3,7 @@
 import math
 from statistics import median
 
-from fedsharc.server.stages.mixtures import EM_STEPS
+from fedsharc.server.stages.mixtures import em_steps
 from fedsharc.server.stages.survey import MAX_EXCHANGES as SURVEY_EXCHANGES
 from fedsharc.server.training.trainer import TRAINERS
 from fedsharc.shared.settings import Settings
@@ -15,18 +15,13 @@ class Forecast:
     """For a deployment. It counts on no early stop, so it errs on the long side."""
 
     def __init__(self, settings: Settings) -> None:
-        retrainings = sum(k > 0 for k in settings.top_k)
+        retrainings = sum(k > 0 for k in settings.top_k) * (not settings.from_run)
         first, later = (TRAINERS[settings.spec.kind].most_exchanges(settings, is_first) for is_first in (True, False))
         if settings.is_private:
             first, later = settings.rounds, math.ceil(settings.rounds / 4)
         # Each model is shifted, explained and scored twice, and a private one watched four times.
         # Then there are the vote, the sites' scores and delivery.
-        others = (
-            SURVEY_EXCHANGES
-            + EM_STEPS * settings.needs_mixtures
-            + (4 + 4 * settings.is_private) * (1 + retrainings)
-            + 3
-        )
+        others = SURVEY_EXCHANGES + em_steps(settings) + (4 + 4 * settings.is_private) * (1 + retrainings) + 3
         self._planned = {True: first + retrainings * later, False: others}
         self._seconds: dict[bool, list[float]] = {True: [], False: []}
 

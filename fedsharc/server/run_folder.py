@@ -10,23 +10,28 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import safetensors.numpy
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError
 
 from fedsharc.core.atomic import write_atomically, writing
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.data.options import DATAFRAME
 from fedsharc.data.writers import write_csv
+from fedsharc.features.mixtures import Mixtures
 from fedsharc.models.folder import Bundle, write_bundle
 from fedsharc.reports.figures import figures_saved
 from fedsharc.reports.pages import render_run_report
-from fedsharc.server.configuration import flat_params, read_choices, resolve_settings
+from fedsharc.server.configuration import SETTINGS, flat_params, read_choices, resolve_settings
 from fedsharc.server.federation.checkpoint import Checkpoint
+from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.results import RoundScores, Summary, made_up
 from fedsharc.shared.run_config import new_run_id
 from fedsharc.shared.settings import Settings, tagged
 
-SETTINGS, MODEL, SUMMARY, REPORT = "settings.toml", "model", "summary.json", "report.html"
+MODEL, SUMMARY, REPORT = "model", "summary.json", "report.html"
 ROUNDS, CHECKPOINT, FIGURES = "rounds.csv", "checkpoint", "figures"
+_MIXTURES = "mixtures.safetensors"
 _IDENTITY, _CHECKPOINT_FORMAT = "run.json", 2
 
 
@@ -115,6 +120,21 @@ def write_run(out: Path, settings: Settings, summary: Summary, bundle: Bundle, r
     origin = summary.data.origin
     with figures_saved(out / FIGURES if settings.figure_files else None, made_up(origin.synthetic, origin.injected)):
         (out / REPORT).write_text(render_run_report(summary, settings), encoding="utf-8")
+
+
+def write_mixtures(out: Path, mixtures: Mixtures) -> None:
+    """They say more of the rows than the report does, so only the owner may read them."""
+    write_atomically(out / _MIXTURES, safetensors.numpy.save(Envelope.of(mixtures).to_arrays()))
+
+
+def read_mixtures(out: Path) -> Mixtures | None:
+    """None for a run of 0.1."""
+    try:
+        return Envelope.from_arrays(safetensors.numpy.load((out / _MIXTURES).read_bytes())).open(Mixtures)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, SafetensorError) as error:
+        raise InputError(f"{out / _MIXTURES}: cannot be read ({error}). Copy it again, as its owner.") from error
 
 
 def read_summary(out: Path) -> Summary:

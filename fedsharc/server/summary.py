@@ -55,7 +55,7 @@ def summarise(
             *_on_expert(settings),
             *_on_rows(data, survey),
             *_on_hidden_classes(survey, delivered.scores),
-            *_on_classes(data, delivered.scores, survey.hidden),
+            *_on_classes(data, delivered.scores, survey.hidden, evaluation.delivered.classes),
             *history.notices,
         ],
         hardware=sorted({str(info.hardware) for info in survey.site_infos}),
@@ -118,12 +118,13 @@ def _on_hidden_classes(survey: Survey, scores: Scores) -> Iterator[str]:
         )
 
 
-def _on_classes(data: Data, scores: Scores, hidden: Collection[str]) -> Iterator[str]:
-    train, test = data.rows["train"], data.rows["test"]
+def _on_classes(data: Data, scores: Scores, hidden: Collection[str], known: Collection[str]) -> Iterator[str]:
     scores = scores.replace(per_class={name: own for name, own in scores.per_class.items() if name not in hidden})
     findings = {
-        "No training rows, so never predicted": [name for name in test | scores.per_class if not train.get(name)],
-        "Never predicted": [name for name, got in scores.per_class.items() if train.get(name) and not got.predicted],
+        "No training rows, so never predicted": [
+            name for name in data.rows["test"] | scores.per_class if name not in known
+        ],
+        "Never predicted": [name for name, got in scores.per_class.items() if name in known and not got.predicted],
     }
     yield from (f"{finding}: {', '.join(names)}." for finding, names in findings.items() if names)
     if small := [f"{name} ({found.rows})" for name, found in scores.per_class.items() if found.rows < MIN_ROWS]:

@@ -91,7 +91,7 @@ def _read_captures(options: DataOptions, progress: Progress) -> Dataset:
         raise InputError(
             f"{options.labels}: no busy row of the captures lies in a range. Check the dates, the zone and the hosts."
         )
-    dataset = read_dataset(tables[: len(own)], tables[len(own) :], options)
+    dataset = read_dataset(tables[: len(own)], tables[len(own) :], replace(options, earlier=None))
     skipped = sum((capture.skipped for capture in (*own[1:], *given)), own[0].skipped)
     notes = [f"Frames skipped: {'; '.join(f'{why} ({count:,})' for why, count in skipped.most_common())}."] * bool(
         skipped

@@ -12,6 +12,8 @@ def with_names(settings: Mapping[str, Any]) -> dict[str, Any]:
     """With a name in place of each object or path that is given as a model, a selector or a strategy."""
 
     def name(noun: str, part: Any) -> Any:
+        if noun == "from_run" and part:
+            return fspath(getattr(part, "path", part))  # a finished run, or its folder
         if noun not in own_code.PARTS or part is None or isinstance(part, str | int | float):
             return part
         return fspath(part) if isinstance(part, PathLike) else own_code.adopt(part, noun)

@@ -1,4 +1,4 @@
-"""The settings that choosing a recipe, a size or `--epsilon` brings."""
+"""The settings that choosing a recipe, a size, `--epsilon` or `--from` brings."""
 
 from typing import Any
 
@@ -35,3 +35,10 @@ PAPER_SIZE = {"tables": False, "direct_path": False}
 
 PRIVATE: dict[str, Any] = {name: off for name, off in PARTS_OFF.items() if name not in ("warm_retrain", "shift_logits")}
 PRIVATE |= {"rounds": 100, "learning_rate": 0.05, "clip_norm": 0.5, "focal_gamma": 0.0, "balance": 0.7, "class_cap": 0}
+
+
+# By kind of model. With the survey and the scores, they come to a third of a fresh run's exchanges and bytes.
+UPDATE: dict[str, dict[str, Any]] = {
+    "network": {"rounds": 16, "pooled_share": 0.75, "refit_steps": 3},
+    "boosting": {"rounds": 26},
+}

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pydantic import Field
 
 from fedsharc.core.records import Record, optional
-from fedsharc.core.version import __version__
+from fedsharc.core.version import PROTOCOL, __version__
 from fedsharc.data.layouts.layout import Task
 from fedsharc.models.folder import RUN_ID
 from fedsharc.shared.settings import Seed, Settings
@@ -18,6 +18,7 @@ class RunConfig(Record):
     """It rides on every message, so a site that restarts or joins late needs no other introduction."""
 
     version: str
+    protocol: int = PROTOCOL
     run: str = Field(pattern=f"^{RUN_ID}$")
     attempt: str  # new with each resume, which may take back a step that a site remembers
     task: Task
@@ -28,6 +29,7 @@ class RunConfig(Record):
     is_private: bool
     uses_torch: bool = True
     code: tuple[str, ...] = optional(())  # the names and SHA-256 of the files that a site must have installed
+    stage: str = Field("", pattern=r"^[\w ]{0,40}$")  # for the site's log
     cohort: tuple[str, ...] = ()  # the sites that take part now
     keep_rates: tuple[float, ...] | None = None  # of each class, once the sites have been counted
 

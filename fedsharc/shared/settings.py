@@ -46,7 +46,7 @@ MAX_LEAVES = 1024
 _MIN_CAP = 100
 _MAX_EPSILON = 100
 # Settings that name a file when they end in this way.
-FILE_SETTINGS = {"model": ".py", "selector": ".py", "strategy": ".py", "layout": ".toml", "labels": ""}
+FILE_SETTINGS = {"model": ".py", "selector": ".py", "strategy": ".py", "layout": ".toml", "labels": "", "from_run": ""}
 
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -120,6 +120,7 @@ class Settings(Record):
     top_k: TopK = _features((20,), "Retrain on this many features; a falling list repeats that, and 0 skips it.")
 
     model: ModelName = _training("network", "The kind of model, or a .py file with your own.")
+    from_run: str = _training("", "A finished run's folder, whose model this run updates.", "exact federated")
     recipe: Recipe = _training("default", "How the network is trained: our way, or as published.", "exact", "network")
     rounds: int = _training(46, "The most rounds of training. A model may change the default.", models=_IN_ROUNDS, ge=0)
     learning_rate: float = _training(0.003, "The size of a step, at its peak.", models=_IN_ROUNDS, gt=0)
@@ -201,6 +202,7 @@ class Settings(Record):
     deadline: float = _waiting(3600.0, "Seconds that one exchange may take.", gt=0)
     round_grace: float = _waiting(120.0, "Seconds that a round waits for the rest, once half have answered.", ge=0)
     without: Names = _waiting((), "Enrolled sites to leave out.")
+    hold: bool = _waiting(False, "Give no site the model until `coordinator deliver`.")
 
     implied: Names = _setting("Files", "", (), "The settings that nobody chose, which follow a new recipe or seed.")
 
@@ -287,6 +289,9 @@ class Settings(Record):
             unused["ditto_lambda"] = "does nothing without --personalise ditto"
         if self.personalise in ("none", "head"):
             unused["personal_steps"] = "does nothing without --personalise finetune or ditto"
+        if self.from_run:
+            choosing = tagged("Features", "group")
+            return unused | dict.fromkeys(choosing, "does nothing beside --from, which keeps the earlier features")
         if self.fixed_features:
             return unused | dict.fromkeys(
                 ("selector", "features", "boruta_alpha"), "does nothing beside fixed_features"
@@ -304,7 +309,13 @@ class Settings(Record):
 
     @property
     def data_options(self) -> DataOptions:
-        return DataOptions(**{field.name: getattr(self, field.name) for field in fields(DataOptions)})
+        return DataOptions(
+            **{
+                field.name: getattr(self, field.name)
+                for field in fields(DataOptions)
+                if field.name in Settings.model_fields
+            }
+        )
 
     def hardware(self) -> Hardware:
         """This machine's."""
@@ -312,7 +323,7 @@ class Settings(Record):
 
     @property
     def has_vote(self) -> bool:
-        return self.selector != "none" and not self.fixed_features
+        return self.selector != "none" and not (self.fixed_features or self.from_run)
 
     @property
     def most_features(self) -> float:
@@ -336,7 +347,7 @@ class Settings(Record):
     @property
     def needs_mixtures(self) -> bool:
         for_network = self.is_network and (self.rehearsal or self.warm_start_steps > 0)
-        return for_network or (self.stand_in_vote and self.has_vote)
+        return for_network or bool(self.from_run) or (self.stand_in_vote and self.has_vote)
 
     @property
     def skew(self) -> str:

@@ -89,7 +89,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):
         population = populate(assignment, settings := settings.replace(sites=len(assignment.names)))
         with local_federation(population, settings) as federation:
             trainer = library_trainer(population, settings)
-            summary, bundle = run_pipeline(federation, settings, population.origin, trainer)
+            summary, bundle, _ = run_pipeline(federation, settings, population.origin, trainer)
         graph = to_onnx(bundle.model, bundle.layout.categorical)
         self._detector = Detector(bundle, graph, Provenance(name="", run=None, date=None))
         self.selected_features_ = np.array(bundle.model.features)

@@ -13,7 +13,9 @@ from fedsharc.data.inspection import Inspection, inspect_dataset
 from fedsharc.data.loader import read_dataset
 from fedsharc.data.readers.typed_tables import FrameTable
 from fedsharc.data.train_test import Frames, check_fine_labels, check_task
+from fedsharc.models.folder import read_bundle
 from fedsharc.server.configuration import resolve_settings
+from fedsharc.server.run_folder import MODEL
 from fedsharc.shared.inputs import are_captures, read_rows
 from fedsharc.shared.results import INJECTED
 from fedsharc.shared.settings import Settings
@@ -28,7 +30,8 @@ def read_inputs(
 ) -> Dataset:
     """The frames, where given, take the place of the settings' paths."""
     if settings.data:
-        return read_rows(settings.data_options, data, test, progress)
+        earlier = read_bundle(Path(settings.from_run, MODEL)).layout if settings.from_run else None
+        return read_rows(replace(settings.data_options, earlier=earlier), data, test, progress)
     dataset = read_dataset([FrameTable(synthetic_traffic(), "synthetic traffic")], (), settings.data_options, progress)
     return replace(dataset, synthetic=True)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedsharc.client.own_rows import SiteFiles
 from fedsharc.client.real_site import RealSite
+from fedsharc.client.site_files import SiteFiles
 from fedsharc.data.layouts.layout import load_layout
 from fedsharc.features.category_encoder import CategoryEncoder
 from fedsharc.features.histograms import Bins

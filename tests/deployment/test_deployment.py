@@ -17,21 +17,25 @@ from flwr.proto.node_pb2 import Node
 from flwr.supercore.control import ControlHttpClient
 
 import fedsharc
+from fedsharc.deployment import check_ins
 from fedsharc.deployment.control import Control
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.flower.fleet import fleet_client
 from fedsharc.deployment.flower.grid import LastingGrid, empty_bundle
 from fedsharc.deployment.site_folder import SiteFolder
+from fedsharc.privacy import keys
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.shared.envelope import PIECE_BYTES, Envelope
 from fedsharc.shared.run_config import new_run_id, run_config_of
-from tests.deployments import NAMES, Deployment, cli, processes_marked, wait_until
+from tests.deployments import NAMES, Deployment, cli, free_port, processes_marked, wait_until
 from tests.federations import QUICK
+from tests.sensors import metrics_at
 
 
 @pytest.fixture(scope="module")
 def deployment(tmp_path_factory, traffic_files):
     with Deployment(tmp_path_factory.mktemp("deployment")) as running:
+        running.options = {key: ["--metrics", str(free_port())] for key in ("serve", "site-3")}
         running.start_all([traffic_files[0], "--test", traffic_files[1]])
         wait_until(lambda: running.online() == set(NAMES))
         yield running
@@ -39,15 +43,20 @@ def deployment(tmp_path_factory, traffic_files):
     assert processes_marked(running.mark) == []
 
 
-def test_three_sites_give_the_local_engines_model_and_each_ends_with_it(deployment, traffic_files, tmp_path):
+def test_three_sites_give_the_local_engines_model_though_one_is_killed(deployment, traffic_files, tmp_path):
     local = fedsharc.simulate(
         traffic_files[0],
         test=traffic_files[1],
         out=tmp_path / "local",
         **QUICK | {"sites": 3, "masking": True, "top_k": 0},
     )
-    process = deployment.train("--config", local.path / "settings.toml", "--out", tmp_path / "run")
+    process = deployment.train("--config", local.path / "settings.toml", "--hold", "--out", tmp_path / "run")
+    wait_until(lambda: deployment.status().stage == "train")
+    deployment.kill("site-2")
+    deployment.run_site("site-2")
     assert process.wait() == 0, deployment.log("train")
+    assert not any((deployment.home / name / "model").exists() for name in NAMES)
+    assert cli("coordinator", "deliver", tmp_path / "run", "--folder", deployment.folder).exit_code == 0
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())
     assert summary["scores"]["confusion"] == local.scores.confusion
     for holder in (tmp_path / "run", *(deployment.home / name for name in NAMES)):
@@ -59,6 +68,57 @@ def test_three_sites_give_the_local_engines_model_and_each_ends_with_it(deployme
     assert "At this pace the run needs about" in deployment.log("train")
     shown = cli("coordinator", "status", "--folder", deployment.folder).stdout
     assert (shown.count("online"), "run is finished" in shown) == (3, True)
+    assert "is in the stage 'train'" in deployment.log("site-1") and "in the stage 'train'" in deployment.log("serve")
+
+    def told():
+        return json.loads(cli("coordinator", "status", "--json", "--folder", deployment.folder).stdout)["sites"]
+
+    (policy := deployment.home / "site-1" / "policy.toml").write_text(
+        policy.read_text().replace("model = true", "model = false")
+    )
+    name = fedsharc.load_model(tmp_path / "run" / "model").name
+    wait_until(lambda: [site["live_model"] for site in told()] == [None, name, name])
+    assert {site["version"] for site in told()} == {fedsharc.__version__}
+
+
+def test_the_coordinator_and_a_site_serve_metrics_on_loopback(deployment):
+    def found(key, name):
+        return metrics_at(deployment.options[key][1]).get(f"fedsharc_{name}", [])
+
+    wait_until(lambda: [each.value for each in found("serve", "coordinator_site_online")] == [1, 1, 1])
+    wait_until(lambda: [each.value for each in found("site-3", "site_in_touch")] == [1])
+    (child,) = psutil.Process(deployment.processes["site-3"].pid).children()
+    assert {link.laddr.ip for link in child.net_connections() if link.status == psutil.CONN_LISTEN} <= {"127.0.0.1"}
+
+
+def test_a_newcomer_is_warned_of_and_accepted_by_its_fingerprint_alone(deployment, traffic_files):
+    def at_site(*command):
+        return cli("site", *command, "--folder", deployment.home / "site-2")
+
+    own = {name: SiteFolder(deployment.home / name).fingerprint for name in NAMES}
+    assert at_site("peers", "--accept", own["site-1"], "--accept", own["site-3"]).exit_code == 0
+    deployment.add_site("newcomer", traffic_files[0])
+    fingerprint, checked = SiteFolder(deployment.home / "newcomer").fingerprint, at_site("check")
+    assert (checked.exit_code, "Not accepted here: newcomer" in checked.stdout) == (0, True)
+    assert f"waiting  {fingerprint}  newcomer" in at_site("peers").stdout
+    assert at_site("peers", "--accept", own["site-2"]).exit_code == 2
+    assert f"accepted {fingerprint}" in at_site("peers", "--accept", fingerprint.upper()).stdout
+    assert "warning" not in at_site("check").stdout
+    late = cli("coordinator", "deliver", deployment.home, "--to", "newcomer", "--folder", deployment.folder)
+    assert (late.exit_code, "no finished run" in late.stderr) == (2, True)
+    assert cli("coordinator", "revoke", "newcomer", "--folder", deployment.folder).exit_code == 0
+
+
+def test_only_an_enrolled_key_learns_the_peers(deployment):
+    site, stranger = SiteFolder(deployment.home / "site-1"), keys.new_key()
+    assert set(site.check_in().peers) == {"site-2", "site-3"}
+
+    class Impostor:
+        public_key, sign = site.key.public_key, stranger.sign
+
+    for key in (stranger, Impostor):
+        with pytest.raises(httpx.HTTPStatusError, match="401"):
+            check_ins.check_in(site.invitation, key, "", 0)
 
 
 def test_a_site_that_is_ready_passes_every_check(deployment):

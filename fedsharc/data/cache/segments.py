@@ -1,13 +1,15 @@
 """A table that has been read: runs of rows in columns, kept in memory or in files that are mapped on demand."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.data.readers.columns import as_texts, narrow
 from fedsharc.data.readers.faults import Fault, joined
 from fedsharc.data.readers.names import plain

@@ -30,10 +30,10 @@ class Draft:
     is_retyped: bool = False  # all the values gave a column another type
 
 
-def draft_layout(tables: Sequence[Table], label: str = "", layout_name: str = "", site_column: str = "") -> Draft:
-    """By the first table's header. `label` and `layout_name` are the user's, and may be empty."""
+def draft_layout(tables: Sequence[Table], label: str = "", given: str | Layout = "", site_column: str = "") -> Draft:
+    """By the first table's header. `label` and the layout `given` are the user's, and may be empty."""
     table = tables[0]
-    resembled = [load_layout(layout_name)] if layout_name else resembled_layouts(table)
+    resembled = [load_layout(given) if isinstance(given, str) else given] if given else resembled_layouts(table)
     complete = [layout for layout in resembled if not lacking_columns(table, layout)]
     check_unmixed(table, complete)
     layout = resembled[0] if resembled else _own_layout(tables, label)
@@ -41,19 +41,19 @@ def draft_layout(tables: Sequence[Table], label: str = "", layout_name: str = ""
     if label and not own.find(label):
         raise InputError(f"{table.title}: has no column '{label}'. Give --label one of {_listing(own)}.")
     is_by_name = layout.labelled_by_name and not any(map(is_named_like_a_label, own.names))
-    if not (label or layout_name or is_by_name or any(map(own.find, layout.label_column))):
+    if not (label or given or is_by_name or any(map(own.find, layout.label_column))):
         label = _other_label_column(own, layout)
         misfits.append(f"The header is like that of {layout.name}, but the label is taken from '{label}'.")
     layout = _with_label(layout, label) if label else layout
     if lacking := lacking_columns(table, layout):
-        if layout_name:
+        if given:
             raise InputError(
                 f"{table.title}: should be {layout.name} but lacks the columns {', '.join(lacking)}. "
                 "Export the table again with all its columns."
             )
         misfits.append(f"The header is like that of {layout.name}, but lacks {some(lacking)}. {_AS_OWN}")
     unknown = [name.strip() for name in own.names if plain(name) not in layout.known_columns]
-    is_wider = bool(resembled) and not layout_name and len(unknown) > _MAX_UNKNOWN_SHARE * len(own.names)
+    is_wider = bool(resembled) and not given and len(unknown) > _MAX_UNKNOWN_SHARE * len(own.names)
     if is_wider and not lacking:
         misfits.append(f"The header is like that of {layout.name}, but also has {some(unknown)}. {_AS_OWN}")
     guessed = list[str]()
@@ -65,7 +65,7 @@ def draft_layout(tables: Sequence[Table], label: str = "", layout_name: str = ""
         about_labels = {"name", "labels", "spellings", "benign", "label_detail"}
         rivals = [layout.replace(**rival.model_dump(include=about_labels)) for rival in rivals]
     open_labels = bool(label) or not layout.labels
-    return Draft(layout, rivals, guessed, bool(layout_name), open_labels, misfits)
+    return Draft(layout, rivals, guessed, bool(given), open_labels, misfits)
 
 
 def _label_column(table: Table, layout: Layout) -> str | None:

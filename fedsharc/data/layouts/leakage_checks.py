@@ -1,13 +1,15 @@
 """Columns that would let a model score well without learning anything about traffic."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
+from fedsharc.core.deferred import pd
 from fedsharc.core.limits import MIN_ROWS
 from fedsharc.data.layouts.layout import Layout
 from fedsharc.data.readers.categories import EMPTY, MAX_LISTED

@@ -1,10 +1,12 @@
 """How many packets a row of the 39 columns summarises. Rows of different rules look alike, and must not be mixed."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.core.errors import InputError
 from fedsharc.data.layouts.layout import PACKET_LAYOUT, WINDOW, Layout, load_layout
 

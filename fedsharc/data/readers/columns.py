@@ -1,18 +1,20 @@
 """From parsed columns to the float32 values that a model takes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.data.readers.categories import category_codes
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-def narrow(column: pa.Array) -> tuple[np.ndarray, int]:
+def narrow(column: pa.Array | np.ndarray) -> tuple[np.ndarray, int]:
     """float64 as float32, with NaN for empty and infinite cells, and how many were infinite."""
-    wide, infinite = column.to_numpy(zero_copy_only=False), 0
+    wide, infinite = column if isinstance(column, np.ndarray) else column.to_numpy(zero_copy_only=False), 0
     with np.errstate(over="ignore"):
         values = wide.astype(np.float32)
     if not np.isfinite(values).all():

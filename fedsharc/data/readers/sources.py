@@ -1,5 +1,7 @@
 """From the user's paths to streams of bytes: folders, zip archives and gzip."""
 
+from __future__ import annotations
+
 import csv
 import gzip
 import io
@@ -12,8 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-import pyarrow as pa
-
+from fedsharc.core.deferred import pa
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import FREE_EXPANSION, MAX_EXPANSION
 

@@ -1,5 +1,7 @@
 """A table of any format, read a chunk at a time."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -10,8 +12,8 @@ from functools import lru_cache
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_COLUMNS
 from fedsharc.data.readers.columns import as_texts

@@ -1,5 +1,7 @@
 """Delimited text, in blocks of whole lines. Arrow parses a block; one that it stumbles on is read line by line."""
 
+from __future__ import annotations
+
 import codecs
 import csv
 import io
@@ -12,9 +14,8 @@ from functools import partial
 from typing import IO
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 
+from fedsharc.core.deferred import pa, pa_csv
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_LINE_LENGTH
 from fedsharc.data.readers.dialect import sniff
@@ -147,11 +148,11 @@ class TextTable(Table):
         # Arrow goes over a block once for each column, so one should fit the CPU's cache. It cannot cut quoted text.
         size = len(block.text) + 1 if b'"' in block.text else _ARROW_BLOCK
         with suppress(pa.ArrowInvalid):
-            table = pyarrow.csv.read_csv(
+            table = pa_csv.read_csv(
                 pa.py_buffer(block.text),
-                pyarrow.csv.ReadOptions(column_names=self.names, use_threads=False, block_size=size),
-                pyarrow.csv.ParseOptions(delimiter=self._dialect.delimiter),
-                pyarrow.csv.ConvertOptions(
+                pa_csv.ReadOptions(column_names=self.names, use_threads=False, block_size=size),
+                pa_csv.ParseOptions(delimiter=self._dialect.delimiter),
+                pa_csv.ConvertOptions(
                     column_types=types,
                     include_columns=list(types),
                     null_values=MISSING_CELLS,

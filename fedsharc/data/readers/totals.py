@@ -1,11 +1,13 @@
 """The line of totals that a spreadsheet adds under a table."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.data.readers.notation import looks_numeric
 
 _WORD = re.compile(r"(grand |sub-?)?totals?:?|sum:?|average|mean", re.IGNORECASE)

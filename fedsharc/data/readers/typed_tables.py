@@ -1,14 +1,13 @@
 """Tables whose columns already have types: Parquet files, JSON lines and DataFrames."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-import pyarrow.json
-import pyarrow.parquet
-
+from fedsharc.core.deferred import pa, pa_json, pq
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_ROWS
 from fedsharc.data.readers.notation import Notation
@@ -62,13 +61,13 @@ class ParquetTable(_TypedTable):
     def __init__(self, source: Source) -> None:
         self._source = source
         with source.open() as (stream, _):
-            file = pyarrow.parquet.ParquetFile(stream)
+            file = pq.ParquetFile(stream)
         super().__init__(str(source.path), file.schema_arrow, file.metadata.num_rows, source)
 
     def _batches(self, rows: int, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
         with self._source.open() as (stream, _):
             # Without a buffer, Arrow holds a whole row group, which may be the whole file.
-            file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+            file = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
             for batch in file.iter_batches(rows, use_threads=False):
                 yield batch.select(places)
 
@@ -82,7 +81,7 @@ class JsonTable(_TypedTable):
             while block := stream.read(2**24):
                 text += block
                 check_expansion(source.path, source.size, len(text))
-            self._table = pyarrow.json.read_json(pa.BufferReader(text))
+            self._table = pa_json.read_json(pa.BufferReader(text))
         super().__init__(str(source.path), self._table.schema, len(self._table), source)
 
     def _batches(self, rows: int, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
@@ -90,7 +89,7 @@ class JsonTable(_TypedTable):
 
 
 class FrameTable(_TypedTable):
-    def __init__(self, frame: "pd.DataFrame", title: str = "the DataFrame") -> None:
+    def __init__(self, frame: pd.DataFrame, title: str = "the DataFrame") -> None:
         columns = [_to_arrow(cells) for _, cells in frame.items()]
         self._table = pa.table(columns, names=list(map(str, frame.columns)))
         super().__init__(title, self._table.schema, len(frame), None)
@@ -99,7 +98,7 @@ class FrameTable(_TypedTable):
         return iter(self._table.select(places).to_batches(rows))
 
 
-def _to_arrow(cells: "pd.Series") -> pa.Array:
+def _to_arrow(cells: pd.Series) -> pa.Array:
     # A column of objects may mix numbers and text, which Arrow does not allow.
     return pa.array(cells.astype("string") if cells.dtype == object else cells, from_pandas=True)
 

@@ -1,10 +1,11 @@
 """A Zeek log as a table: tab-separated under its own kind of header."""
 
+from __future__ import annotations
+
 import re
 from typing import IO
 
-import pyarrow as pa
-
+from fedsharc.core.deferred import pa
 from fedsharc.data.readers.tables import Chunk
 from fedsharc.data.readers.text_tables import Block, TextTable
 

@@ -78,7 +78,8 @@ class _LinkState(InMemoryLinkState):
 
     def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
         """Stock Flower would turn a restarted node away for a minute, until its old self had timed out."""
-        _log.info("%s connected.", self.nodes[node_id].name)
+        if self.nodes[node_id].status != NodeStatus.ONLINE:
+            _log.info("%s connected.", self.nodes[node_id].name)
         return self.acknowledge_node_heartbeat(node_id, heartbeat_interval)
 
     def deactivate_node(self, node_id: int) -> bool:

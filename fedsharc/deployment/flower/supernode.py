@@ -18,9 +18,12 @@ from flwr.supercore.object_store import ObjectStore, ObjectStoreFactory
 from flwr.supernode.nodestate import InMemoryNodeState, NodeStateFactory
 from flwr.supernode.start_client_internal import _insert_message, start_client_internal
 
+from fedsharc.core.version import __version__
 from fedsharc.deployment.enrolment import Invitation
 from fedsharc.deployment.flower.process import assume_identity, set_message_id, silence_telemetry
 from fedsharc.privacy import keys
+from fedsharc.shared.messages import all_questions
+from fedsharc.shared.messages.question import SiteInfo
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +33,7 @@ def run_supernode(app: ClientApp, invitation: Invitation, key: keys.PrivateKey) 
     silence_telemetry()
     flower = logging.getLogger("flwr")
     flower.handlers, flower.propagate = logging.getLogger("fedsharc").handlers, False
-    flower.addFilter(lambda line: line.levelno >= logging.WARNING or str(line.msg).startswith("Connection successful"))
+    flower.addFilter(lambda line: line.levelno >= logging.WARNING)
     # The heartbeat's thread ends with the refusal that also ends the process.
     threading.excepthook = lambda failure: _log.warning("The heartbeat stopped: %s.", failure.exc_type.__name__)
     states = NodeStateFactory(ObjectStoreFactory())
@@ -52,7 +55,7 @@ class _AnsweringState(InMemoryNodeState):
 
     def __init__(self, store: ObjectStore, app: ClientApp) -> None:
         super().__init__(store)
-        self._app = app
+        self._app, self._known = app, {SiteInfo.message_type, *(kind.message_type for kind in all_questions())}
 
     def create_task(self, *_: Any, **__: Any) -> int:
         """No other process will come for a task, so none is kept."""
@@ -71,6 +74,10 @@ class _AnsweringState(InMemoryNodeState):
     def _answer(self, envelope: Message) -> Message:
         store, message_id, run = self.object_store, envelope.metadata.message_id, envelope.metadata.run_id
         assume_identity(run)
+        if (asked := envelope.metadata.message_type) not in self._known:
+            reason = f"its fedsharc {__version__} lacks the question {asked[:40]}. Upgrade it"
+            _log.warning("Did not answer: %s.", reason)
+            return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=envelope)
         try:
             parts = [part.object_id for part in iterate_object_tree(store.get_object_tree(message_id))]
             contents = {part: store.get(part) or b"" for part in parts}

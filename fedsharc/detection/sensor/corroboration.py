@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedsharc.data.layouts.layout import TIME
 from fedsharc.data.layouts.window_rules import FLOODS, SHORT
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.scored import Scored
@@ -31,7 +30,11 @@ _CATEGORIES = {FLOOD: FLOODS, SCAN: ["Recon"], SWEEP: ["Recon"], GUESSING: ["Bru
 
 class Corroboration:
     def __init__(self, detector: Detector, thresholds: Thresholds, extractor: Extractor, incidents: Incidents) -> None:
-        self._detector, self.thresholds, self._extractor, self.incidents = detector, thresholds, extractor, incidents
+        self._extractor, self.incidents, self.rows = extractor, incidents, Counter[str]()  # suspect and corroborated
+        self.use(detector, thresholds)
+
+    def use(self, detector: Detector, thresholds: Thresholds) -> None:
+        self._detector, self.thresholds = detector, thresholds
         self._benign, model = benign_class(detector), detector.bundle.model
         kinds = [
             ("time", "i8"),
@@ -40,7 +43,6 @@ class Corroboration:
             ("probabilities", "f4", len(model.classes)),
         ]
         self._waiting = np.zeros(0, kinds)  # the suspect windows of the last minute that no incident has taken
-        self.rows = Counter[str]()  # suspect and corroborated
 
     def add(self, stretch: Stretch, scored: Scored | None) -> None:
         if scored:
@@ -55,7 +57,7 @@ class Corroboration:
         chosen = self.thresholds.are_passed(self._detector, scored)
         sources, destinations = main_packets(stretch.packets, SHORT)
         found = np.zeros(chosen.sum(), self._waiting.dtype)
-        found["time"], found["values"] = scored.rows[TIME].to_numpy()[chosen].astype(int) * 1000, scored.values[chosen]
+        found["time"], found["values"] = stretch.packets["time"][::SHORT][chosen] // 1000 * 1000, scored.values[chosen]
         found["hosts"] = np.column_stack(
             [stretch.packets["source_low"][sources], stretch.packets["destination_low"][destinations]]
         )[chosen]
@@ -97,4 +99,4 @@ class Corroboration:
         fits = np.array([category.get(name) in _CATEGORIES[kind] for name in bundle.model.classes])
         label = int(np.where(fits if fits.any() else np.arange(len(fits)) != self._benign, likelihoods, -1).argmax())
         surest = windows[windows["probabilities"][:, label].argmax()]
-        return Verdict(label, surest["values"].copy(), surest["probabilities"].copy())
+        return Verdict(self._detector, label, surest["values"].copy(), surest["probabilities"].copy())

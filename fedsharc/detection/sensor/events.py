@@ -1,15 +1,18 @@
 """An incident as a line of Suricata's EVE log."""
 
-import json
 from collections import Counter
-from typing import IO, Any
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fedsharc.detection import eve
 from fedsharc.detection.detector import Detector
+from fedsharc.detection.log_files import Log, Untold, write_event
+from fedsharc.detection.sensor.evidence import keep_evidence
 from fedsharc.detection.sensor.incident import Incident, Verdict
-from fedsharc.detection.sensor.incidents import OPENED
+from fedsharc.detection.sensor.incidents import OPENED, Incidents
 from fedsharc.detection.sensor.summaries import summary_of
 from fedsharc.packets.records import address_text
 
@@ -18,20 +21,27 @@ _REASONS = 3
 
 
 class EventLog:
-    def __init__(self, detector: Detector, out: IO[bytes]) -> None:
-        self._detector, self._out = detector, out
+    def __init__(self, detector: Detector, out: Log, evidence_beside: Path | None = None) -> None:
+        self.detector, self._out, self._evidence_beside = detector, out, evidence_beside
         self.lines, self.incidents = 0, Counter[str]()  # by class
 
     def write(self, incident: Incident, state: str, now: int) -> None:
-        event = describe(self._detector, incident, state, now)
-        self._out.write(json.dumps(event, allow_nan=False).encode() + b"\n")
-        self._out.flush()
+        write_event(self._out, event := describe(self.detector, incident, state, now))
+        if self._evidence_beside:
+            keep_evidence(self._evidence_beside, incident, event["fedsharc"]["class"])
         self.lines += 1
-        self.incidents += Counter({event["fedsharc"]["class"]: state == OPENED})
+        self.incidents.update([event["fedsharc"]["class"]] * (state == OPENED))
+
+    def untold(self, incidents: Incidents) -> Untold:
+        return {
+            (incident.name, incident.rows, incident.until): partial(describe, self.detector, incident, state, now)
+            for incident, state, now in incidents.untold()
+        }
 
 
 def describe(detector: Detector, incident: Incident, state: str, now: int) -> dict[str, Any]:
     verdict, ports = incident.verdict, incident.ports
+    detector = verdict.detector if verdict else detector
     name = detector.bundle.model.classes[verdict.label] if verdict else incident.kind
     severity = eve.ALERT_SEVERITY if verdict else eve.NOTICE_SEVERITY
     port_key = "src_port" if incident.is_from_service else "dest_port"

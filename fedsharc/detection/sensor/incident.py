@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedsharc.detection.detector import Detector
 from fedsharc.detection.sensor.culprits import SPOOFING, SWEEP, Culprit
 from fedsharc.packets import records
 from fedsharc.packets.devices import state as kept
@@ -14,6 +15,7 @@ from fedsharc.packets.records import Address, address_text, is_private, mac_text
 
 NEW_SERVICE, NEW_PEER, NEW_NAME, NEW_RATE = NOVELTIES = "New service", "New peer", "New name", "New rate"
 _MAX_KEPT = 64  # targets or ports
+_EVIDENCE_ROWS = 8
 _PROTOCOLS = {
     records.TCP: "TCP",
     records.UDP: "UDP",
@@ -28,6 +30,7 @@ _LEAD = 120 * records.SECOND  # the most by which an attack's start lies before 
 class Verdict:
     """What a model made of a row."""
 
+    detector: Detector
     label: int
     values: np.ndarray
     probabilities: np.ndarray
@@ -92,6 +95,7 @@ class Incident:
     is_from_service: bool = False
     claimed: set[Address] = field(default_factory=set)
     domain: str = ""
+    evidence: list[np.ndarray] = field(default_factory=list)  # some of its rows since the last line
 
     @classmethod
     def of(cls, suspicion: Suspicion, is_anyones: bool = False) -> "Incident":
@@ -115,6 +119,8 @@ class Incident:
                 or verdict.probabilities[verdict.label] >= self.verdict.probabilities[self.verdict.label]
             ):
                 self.verdict = verdict
+        if len(self.evidence) < _EVIDENCE_ROWS:
+            self.evidence.append(np.array([row]))
         self.rows += verdict.rows if verdict else 1
         self.levels = np.maximum(self.levels, contacts["levels"].max(axis=0))
         if row["key"] == self.device:

@@ -100,6 +100,17 @@ class Incidents:
                 self._write(each, ONGOING, max(time, -(-each.incident.until // PERIOD) * PERIOD))
         self._next_due = min((each.due for _, each in self._all()), default=2**63)
 
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def untold(self) -> list[tuple[Incident, str, int]]:
+        """What `end_all` would report."""
+        return [
+            (each.incident, ENDED if each.last_line else OPENED, self._now)
+            for _, each in self._all()
+            if each.incident.rows
+        ]
+
     def end_all(self) -> None:
         for who, each in self._all():
             self._end(who, each, self._now)
@@ -120,4 +131,5 @@ class Incidents:
             each.target_lines += 1
         elif each.last_line:
             each.interval = min(2 * each.interval, _LONGEST_INTERVAL)
+        each.incident.evidence.clear()
         each.incident.rows, each.last_line, each.next_line = 0, time, time + each.interval

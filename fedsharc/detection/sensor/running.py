@@ -33,13 +33,15 @@ class AlertOptions:
     group_seconds: float = 300
 
 
+def suspect_below(detector: Detector, options: AlertOptions) -> float:
+    rate = options.false_alarms
+    return SUSPECT_BELOW if rate is None else stored_thresholds(detector, rate).by_class[0]
+
+
 @contextmanager
 def watching(detector: Detector, traffic: DeviceTraffic, options: AlertOptions, report: Report) -> Iterator[Sensor]:
     """Within the block, going through the traffic raises its incidents."""
-    threshold = (
-        SUSPECT_BELOW if options.false_alarms is None else stored_thresholds(detector, options.false_alarms).by_class[0]
-    )
-    file = options.baseline
+    threshold, file = suspect_below(detector, options), options.baseline
     baseline = Baseline.load(file) if file else Baseline()
     if options.benign:
         if not isinstance(options.benign, DeviceTraffic):

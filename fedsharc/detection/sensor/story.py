@@ -1,10 +1,12 @@
 """`fedsharc explain` on a capture: the sensor runs over it, and each device's packets are counted over time."""
 
+from __future__ import annotations
+
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
+from fedsharc.core.deferred import pd
 from fedsharc.core.errors import InputError
 from fedsharc.detection.detector import Detector
 from fedsharc.detection.device_traffic import DeviceTraffic

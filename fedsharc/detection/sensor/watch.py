@@ -29,8 +29,11 @@ _LIKELY = 0.1  # a second class is looked into from this probability
 
 class Sensor:
     def __init__(self, detector: Detector, threshold: float, baseline: Baseline, incidents: Incidents) -> None:
-        self._detector, self._threshold, self.baseline, self.incidents = detector, threshold, baseline, incidents
-        self._benign, self.rows = benign_class(detector), Counter[str]()  # all, suspect and excused
+        self.baseline, self.incidents, self.rows = baseline, incidents, Counter[str]()  # all, suspect and excused
+        self.use(detector, threshold)
+
+    def use(self, detector: Detector, threshold: float) -> None:
+        self._detector, self._threshold, self._benign = detector, threshold, benign_class(detector)
 
     def add(self, periods: Periods) -> None:
         busy = np.flatnonzero(~are_idle(periods.rows))
@@ -61,7 +64,8 @@ class Sensor:
         for label in [attacks[0], *(label for label in attacks[1:] if probabilities[label] >= _LIKELY)]:
             if culprits := list(find_culprits(self._detector.classes[label], contacts, is_usual)):
                 return [
-                    Suspicion(culprit, row, Verdict(label, values.copy(), probabilities.copy())) for culprit in culprits
+                    Suspicion(culprit, row, Verdict(self._detector, label, values.copy(), probabilities.copy()))
+                    for culprit in culprits
                 ]
         return []
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import onnxruntime
+
+from fedsharc.core.deferred import onnxruntime
 
 INPUT, OUTPUT = "features", "probabilities"
 _BATCH = 256  # rows whose intermediate values fit the CPU's cache

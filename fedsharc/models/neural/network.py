@@ -82,6 +82,34 @@ class Network(Record):
         layer[:, -1] += offsets
         return self.with_last_layer(layer)
 
+    def with_classes(self, classes: Sequence[str]) -> "Network":
+        """A class that it lacks starts as the mean of the others."""
+        layer = np.vstack([self.last_layer, self.last_layer.mean(axis=0)])
+        rows = [self.classes.index(name) if name in self.classes else -1 for name in classes]
+        shape = self.architecture.replace(classes=len(classes))
+        return self.with_last_layer(layer[rows]).replace(classes=tuple(classes), architecture=shape)
+
+    def widened(self, features: Sequence[str], encoding: Any, rng: np.random.Generator) -> "Network":
+        """With further features after its own, which the layers have yet to learn."""
+        weights, count = dict(self.weights), len(features)
+        assert isinstance(self.architecture, Architecture)
+        if (steps := weights.get("tables.steps")) is not None:
+            weights["tables.steps"] = np.vstack(
+                [steps, rng.normal(0, 0.1, (count, *steps.shape[1:]))], dtype=np.float32
+            )
+        if "direct.weight" in weights:
+            weights["direct.weight"] = np.pad(
+                weights["direct.weight"], ((0, 0), (0, count * self.architecture.table_width))
+            )
+        shape, read = self.architecture.replace(features=len(self.features) + count), self.architecture.read
+        weights["dense.weight"] = np.insert(weights["dense.weight"], np.full(shape.read - read, read), 0, axis=1)
+        return self.replace(
+            features=(*self.features, *features),
+            encoding=self.encoding.beside(encoding),
+            architecture=shape,
+            weights=weights,
+        )
+
     def restricted(self, features: Sequence[str]) -> "Network":
         """The network on some of its features, with all that it learned about those."""
         kept, weights = [self.features.index(name) for name in features], dict(self.weights)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
-import scipy
 
+from fedsharc.core.deferred import scipy
 from fedsharc.core.hardware import Hardware
-from fedsharc.core.records import Record
+from fedsharc.core.records import Record, optional
 from fedsharc.features.histograms import MISSING, Bins
 from fedsharc.models.trees.export import add_linear, add_logits, add_scores, bin_codes, tree_ensemble
 from fedsharc.models.trees.forest import Forest, OnBins
@@ -25,6 +25,7 @@ class Start(Record):
     intercepts: np.ndarray  # float64 [classes]
     model: Forest | Linear | None = None
     link: Link = Link()
+    trees: Trees | None = optional(None)  # those of an earlier model, while sites update it
 
     @classmethod
     def of(cls, model: Forest | Linear | None, class_shares: np.ndarray, link: Link) -> "Start":
@@ -32,6 +33,8 @@ class Start(Record):
 
     def scores(self, codes: np.ndarray) -> np.ndarray:
         scores = np.tile(self.intercepts, (len(codes), 1))
+        if self.trees:
+            _add_trees(scores, codes, self.trees)
         return scores + self.link.scores(self.model.from_codes(codes)) if self.model else scores
 
 
@@ -54,12 +57,35 @@ class BoostedTrees(OnBins):
         """TreeSHAP serves only where the logits are a plain sum of trees."""
         return "probability" if self.start.model or self.start.link.benign is not None else "logits"
 
-    def from_codes(self, codes: np.ndarray) -> np.ndarray:
-        from fedsharc.models.trees.loops import add_leaf_values
+    def scores(self, codes: np.ndarray) -> np.ndarray:
+        _add_trees(scores := self.start.scores(codes), codes, self.trees)
+        return scores
 
-        scores = self.start.scores(codes)
-        add_leaf_values(scores, codes, self.trees.roots, self.trees.splits, self.trees.value)
-        return scipy.special.softmax(self.start.link.logits(scores) + self.offsets, axis=1)
+    def from_codes(self, codes: np.ndarray) -> np.ndarray:
+        return scipy.special.softmax(self.start.link.logits(self.scores(codes)) + self.offsets, axis=1)
+
+    def with_classes(self, classes: Sequence[str]) -> "BoostedTrees":
+        """Of a plain sum of trees. A class that it lacks gets trees of one leaf, and the lowest intercept."""
+        own = [self.classes.index(name) if name in self.classes else -1 for name in classes]
+        trees = Trees.join([self.trees, Trees.stumps(1).replace(rows=np.ones(1, np.int64))])
+        roots = np.pad(
+            self.trees.roots.reshape(-1, len(self.classes)), ((0, 0), (0, 1)), constant_values=trees.roots[-1]
+        )
+        intercepts = self.start.intercepts + self.offsets
+        return self.replace(
+            classes=tuple(classes),
+            start=Start(intercepts=np.append(intercepts, intercepts.min())[own]),
+            trees=trees.replace(roots=roots[:, own].ravel()).pruned(),
+            offsets=np.zeros(len(classes)),
+        )
+
+    def on_bins(self, features: Sequence[str], bins: Bins) -> "BoostedTrees":
+        """The same model on bins that have its columns first, and all its cuts."""
+        threshold, splits = self.trees.threshold.copy(), self.trees.feature
+        for column, own in enumerate(self.bins.cuts):
+            places = np.searchsorted(bins.cuts[column], np.append(own, np.inf))
+            threshold[splits == column] = places[threshold[splits == column]]
+        return self.replace(features=tuple(features), bins=bins, trees=self.trees.replace(threshold=threshold))
 
     def shap_values(
         self, values: np.ndarray, background: np.ndarray, seeds: Sequence[int], hardware: Hardware
@@ -108,3 +134,9 @@ class BoostedTrees(OnBins):
             "values": trees.value[nodes].astype(np.float64),
             "node_sample_weight": trees.rows[nodes].astype(np.float64),
         }
+
+
+def _add_trees(scores: np.ndarray, codes: np.ndarray, trees: Trees) -> None:
+    from fedsharc.models.trees.loops import add_leaf_values
+
+    add_leaf_values(scores, codes, trees.roots, trees.splits, trees.value)

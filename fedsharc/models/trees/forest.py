@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-import scipy
 
+from fedsharc.core.deferred import scipy
 from fedsharc.core.hardware import Hardware
 from fedsharc.core.records import Record
 from fedsharc.evaluation.shap_values import permutation_shap

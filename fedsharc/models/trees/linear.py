@@ -3,8 +3,8 @@
 from typing import Literal
 
 import numpy as np
-import scipy
 
+from fedsharc.core.deferred import scipy
 from fedsharc.core.records import Record
 from fedsharc.features.histograms import MISSING
 

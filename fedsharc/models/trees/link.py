@@ -1,8 +1,8 @@
 """Between the trees' scores, one for each class, and probabilities."""
 
 import numpy as np
-import scipy
 
+from fedsharc.core.deferred import scipy
 from fedsharc.core.records import Record
 
 TINY = 1e-6  # keeps a start's logarithm finite

@@ -57,6 +57,17 @@ class Trees(Record):
         pairs = zip(self.splits, earlier.splits, strict=True)
         return len(self.feature) >= len(earlier.feature) and all((own[split] == old[split]).all() for own, old in pairs)
 
+    def pruned(self) -> "Trees":
+        """Without the nodes that no root leads to."""
+        is_kept, level = np.zeros(len(self.feature), bool), self.roots
+        while len(level):
+            is_kept[level] = True
+            lefts = self.left[level[self.feature[level] != LEAF]]
+            level = np.append(lefts, lefts + 1)
+        places = (is_kept.cumsum() - 1).clip(0).astype(np.int32)
+        kept = {name: values[is_kept] for name, values in self if name != "roots"}
+        return Trees(**kept | {"roots": places[self.roots], "left": places[kept["left"]]})
+
     def grown(self, children: "Trees") -> "Trees":
         """With these nodes added, to which some of the old ones already point."""
         return Trees.join([self, children]).replace(roots=self.roots)

@@ -1,11 +1,13 @@
 """From a row's counts to what a model sees. No address, port, name, time to live or time of day is among it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-import pyarrow as pa
 
+from fedsharc.core.deferred import pa
 from fedsharc.data.layouts.layout import DEVICE_LAYOUT, TIME, load_layout
 from fedsharc.packets.devices import state as kept
 from fedsharc.packets.devices.state import IN, OUT

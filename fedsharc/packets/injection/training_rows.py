@@ -1,11 +1,13 @@
 """A network's captures as labelled device rows: its own, split by time, and injected episodes within each part."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
+from fedsharc.core.deferred import pd
 from fedsharc.core.errors import InputError
 from fedsharc.data.layouts.layout import DEVICE_LAYOUT, PART, load_layout
 from fedsharc.data.row_hashes import uniform_from_hash
@@ -33,7 +35,7 @@ class _Rows:
     rows: np.ndarray
     ranges: np.ndarray  # each row's index into the labelled time ranges, or OUTSIDE
 
-    def take(self, chosen: np.ndarray) -> "_Rows":
+    def take(self, chosen: np.ndarray) -> _Rows:
         return _Rows(pick(self.rows, chosen), self.ranges[chosen])
 
 

@@ -1,5 +1,7 @@
 """The bytes of a file, unpacked, or of a live stream, with its silences."""
 
+from __future__ import annotations
+
 import bz2
 import gzip
 import io
@@ -14,8 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
-import pyarrow as pa
-
+from fedsharc.core.deferred import pa
 from fedsharc.core.errors import InputError
 
 _READ = 2**20
@@ -45,7 +46,7 @@ def file_chunks(path: Path, size: int = _READ) -> Iterator[bytes]:
                 if len(gathered) >= size:
                     yield bytes(gathered)
                     gathered.clear()
-    except (OSError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+    except (OSError, zlib.error, lzma.LZMAError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read ({reason}). Check the path, or copy it again.") from error
     if gathered:

@@ -1,20 +1,33 @@
 """The lines of Zeek's conn.log and dns.log, in TSV or JSON, as columns."""
 
-import io
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv, json
+import numpy as np
 
 from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MAX_LINE_LENGTH
 
+Lines = dict[str, np.ndarray]  # field -> float64 with NaN, or bytes objects with b"", where a line has none
+
 _TEXTS = ("id.orig_h", "id.resp_h", "proto", "conn_state", "history", "query", "label")
-_NUMBERS = ("id.orig_p", "id.resp_p", "duration", "orig_pkts", "orig_ip_bytes", "resp_pkts", "resp_ip_bytes", "qtype")
-_TYPES = dict.fromkeys(_TEXTS, pa.string()) | dict.fromkeys(_NUMBERS, pa.float64())
+_NUMBERS = (
+    "ts",
+    "id.orig_p",
+    "id.resp_p",
+    "duration",
+    "orig_pkts",
+    "orig_ip_bytes",
+    "resp_pkts",
+    "resp_ip_bytes",
+    "qtype",
+)
+_UNSET = (b"-", b"(empty)", b"")
+_NO_TEXT, _NO_NUMBER = dict.fromkeys(_UNSET, b""), dict.fromkeys(_UNSET, b"nan")
 _COMMENT = re.compile(rb"^#.*\n", re.MULTILINE)
 
 
@@ -34,7 +47,7 @@ def has_labels(first_bytes: bytes) -> bool:
     return "label" in _field_names(first_bytes) or b'"label"' in first_bytes.split(b"\n")[0]
 
 
-def read_lines(chunks: Iterable[bytes], title: str, skipped: Counter[str]) -> Iterator[pa.Table | None]:
+def read_lines(chunks: Iterable[bytes], title: str, skipped: Counter[str]) -> Iterator[Lines | None]:
     """The whole lines of each chunk, with `ts` in seconds. None stands for a chunk without any."""
     rest, names, lines = b"", list[str](), 0
     for chunk in chunks:
@@ -52,50 +65,59 @@ def read_lines(chunks: Iterable[bytes], title: str, skipped: Counter[str]) -> It
         skipped["cut last line"] += 1
 
 
+def some_lines(lines: Lines, chosen: np.ndarray | slice) -> Lines:
+    return {name: column[chosen] for name, column in lines.items()}
+
+
 def _field_names(text: bytes) -> list[str]:
     found = re.search(rb"(?m)^#fields\t(.*)", text) if text.startswith(b"#") else None
     return found[1].decode(errors="replace").split() if found else []
 
 
-def _parse(text: bytes, names: list[str], place: str, skipped: Counter[str]) -> pa.Table | None:
+def _parse(text: bytes, names: list[str], place: str, skipped: Counter[str]) -> Lines | None:
+    """Without Arrow, which would be a third of a light sensor."""
     if not (text := _COMMENT.sub(b"", text) if b"#" in text else text).strip():
         return None
     try:
-        table = _parse_tsv(text, names, skipped) if names else _parse_json(text)
-        if table["ts"].type == pa.string():
-            seconds = pc.divide(table["ts"].cast(pa.timestamp("us", "UTC")).cast(pa.int64()).cast(pa.float64()), 1e6)
-            table = table.set_column(table.column_names.index("ts"), "ts", seconds)
-    except pa.ArrowException as error:
+        lines = _parse_tsv(text, names, skipped) if names else _parse_json(text)
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"{place}: is not as Zeek writes it ({str(error)[:150]}). Copy the log again.") from error
-    whole = table.filter(
-        pc.field("ts").is_valid() & pc.field("id.orig_h").is_valid() & pc.field("id.resp_h").is_valid()
-    )
-    skipped += Counter({"line without a time or an address": len(table) - len(whole)})
-    return whole if len(whole) else None
+    is_whole = ~np.isnan(lines["ts"]) & lines["id.orig_h"].astype(bool) & lines["id.resp_h"].astype(bool)
+    skipped += Counter({"line without a time or an address": int((~is_whole).sum())})
+    return lines if is_whole.all() and len(is_whole) else some_lines(lines, is_whole) if is_whole.any() else None
 
 
-def _parse_tsv(text: bytes, names: list[str], skipped: Counter[str]) -> pa.Table:
-    def skip(_: object) -> str:
-        skipped["line with too few or too many fields"] += 1
-        return "skip"
-
-    types = _TYPES | {"ts": pa.float64()}
-    return csv.read_csv(
-        io.BytesIO(text.replace(b"   ", b"\t") if "label" in names else text),  # IoT-23 adds its labels with spaces
-        csv.ReadOptions(column_names=names, use_threads=False),
-        csv.ParseOptions(delimiter="\t", quote_char=False, invalid_row_handler=skip),
-        csv.ConvertOptions(
-            column_types=types,
-            include_columns=list(types),
-            include_missing_columns=True,
-            null_values=["-", "(empty)", ""],
-            strings_can_be_null=True,
-            check_utf8=False,
-        ),
-    )
+def _parse_tsv(text: bytes, names: list[str], skipped: Counter[str]) -> Lines:
+    text = text.replace(b"   ", b"\t") if "label" in names else text  # IoT-23 adds its labels with spaces
+    written = list(filter(None, text.splitlines()))
+    whole = [line for line in written if line.count(b"\t") == len(names) - 1]
+    skipped += Counter({"line with too few or too many fields": len(written) - len(whole)})
+    cells, count = b"\t".join(whole).split(b"\t") if whole else [], len(whole)
+    lines = {name: np.full(count, np.nan) for name in _NUMBERS} | {
+        name: np.array([b""] * count, object) for name in _TEXTS
+    }
+    for name in lines.keys() & names:
+        own = cells[names.index(name) :: len(names)]
+        if name in _TEXTS:
+            lines[name] = np.fromiter(map(_NO_TEXT.get, own, own), object, count)
+        else:
+            lines[name] = np.fromiter(map(float, map(_NO_NUMBER.get, own, own)), float, count)
+    return lines
 
 
-def _parse_json(text: bytes) -> pa.Table:
-    time = pa.string() if re.search(rb'"ts"\s*:\s*"', text[:4096]) else pa.float64()
-    options = json.ParseOptions(pa.schema(_TYPES | {"ts": time}), unexpected_field_behavior="ignore")
-    return json.read_json(io.BytesIO(text), json.ReadOptions(use_threads=False), options)
+def _parse_json(text: bytes) -> Lines:
+    joined = b",".join(line for line in text.splitlines() if line.strip())
+    written = json.loads(f"[{joined.decode(errors='replace')}]")
+    lines = {
+        name: np.array([(line.get(name) or "").encode(errors="replace") for line in written], object) for name in _TEXTS
+    }
+    lines["ts"] = np.array([_seconds(line.get("ts")) for line in written], float)
+    return lines | {name: np.array([line.get(name) for line in written], float) for name in _NUMBERS[1:]}
+
+
+def _seconds(time: Any) -> Any:
+    if not isinstance(time, str):
+        return time
+    if not (moment := datetime.fromisoformat(time)).tzinfo:
+        raise ValueError(f"the time {time} has no zone")
+    return moment.timestamp()

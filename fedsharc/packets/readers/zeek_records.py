@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from fedsharc.core.errors import InputError
-from fedsharc.data.readers.columns import as_texts
 from fedsharc.packets import records
 from fedsharc.packets.readers.dns_names import read_question
+from fedsharc.packets.readers.zeek_logs import Lines, some_lines
 from fedsharc.packets.records import ACK, FIN, PACKET, PSH, RST, SECOND, SYN, in_time_order, join, parse_address, pick
 
 # Zeek logs a connection when it has ended or been idle for five minutes, so lines come out of order.
@@ -24,9 +23,12 @@ _PLAUSIBLE_SECONDS = 2**33
 
 
 def records_of(
-    tables: Iterable[pa.Table | None], title: str, is_live: bool, ordinary_only: bool
+    pieces: Iterable[Lines | np.ndarray | None], title: str, is_live: Callable[[], bool], ordinary_only: bool
 ) -> Iterator[np.ndarray]:
-    """In time order. Of a labelled log, `ordinary_only` keeps the connections that are benign."""
+    """In time order. Of a labelled log, `ordinary_only` keeps the connections that are benign.
+
+    Pieces that are records already pass straight through.
+    """
     held, newest, told, released = [np.zeros(0, PACKET)], 0, 0, time.monotonic()
 
     def release(until: int, most_kept: int) -> np.ndarray:
@@ -40,10 +42,14 @@ def records_of(
         told = max(told, ready["time"].max(initial=0))
         return ready
 
-    for table in tables:
-        for lines in table.to_batches(_LINES_AT_ONCE) if table else ():
+    for piece in pieces:
+        if isinstance(piece, np.ndarray):
+            yield piece
+            continue
+        for start in range(0, len(piece["ts"]) if piece else 0, _LINES_AT_ONCE):
+            lines = some_lines(piece or {}, slice(start, start + _LINES_AT_ONCE))
             if ordinary_only:
-                lines = lines.filter(_each(lines["label"], lambda text: text.lower() in ("", "benign", "normal")))
+                lines = some_lines(lines, _each(lines["label"], lambda text: text.lower() in ("", "benign", "normal")))
             if not len(made := _Lines(lines, title).records()):
                 continue
             if (latest := int(made["time"].max())) < newest - 4 * _HELD_SECONDS * SECOND:  # an older log follows
@@ -52,7 +58,7 @@ def records_of(
             held, newest = [*held, made], max(newest, latest)
             if sum(map(len, held)) > 2 * _MAX_HELD:
                 yield release(newest - _HELD_SECONDS * SECOND, _MAX_HELD)
-        if is_live:
+        if is_live():
             yield release(0, 0) if time.monotonic() - released > _LIVE_SECONDS else held[0][:0]
     yield release(0, 0)
 
@@ -72,23 +78,34 @@ def merged(first: Iterator[np.ndarray], second: Iterator[np.ndarray]) -> Iterato
     yield from ahead
 
 
-def _each(column: pa.Array, convert: Callable[[str], Any]) -> np.ndarray:
-    texts = as_texts(column)
-    return np.array(list(map(convert, texts.dictionary.to_pylist())))[texts.indices.to_numpy()]
+def _distinct(column: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Its texts, and each line's place among them."""
+    cells = column.tolist()
+    places = {text: place for place, text in enumerate(dict.fromkeys(cells))}
+    return [text.decode(errors="replace") for text in places], np.fromiter(
+        map(places.__getitem__, cells), int, len(cells)
+    )
+
+
+def _each(column: np.ndarray, convert: Callable[[str], Any]) -> np.ndarray:
+    texts, places = _distinct(column)
+    return np.array(list(map(convert, texts)))[places]
 
 
 class _Lines:
-    def __init__(self, lines: pa.RecordBatch, title: str) -> None:
-        self._lines, self._title = lines, title
+    def __init__(self, lines: Lines, title: str) -> None:
+        self._lines, self._title, self._count = lines, title, len(lines["ts"])
+        self._histories, self._history_of = _distinct(lines["history"])
 
     def records(self) -> np.ndarray:
-        if not len(self._lines):
+        if not self._count:
             return np.zeros(0, PACKET)
         try:
-            forth, back = self._template("orig", "resp"), self._template("resp", "orig")
+            self._addresses = {side: _each(self._lines[f"id.{side}_h"], parse_address) for side in ("orig", "resp")}
         except ValueError as error:
             raise InputError(f"{self._title}: {str(error)[:150]}. Give the log as Zeek wrote it.") from error
-        is_connection = self._lines["conn_state"].is_valid().to_numpy(zero_copy_only=False)
+        forth, back = self._template("orig", "resp"), self._template("resp", "orig")
+        is_connection = self._lines["conn_state"].astype(bool)
         parts = [
             self._queries(forth),
             self._packets(forth, "orig", is_connection),
@@ -97,18 +114,18 @@ class _Lines:
         return join(parts)
 
     def _number(self, name: str, most: float) -> np.ndarray:
-        return np.nan_to_num(self._lines[name].to_numpy(zero_copy_only=False)).clip(0, most)
+        return np.nan_to_num(self._lines[name]).clip(0, most)
 
     def _has(self, letter: str) -> np.ndarray:
-        return _each(self._lines["history"], lambda history: letter in history)
+        return np.array([letter in history for history in self._histories])[self._history_of]
 
     def _template(self, source: str, destination: str) -> np.ndarray:
-        made = np.zeros(len(self._lines), PACKET)
+        made = np.zeros(self._count, PACKET)
         made["time"] = np.rint(self._number("ts", _PLAUSIBLE_SECONDS) * 1e6).astype(np.int64) * 1000
         made["protocol"] = _each(self._lines["proto"], lambda name: _PROTOCOLS.get(name, 0))
         is_icmp = made["protocol"] == records.ICMP
         for end, side in (("source", source), ("destination", destination)):
-            made[f"{end}_high"], made[f"{end}_low"] = _each(self._lines[f"id.{side}_h"], parse_address).T
+            made[f"{end}_high"], made[f"{end}_low"] = self._addresses[side].T
             made[f"{end}_port"] = self._number(f"id.{side}_p", 65535) * ~is_icmp
         made["is_ipv6"], low = made["source_low"] >> 32 != 0xFFFF, made["destination_low"]
         is_ipv4_group = (low >> 28 & 15 == 14) | (low & 255 == 255)
@@ -123,10 +140,10 @@ class _Lines:
 
     def _queries(self, forth: np.ndarray) -> np.ndarray:
         """They stand for no packet, since conn.log counts those."""
-        lines = np.flatnonzero(self._lines["query"].is_valid().to_numpy(zero_copy_only=False))
+        lines = np.flatnonzero(self._lines["query"].astype(bool))
         lines = lines[forth["destination_port"][lines] == records.DNS_PORT]
         made, kinds = pick(forth, lines), self._number("qtype", 65535)[lines].astype(int).tolist()
-        names = self._lines["query"].take(lines).cast(pa.binary()).to_pylist()
+        names = self._lines["query"][lines]
         for index, (name, kind) in enumerate(zip(names, kinds, strict=True)):
             labels = b"".join(bytes([len(label[:63])]) + label[:63] for label in name.split(b".") if label)
             question = np.frombuffer(labels + b"\0" + kind.to_bytes(2), np.uint8)

@@ -6,18 +6,22 @@ from typing import get_args
 from pydantic import ValidationError
 
 from fedsharc.core.errors import InputError, RunError
-from fedsharc.core.version import __version__
+from fedsharc.core.records import unknown_field
+from fedsharc.core.version import clash
 from fedsharc.data.layouts.window_rules import describe_rule
 from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.messages.question import OPTIONAL, Consent, SiteInfo
 
 
 def check_site_info(reply: Envelope) -> None:
-    if (version := reply.header.get("version")) != __version__:
-        raise RunError(f"it runs fedsharc {version}. Install {__version__} there")
+    if reason := clash("the coordinator", reply.header.get("version"), reply.header.get("protocol")):
+        raise RunError(reason)
     try:
         SiteInfo(**reply.header)
     except ValidationError as error:
+        if unknown := unknown_field(error):
+            version = reply.header.get("version")
+            raise RunError(f"its fedsharc {version} uses `{unknown}`, which is new. Upgrade the coordinator") from error
         raise RunError("its first reply is damaged") from error
 
 

@@ -40,11 +40,13 @@ class Cohort:
         self._dispatcher = Dispatcher(transport, progress, timeouts)
         self.names: tuple[str, ...] = ()
         self.nodes: dict[str, int] = {}
-        self._turned_away = set[str]()
+        self._turned_away, self.stage = set[str](), ""
 
     def addressed(self, envelope: Envelope) -> Envelope:
         return (
-            envelope.replace(terms=self.real.config.replace(cohort=self.names).model_dump()) if self.real else envelope
+            envelope.replace(terms=self.real.config.replace(cohort=self.names, stage=self.stage).model_dump())
+            if self.real
+            else envelope
         )
 
     def ask(self, query: Query, names: Collection[str], needed: int) -> Iterator[tuple[str, Envelope]]:
@@ -63,8 +65,13 @@ class Cohort:
         sound = {name: question.answer(**reply.header) for name, reply in replies.items() if not reply.fault}
         return sound, {name: reply for name, reply in replies.items() if reply.fault}
 
+    def take_enrolled(self) -> None:
+        """In place of a greeting, which would have them read their rows."""
+        assert self.real
+        self.names = tuple(sorted(self.real.wanted()))
+
     def greet(self) -> list[SiteInfo]:
-        """Learn who is there, and check that they agree on version, columns and classes."""
+        """Learn who is there, and check that they agree on protocol, columns and classes."""
         if self.real:
             names = {node: name for name, node in self.real.wanted().items()}
         else:

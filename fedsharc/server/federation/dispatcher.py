@@ -14,6 +14,7 @@ from fedsharc.core.records import Record
 from fedsharc.shared.envelope import Envelope
 
 _ROLL_CALL_SECONDS = 1
+_REFUSAL_SECONDS = 3  # for other refusals, once one has ended the run
 _QUIET_SECONDS = 15  # before the missing sites are named
 
 
@@ -55,6 +56,7 @@ class Dispatcher:
     def __init__(self, transport: Transport, progress: Progress, timeouts: Timeouts) -> None:
         self._transport, self._progress, self._timeouts = transport, progress, timeouts
         self._absent = set[int]()  # they missed their last exchange
+        self._offline = set[int]()
 
     def ask(
         self, query: Query, names: Mapping[int, str], needed: int, deadline: float | None = None
@@ -62,7 +64,7 @@ class Dispatcher:
         """One envelope for each node: its checked reply, or why there is none. `needed` sound ones are a quorum."""
         started, deadline = time.monotonic(), self._timeouts.deadline if deadline is None else deadline
         waiting, unsent, caught_up = set(names), set(names), set[int]()
-        sound, next_roll_call, last_call = 0, 0.0, math.inf
+        sound, next_roll_call, last_call, is_refused = 0, 0.0, math.inf, False
         while waiting:
             elapsed = time.monotonic() - started
             if elapsed >= next_roll_call:
@@ -70,6 +72,8 @@ class Dispatcher:
                 for node in [node for node in waiting if not self._timeouts.is_enrolled(node)]:
                     waiting.remove(node)
                     yield node, Envelope(fault="lost", reason="it is no longer enrolled")
+                if deadline < math.inf:
+                    self._tell_changes(names, online)
                 if reachable := sorted(unsent & waiting & online):
                     self._transport.send(query.message_type, query.envelope, reachable, query.reply_bytes)
                     unsent -= online
@@ -98,13 +102,28 @@ class Dispatcher:
                     self._absent.discard(node)
                     reply = _checked(query, reply)
                     sound += not reply.fault or (reply.fault == "refused" and query.may_refuse)
+                    if (
+                        reply.fault in ("refused", "failed")
+                        and waiting
+                        and deadline < math.inf
+                        and not (reply.fault == "refused" and query.may_refuse)
+                    ):
+                        self._progress.note(f"{names[node]}: {reply.reason}.")
+                        if reply.fault == "refused":
+                            last_call, is_refused = min(last_call, time.monotonic() - started + _REFUSAL_SECONDS), True
                     yield node, reply
                 caught_up -= unsent
         self._progress.wait("")
         self._absent |= waiting
         for node in waiting:
             why = f"it did not answer in {elapsed:.0f} s" if node in online else "it is offline"
-            yield node, Envelope(fault="lost", reason=why)
+            yield node, Envelope(fault="lost", reason="it was not waited for" if is_refused and node in online else why)
+
+    def _tell_changes(self, names: Mapping[int, str], online: Collection[int]) -> None:
+        for node, name in names.items():
+            if (node in online) == (node in self._offline):
+                self._offline ^= {node}
+                self._progress.note(f"{name} is {'back' if node in online else 'offline'}.")
 
 
 def check_record(kind: type[Record], reply: Envelope) -> None:

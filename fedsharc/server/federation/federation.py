@@ -61,7 +61,7 @@ class Federation:
     @contextmanager
     def stage(self, name: str, exchanges: int) -> Iterator[None]:
         """Time a stage and show its progress."""
-        self._stage_is_new = True
+        self._stage_is_new, self._cohort.stage = True, name
         self._progress.begin(name, exchanges)
         with self.history.stage(name):
             yield
@@ -77,6 +77,9 @@ class Federation:
         if self.on_round:
             self.on_round({"stage": self.history.current_stage, **scores.model_dump()})
         return scores
+
+    def take_enrolled(self) -> None:
+        self._cohort.take_enrolled()
 
     def greet(self) -> list[SiteInfo]:
         def ask() -> Exchange:

@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedsharc.core.limits import MIN_ROWS
 from fedsharc.core.records import Arrays
 from fedsharc.features.encoding import RankEncoding
-from fedsharc.features.mixtures import Mixture, Mixtures, can_fit, first_guess, independent, maximise
+from fedsharc.features.mixtures import Mixture, Mixtures, can_fit, first_guess, maximise
 from fedsharc.server.federation.federation import Federation
 from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import Survey
 from fedsharc.shared.messages.survey import MixtureStep
 from fedsharc.shared.settings import Settings
 
-EM_STEPS = 10
+_EM_STEPS, _UPDATE_STEPS = 10, 5
 _MAX_COMPONENTS = 32
 _MAX_ROWS = 20_000  # of a class, chosen by hash; more would not change its mixture
 
@@ -22,15 +21,23 @@ _MAX_ROWS = 20_000  # of a class, chosen by hash; more would not change its mixt
 def fit_mixtures(state: RunState) -> Mixtures | None:
     """None if the sites' policies leave too few rows of every class."""
     federation, survey, settings = state.federation, state.survey, state.settings
-    by_class = list(_fit_large_classes(federation, survey, settings))
+    mixtures = undescribed(survey).replace(by_class=_fit_large_classes(federation, survey, settings))
     # Nobody knows who holds a small class, so one site's refusal stands for all of them.
     if not any("mixtures" in info.refuses for info in survey.site_infos):
-        for label in np.flatnonzero(survey.class_rows >= MIN_ROWS).tolist():
-            by_class[label] = by_class[label] or independent(survey.distribution, label)
-    if not any(by_class):
+        mixtures = mixtures.completed()
+    if not any(mixtures.by_class):
         federation.notice("There are no mixtures, and so no synthetic samples. Non-IID sites will train poorly.")
         return None
-    return federation.settled(Mixtures(features=survey.features, distribution=survey.distribution, by_class=by_class))
+    return federation.settled(mixtures)
+
+
+def undescribed(survey: Survey) -> Mixtures:
+    """The histograms alone."""
+    return Mixtures(features=survey.features, distribution=survey.distribution, by_class=(None,) * len(survey.classes))
+
+
+def em_steps(settings: Settings) -> int:
+    return settings.needs_mixtures * (_UPDATE_STEPS if settings.from_run else _EM_STEPS)
 
 
 def _fit_large_classes(federation: Federation, survey: Survey, settings: Settings) -> tuple[Mixture | None, ...]:
@@ -47,8 +54,8 @@ def _fit_large_classes(federation: Federation, survey: Survey, settings: Setting
         ),
         sample_rates=np.minimum(_MAX_ROWS / survey.class_rows, 1).tolist(),
     )
-    with federation.stage("mixtures", EM_STEPS):
-        for _ in range(EM_STEPS):
+    with federation.stage("mixtures", steps := em_steps(settings)):
+        for _ in range(steps):
             if any(question.by_class):
                 totals = federation.total(question := federation.settled(question))
                 question = question.replace(by_class=tuple(_maximised(totals, label) for label in labels))

@@ -1,6 +1,6 @@
 """Stage 1: agree on columns and classes, and derive one encoding from summed counts."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from fedsharc.data.layouts.layout import Layout
 from fedsharc.data.split import PARTS, Cap
 from fedsharc.features import histograms
 from fedsharc.features.encoding import Encoding, RankEncoding, StandardEncoding
-from fedsharc.features.histograms import Distribution
+from fedsharc.features.histograms import REFINEMENTS, Distribution
 from fedsharc.features.smoothing import smooth
 from fedsharc.server.federation.cohort import RealSites
 from fedsharc.server.federation.federation import Federation
@@ -21,8 +21,7 @@ from fedsharc.shared.messages.survey import Categories, Census, Histograms, Mome
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
 
-_REFINEMENTS = 3
-MAX_EXCHANGES = 6 + _REFINEMENTS  # the site's info, the headcount, the census, histograms, categories and moments
+MAX_EXCHANGES = 6 + REFINEMENTS  # the site's info, the headcount, the census, histograms, categories and moments
 
 
 @dataclass(frozen=True)
@@ -56,18 +55,19 @@ class Survey:
         return [self.features.index(name) for name in features]
 
 
-def take_survey(federation: Federation, settings: Settings) -> Survey:
-    with federation.stage("survey", 3 + _REFINEMENTS + (settings.encoding == "standard") + bool(federation.real)):
+def take_survey(federation: Federation, settings: Settings, needed: Collection[str] = ()) -> Survey:
+    """The columns `needed` are features even if they look useless in these rows."""
+    with federation.stage("survey", 3 + REFINEMENTS + (settings.encoding == "standard") + bool(federation.real)):
         infos = federation.greet()
         layout, columns, classes = infos[0].layout, infos[0].columns, infos[0].classes
         origin = count_heads(federation, federation.real, infos) if federation.real else None
         census = federation.total(Census(classes=len(classes), columns=len(columns)))
-        _check_rows(census["rows"], classes)
+        _check_rows(census["rows"], classes, bool(settings.from_run))
         trained, asked = np.flatnonzero(census["rows"][0]), census["rows"][0] >= MIN_ROWS
 
         grid = histograms.first_grid(len(columns))
         counts = federation.total(Histograms(asked=asked, grid=grid))["counts"]
-        for _ in range(_REFINEMENTS):
+        for _ in range(REFINEMENTS):
             grid = histograms.refine(grid, counts)
             counts = federation.total(Histograms(asked=asked, grid=grid))["counts"]
         distribution = histograms.merge_cells(grid, counts[trained], census["rows"][0, trained])
@@ -76,6 +76,7 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
             distribution = distribution.with_categories(list(map(columns.index, categorical)), by_code[trained])
 
         useless = _useless_columns(columns, distribution, census["differences"])
+        useless = {name: why for name, why in useless.items() if name not in needed}
         kept = [index for index, name in enumerate(columns) if name not in useless]
         if not kept:
             raise TooFewRowsError("No column varies over the training rows. Give more rows, or more varied ones.")
@@ -104,13 +105,13 @@ def take_survey(federation: Federation, settings: Settings) -> Survey:
     )
 
 
-def _check_rows(rows: np.ndarray, classes: Sequence[str]) -> None:
+def _check_rows(rows: np.ndarray, classes: Sequence[str], is_update: bool) -> None:
     for part, count in zip(PARTS, rows.sum(axis=1), strict=True):
         if count < MIN_ROWS:
             raise TooFewRowsError(
                 f"The sites hold {count} {part} rows in all, and {MIN_ROWS} are needed. Give more rows."
             )
-    if (rows[0] >= MIN_ROWS).sum() < 2:
+    if (rows[0] >= MIN_ROWS).sum() < 2 - is_update:
         held = ", ".join(f"{name} {count:,}" for name, count in zip(classes, rows[0], strict=True) if count)
         raise TooFewRowsError(
             f"Training needs two classes of at least {MIN_ROWS} rows, and the sites hold: {held}. "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedsharc.core.records import Arrays
+from fedsharc.features.mixtures import Mixtures
 from fedsharc.models.newton import minimise
 from fedsharc.models.trees.binned_rows import Binning
 from fedsharc.models.trees.boosting import BoostedTrees, Start
@@ -17,22 +18,24 @@ from fedsharc.server.federation.federation import Federation
 from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.stages.survey import Survey
 from fedsharc.server.training.forest import grow_forest, tree_inputs
-from fedsharc.server.training.trainer import RoundHistory, Trainer, adjust_logits, round_scores
+from fedsharc.server.training.taught_trees import teach_trees
+from fedsharc.server.training.trainer import RoundHistory, Trainer, Updater, adjust_logits, round_scores
 from fedsharc.shared.messages.trees import GrowLevel, LinearStep
 from fedsharc.shared.settings import Settings
 
 _L2 = 1.0
 _MIN_GAIN = 0.1
 _LINEAR_STEPS = 8
+_NEW_BINS, _KEPT = 16, 0.5
 # Where a class is rare its Hessians are tiny, and a full Newton step would overshoot.
 _MAX_STEP = 3.0
 
 
-def train_boosting(state: RunState, stage: str) -> Trained:
+def train_boosting(state: RunState, stage: str, earlier: BoostedTrees | None = None) -> Trained:
     federation, survey, settings, features = state.federation, state.survey, state.settings, state.features
     rng, classes = np.random.default_rng(settings.training_seed), len(survey.classes)
     binning, weights, class_totals = tree_inputs(survey, settings, features)
-    weights = federation.settled_array(weights)
+    binning, weights = binning.replace(bins=earlier.bins) if earlier else binning, federation.settled_array(weights)
     fit_start: Any = {"forest": grow_forest, "linear": _fit_linear}.get(settings.spec.variant.get("start", ""))
     grown, history = list[Trees](), RoundHistory(federation)
 
@@ -41,7 +44,8 @@ def train_boosting(state: RunState, stage: str) -> Trained:
 
     with federation.stage(stage, settings.rounds * settings.depth + settings.shift_logits):
         first = fit_start(federation, settings, binning, weights) if fit_start else None
-        start = federation.settled(Start.of(first, class_totals / class_totals.sum(), link_of(survey, settings)))
+        start = Start.of(first, class_totals / class_totals.sum(), link_of(survey, settings))
+        start = federation.settled(earlier.start.replace(trees=earlier.trees) if earlier else start)
         for index in range(settings.rounds):
             columns = rng.permutation(len(features))[: max(round(settings.feature_share * len(features)), 1)]
             question = GrowLevel(
@@ -65,8 +69,29 @@ def train_boosting(state: RunState, stage: str) -> Trained:
                 break
             grown.append(_grow_round(total, question, totals["histograms"], settings))
         kept = max(history.rounds_to_keep(len(grown)) if settings.patience else len(grown), 1)
-        model = boosted(binning, start, grown[:kept])
+        model = boosted(binning, start.replace(trees=None), [*filter(None, [start.trees]), *grown[:kept]])
         return Trained(adjust_logits(state, model), history.rounds, kept)
+
+
+def _widen(model: BoostedTrees, features: Sequence[str], state: RunState, mixtures: Mixtures | None) -> BoostedTrees:
+    """The old trees are shrunk, since they fit the old rows too closely for new trees to gain much beside them.
+
+    A new class may lie within one of the old bins, so each column then gets a few cuts from today's rows.
+    """
+    model = model.replace(trees=model.trees.replace(value=model.trees.value * np.float32(_KEPT)))
+    if not mixtures:
+        return model
+    bins = model.bins.also_cut_at(mixtures.select(model.features).distribution.coarse_bins(_NEW_BINS))
+    if features:
+        bins = bins.beside(mixtures.select(features).distribution.coarse_bins(state.settings.tree_bins))
+    return model.on_bins((*model.features, *features), bins)
+
+
+def _rejoin(whole: BoostedTrees, trained: BoostedTrees) -> BoostedTrees:
+    grown = trained.trees.roots[len(whole.trees.roots) // len(whole.classes) * len(trained.classes) :]
+    added = trained.replace(trees=trained.trees.replace(roots=grown)).with_classes(whole.classes)
+    intercepts = np.where(np.isin(whole.classes, trained.classes), added.start.intercepts, whole.start.intercepts)
+    return whole.replace(start=Start(intercepts=intercepts), trees=Trees.join([whole.trees, added.trees]))
 
 
 def link_of(survey: Survey, settings: Settings) -> Link:
@@ -107,4 +132,9 @@ def _grow_round(
     return trees.replace(value=(rate * trees.value.clip(-_MAX_STEP, _MAX_STEP)).astype(np.float32))
 
 
-trainer = Trainer(train_boosting, lambda settings, _: settings.rounds * settings.depth, lambda _: ["trees"])
+trainer = Trainer(
+    train_boosting,
+    lambda settings, _: settings.rounds * settings.depth,
+    lambda _: ["trees"],
+    Updater(_widen, teach_trees, lambda state, earlier, stage: train_boosting(state, stage, earlier), _rejoin),
+)

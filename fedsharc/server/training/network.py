@@ -1,6 +1,6 @@
 """Stages 3 and 5 for a network: a warm start, local rounds, FedSGD rounds, then the last layer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -19,7 +19,7 @@ from fedsharc.server.stages.survey import Survey
 from fedsharc.server.training.fedsgd import take_fedsgd_rounds
 from fedsharc.server.training.last_layer import refit_last_layer
 from fedsharc.server.training.local_rounds import take_local_rounds
-from fedsharc.server.training.trainer import Trainer, adjust_logits
+from fedsharc.server.training.trainer import Trainer, Updater, adjust_logits
 from fedsharc.server.training.warm_start import warm_start
 from fedsharc.shared.messages.question import Consent
 from fedsharc.shared.settings import Settings
@@ -27,27 +27,51 @@ from fedsharc.strategies import load_strategy
 
 
 def train_network(state: RunState, stage: str) -> Trained:
-    federation, settings, previous = state.federation, state.settings, state.previous and state.previous.model
+    settings, previous = state.settings, state.previous and state.previous.model
     # Training is on the kept rows, so the teacher's correction for the cap comes off again.
     is_warm = isinstance(previous, Network) and settings.warm_retrain
     teacher = cast(Network, previous).shifted(-state.survey.cap_offsets) if is_warm else None
     network = new_network(state.survey, settings, state.features, teacher)
-    local_rounds, fedsgd_rounds = settings.split_rounds(is_warm)
-    with federation.stage(
-        stage,
-        local_rounds * (1 + (settings.participation < 1))
-        + fedsgd_rounds
-        + settings.refit_steps
-        + settings.shift_logits,
-    ):
-        if state.mixtures and settings.warm_start_steps:
-            network = federation.own_result(Network, partial(warm_start, network, state.mixtures, settings, teacher))
-        trained = take_local_rounds(state, network, local_rounds, stage)
+
+    def warmed() -> Network:
+        if not (state.mixtures and settings.warm_start_steps):
+            return network
+        mixtures = state.mixtures.select((teacher or network).features)
+        taught = (lambda values, _: teacher.probabilities(values, settings.hardware())) if teacher else None
+        return state.federation.own_result(Network, partial(warm_start, network, mixtures, settings, taught))
+
+    return _train_from(state, warmed, stage, *settings.split_rounds(is_warm))
+
+
+def _train_from(
+    state: RunState, start: Callable[[], Network], stage: str, local_rounds: int, fedsgd_rounds: int
+) -> Trained:
+    federation, settings = state.federation, state.settings
+    local_exchanges = local_rounds * (1 + (settings.participation < 1))
+    with federation.stage(stage, local_exchanges + fedsgd_rounds + settings.refit_steps + settings.shift_logits):
+        trained = take_local_rounds(state, start(), local_rounds, stage)
         if fedsgd_rounds:
             trained = take_fedsgd_rounds(state, trained, fedsgd_rounds, stage)
-        if local_rounds and not trained.rounds_kept:
+        if local_rounds and not trained.rounds_kept and not settings.from_run:
             federation.notice(f"In the stage '{stage}', no round improved the validation loss, so none was kept.")
         return replace(trained, model=adjust_logits(state, refit_last_layer(state, cast(Network, trained.model))))
+
+
+def _continue(state: RunState, network: Network, stage: str) -> Trained:
+    return _train_from(state, lambda: network, stage, *state.settings.split_rounds(False))
+
+
+def _widen(network: Network, features: Sequence[str], state: RunState, _: object) -> Network:
+    if not features:
+        return network
+    encoding = state.survey.encoding.select(state.survey.places(features))
+    return network.widened(features, encoding, np.random.default_rng(state.settings.training_seed))
+
+
+def _rejoin(whole: Network, trained: Network) -> Network:
+    layer = whole.last_layer
+    layer[list(map(whole.classes.index, trained.classes))] = trained.last_layer
+    return trained.with_classes(whole.classes).with_last_layer(layer)
 
 
 def new_network(
@@ -100,4 +124,4 @@ def _consents(settings: Settings) -> list[Consent]:
     return ["single_updates"] if load_strategy(settings.strategy).combine else []
 
 
-trainer = Trainer(train_network, _most_exchanges, _consents)
+trainer = Trainer(train_network, _most_exchanges, _consents, Updater(_widen, warm_start, _continue, _rejoin))

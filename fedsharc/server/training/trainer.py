@@ -1,6 +1,6 @@
 """What the training of every kind of model shares."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from fedsharc.core.registry import Registry
 from fedsharc.evaluation.metrics import accuracy, macro_f1
+from fedsharc.features.mixtures import Mixtures
 from fedsharc.models.spec import Model
 from fedsharc.server.federation.federation import Federation
-from fedsharc.server.stages.state import RunState, Train
+from fedsharc.server.stages.state import RunState, Train, Trained
 from fedsharc.shared.messages.evaluation import ShiftedScores
 from fedsharc.shared.messages.question import Consent
 from fedsharc.shared.results import RoundScores
@@ -20,6 +21,20 @@ from fedsharc.shared.settings import Settings
 _SHIFTS = sorted(np.linspace(-0.5, 0.5, 9), key=abs)
 
 
+Teacher = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from synthetic samples and their labels to probabilities
+
+
+@dataclass(frozen=True)
+class Updater:
+    """How a kind of model goes on from an earlier one, which must have `with_classes`."""
+
+    # The model with further features. Mixtures are given where there are new classes, which it may need to look at.
+    widen: Callable[[Any, Sequence[str], RunState, Mixtures | None], Any]
+    teach: Callable[[Any, Mixtures, Settings, Teacher], Any]  # at the coordinator
+    train: Callable[[RunState, Any, str], Trained]  # at the sites, from that model, in a stage of that name
+    rejoin: Callable[[Any, Any], Any]  # a model, with what training changed for some of its classes
+
+
 @dataclass(frozen=True)
 class Trainer:
     """Each kind of model has a file of its name here, which assigns one to `trainer`."""
@@ -27,6 +42,7 @@ class Trainer:
     train: Train
     most_exchanges: Callable[[Settings, bool], int]  # of the first training, or else of a retraining
     consents: Callable[[Settings], Collection[Consent]]  # which every site must give
+    updater: Updater | None = None
 
 
 TRAINERS = Registry[Trainer]("fedsharc.server.training", "trainer")
@@ -36,6 +52,12 @@ def class_weights(class_rows: np.ndarray, power: float) -> np.ndarray:
     """Each class's rows to the minus `power`, scaled so that the mean over rows is 1."""
     weights = class_rows.astype(np.float64) ** -power
     return weights / np.average(weights, weights=class_rows)
+
+
+def synthetic_mix(mixtures: Mixtures, settings: Settings) -> np.ndarray:
+    """Each class's share of the coordinator's synthetic samples, which is that of the sites' weighted rows."""
+    class_rows = mixtures.distribution.class_rows
+    return class_weights(class_rows, settings.balance) * class_rows / class_rows.sum()
 
 
 def round_scores(

@@ -10,7 +10,7 @@ from fedsharc.models.neural.descent import Examples, LocalBatches, descend, shuf
 from fedsharc.models.neural.local_work import Descent
 from fedsharc.models.neural.network import Network
 from fedsharc.models.neural.runtime import load_module, read_state
-from fedsharc.server.training.trainer import class_weights
+from fedsharc.server.training.trainer import Teacher, synthetic_mix
 from fedsharc.shared.settings import Settings
 
 _BATCH = 256
@@ -18,21 +18,19 @@ _RATES = (0.003, 0.003, 0.0015, 0.0005)  # of the equal stretches that the steps
 _OWN_LAYERS = 3  # times the steps and the rates, since layers without feature embeddings learn more slowly
 
 
-def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher: Network | None) -> Network:
-    """With a teacher, which may see more features, its predictions take the place of the synthetic samples' labels."""
+def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher: Teacher | None) -> Network:
+    """A teacher, which sees all the features of the mixtures, takes the place of the synthetic samples' labels."""
     hardware = settings.hardware()
     boost = _OWN_LAYERS if isinstance(network.architecture, OwnArchitecture) else 1
     rng, steps = (
         np.random.default_rng(settings.training_seed),
         math.ceil(boost * settings.warm_start_steps / len(_RATES)),
     )
-    class_rows = mixtures.distribution.class_rows
-    mix = class_weights(class_rows, settings.balance) * class_rows / class_rows.sum()
-    mixtures = mixtures.select((teacher or network).features)
+    mix = synthetic_mix(mixtures, settings)
     own_columns = [mixtures.features.index(name) for name in network.features]
     for rate in _RATES:
         values, labels = mixtures.draw(np.ceil(mix * steps * _BATCH).astype(int).tolist(), rng)
-        targets = teacher.probabilities(values, hardware) if teacher else labels
+        targets = teacher(values, labels).astype(np.float32) if teacher else labels
         examples = Examples.on(hardware, network.encoding.apply(values[:, own_columns]), targets)
         descent = Descent(
             optimiser="adam",

@@ -4,11 +4,12 @@ from abc import abstractmethod
 from typing import ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from fedsharc.core.hardware import Hardware
 from fedsharc.core.records import Record
 from fedsharc.core.sums import Reply, Sum
+from fedsharc.core.version import PROTOCOL
 from fedsharc.data.layouts.layout import Layout
 from fedsharc.data.split import Part
 from fedsharc.privacy.accounting import Budget
@@ -80,8 +81,10 @@ class SiteInfo(Record):
     """A site's first message. Its classes are those of the task, not those that it holds."""
 
     message_type: ClassVar[str] = "query.greeting"
+    model_config = ConfigDict(extra="ignore")  # what a later release adds
     site: str
     version: str
+    protocol: int = PROTOCOL
     layout: Layout
     columns: tuple[str, ...]
     classes: tuple[str, ...]

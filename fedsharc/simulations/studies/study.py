@@ -12,8 +12,9 @@ from fedsharc.core.atomic import writing
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.progress import Progress
 from fedsharc.reports.study_outcomes import METRICS, ModelChoice, Outcome
+from fedsharc.server.configuration import SETTINGS
 from fedsharc.server.own_parts import load_own_parts
-from fedsharc.server.run_folder import MODEL, SETTINGS, check_unused
+from fedsharc.server.run_folder import MODEL, check_unused
 from fedsharc.shared.own_parts import with_names
 from fedsharc.simulations.given_rows import Data, given_rows
 from fedsharc.simulations.pooled.training import check_libraries

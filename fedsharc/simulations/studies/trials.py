@@ -111,7 +111,7 @@ def _each_site_alone(trial: Trial, population: Population, out: Path, cache: Pat
         held = np.bincount(split.train.labels, minlength=len(classes))
         try:
             with local_federation(alone, settings) as federation:
-                summary, _ = run_pipeline(federation, _with_usable_features(federation, settings), alone.origin)
+                summary = run_pipeline(federation, _with_usable_features(federation, settings), alone.origin).summary
             confusion, trained = _confusion(summary, classes), True
         except TooFewRowsError:
             # Too few rows or classes to train on. The best that it can do is to name its commonest class.

@@ -47,7 +47,9 @@ def run_of(case):
     )
     population = populate(assign(settings, table(1200, 0)), settings)
     with local_federation(population, settings) as federation:
-        return *run_pipeline(federation, settings, population.origin, library_trainer(population, settings)), settings
+        return *run_pipeline(federation, settings, population.origin, library_trainer(population, settings))[
+            :2
+        ], settings
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: " ".join(map(str, (*case.values(), *list(case)[1:]))))

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import fedsharc
-from fedsharc.client.own_rows import OwnRows, SiteFiles
+from fedsharc.client.own_rows import OwnRows
+from fedsharc.client.site_files import SiteFiles
 from fedsharc.core.errors import InputError
 from fedsharc.data.options import DataOptions
 from fedsharc.data.parts import TEST, TRAIN

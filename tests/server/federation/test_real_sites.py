@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 
 import fedsharc
-from fedsharc.client.own_rows import SiteFiles
 from fedsharc.client.real_site import RealSite
+from fedsharc.client.site_files import SiteFiles
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.privacy.keys import new_key
 from fedsharc.server.configuration import resolve_settings
+from fedsharc.server.federation.agreement import check_site_info
 from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.messages.evaluation import Explain
 from fedsharc.shared.messages.survey import MixtureStep
@@ -152,9 +153,23 @@ def test_the_coordinator_can_name_no_path_and_no_code(sites, terms):
     assert {file.name for file in (sites.home / "site-1").iterdir()} == {"policy.toml", "sent.jsonl"}
 
 
-def test_another_version_is_refused_with_both_numbers(sites):
-    reply = greeting_of(sites.sites["site-1"], version="99.0", unknown_term=1)
-    assert reply.reason.startswith(f"it runs fedsharc {fedsharc.__version__}, and the coordinator 99.0")
+def test_another_release_is_refused_only_for_what_differs(sites):
+    site = sites.sites["site-1"]
+    assert not greeting_of(site, version="99.0").fault
+    assert "lacks this run's `novelty`" in greeting_of(site, version="99.0", novelty=1).reason
+    assert "the other side 99.0, with protocol 7" in greeting_of(site, version="99.0", protocol=7).reason
+    later = (reply := greeting_of(site)).header | {"version": "99.0", "novelty": 1}
+    check_site_info(reply.replace(header=later))
+    with pytest.raises(fedsharc.RunError, match="with protocol 7"):
+        check_site_info(reply.replace(header=later | {"protocol": 7}))
+
+
+def test_a_refusal_ends_the_wait_for_an_absent_site(sites):
+    sites.set_policy("site-1", accept_unmasked=False)
+    sites.offline = {"site-3"}
+    with pytest.raises(fedsharc.InputError, match="site-1: the coordinator would see"):
+        sites.train(**QUICK | {"sites": 3}, deadline=3600)
+    assert any(note.startswith("site-1: the coordinator would see") for note in sites.notes)
 
 
 def test_another_edition_is_refused_with_the_differences(sites, real_data):

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from benchmarks.subtraction import likeliest_bins
-from fedsharc.client.own_rows import SiteFiles
 from fedsharc.client.real_site import RealSite
 from fedsharc.client.secret_sample import SHARE, SecretSample
+from fedsharc.client.site_files import SiteFiles
 from fedsharc.data.row_hashes import hash_rows
 from fedsharc.data.split import assign_parts
 from fedsharc.features.histograms import count_cells

@@ -38,7 +38,9 @@ def test_the_other_engines_give_the_local_model_and_leave_nothing_running(run, t
         [sys.executable, "-m", "fedsharc", *command], env=os.environ | {"FEDSHARC_TEST_MARK": mark}, check=True
     )
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())
-    assert {path.name for path in (tmp_path / "run").iterdir()} == {path.name for path in run.path.iterdir()}
+    assert {path.name for path in (tmp_path / "run").iterdir()} - {"figures"} == {
+        path.name for path in run.path.iterdir()
+    }
     assert (summary["scores"]["confusion"], summary["exchanges"]) == (run.scores.confusion, run.summary.exchanges)
     assert psutil.wait_procs(map(psutil.Process, processes_marked(mark)), timeout=10)[1] == []
 

@@ -1,0 +1,1 @@
+"""`--from`: a short run that starts from an earlier run's model."""
