@@ -1,6 +1,5 @@
 """`fedsharc coordinator`."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -77,7 +76,7 @@ def serve(folder: Folder = _FOLDER, metrics: options.Metrics = "") -> None:
     from fedsharc.deployment.status import SERVE
     from fedsharc.deployment.supervision import SUPERLINK, run_until_stopped
 
-    with exit_status(), suppress(KeyboardInterrupt):
+    with exit_status():
         run_until_stopped(SUPERLINK, _open(folder).path, SERVE, metrics)
 
 

@@ -1,6 +1,5 @@
 """`fedsharc site`."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -186,6 +185,6 @@ def run(folder: Folder = _FOLDER, metrics: Metrics = "") -> None:
     from fedsharc.deployment import folders
     from fedsharc.deployment.supervision import SUPERNODE, run_until_stopped
 
-    with exit_status(), suppress(KeyboardInterrupt):
+    with exit_status():
         folders.require(folder / folders.SITE_CONFIG, "site")
         run_until_stopped(SUPERNODE, folder, "site run", metrics)

@@ -3,6 +3,8 @@
 An exception's text can quote a cell, so it goes to the site's own log. The coordinator gets a fixed sentence.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 import logging
@@ -12,13 +14,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import ValidationError
 
+from fedsharc.client.host import Host, Libraries
+from fedsharc.client.kept_rows import forget_rows, keep_rows, kept_rows
 from fedsharc.client.ledger import Ledger
-from fedsharc.client.own_rows import OwnRows
 from fedsharc.client.peers import check_peers
 from fedsharc.client.policy import Policy, read_policy
 from fedsharc.client.replies import reply_to, respond
@@ -31,21 +34,22 @@ from fedsharc.client.watchdog import within_limits
 from fedsharc.core import own_code, sums
 from fedsharc.core.atomic import FolderStore, write_atomically
 from fedsharc.core.errors import InputError, RunError
-from fedsharc.core.hardware import choose_hardware, limit_threads
+from fedsharc.core.hardware import limit_threads
 from fedsharc.core.records import unknown_field
 from fedsharc.core.version import __version__, clash
-from fedsharc.data.marks import MARKS, mark_files
 from fedsharc.data.options import DataOptions
 from fedsharc.data.split import Cap
-from fedsharc.models.folder import Bundle
+from fedsharc.models.folder import Bundle, name_of
 from fedsharc.models.neural.local_work import Personalisation
 from fedsharc.privacy.keys import PrivateKey
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.inputs import NO_PRIVATE_FORM
 from fedsharc.shared.messages.deployment import Deliver, Headcount, Receipt
 from fedsharc.shared.messages.dp import Spending
 from fedsharc.shared.messages.question import Question, SiteInfo
 from fedsharc.shared.run_config import TOLD_SETTINGS, RunConfig
+
+if TYPE_CHECKING:
+    from fedsharc.client.own_rows import OwnRows
 
 SENT, RUNS = "sent.jsonl", "runs"
 _LOGGED_IN_FULL = {kind.message_type for kind in (SiteInfo, Deliver, Spending)}
@@ -57,8 +61,9 @@ class _UnknownError(Exception):
 
 
 class RealSite:
-    def __init__(self, name: str, files: SiteFiles, folder: Path, key: PrivateKey) -> None:
+    def __init__(self, name: str, files: SiteFiles, folder: Path, key: PrivateKey, host: Host | None = None) -> None:
         self._name, self._files, self._folder, self._key = name, files, folder, key
+        self._host, self._rows_are_kept = host or Host(), False
         self._rows: tuple[object, OwnRows] | None = None
         self._installed, self.stage = set[str](), ""
         self._site: tuple[object, Site] | None = None
@@ -108,6 +113,7 @@ class RealSite:
             )
         if isinstance(question, Deliver):
             self._rows = self._site = None
+            forget_rows(self._folder)
             outcome = self._receive(question.bundle, config).outcome
             if question.personalise:
                 self._personalise(question.bundle, question.personalise, config, policy)
@@ -135,6 +141,7 @@ class RealSite:
 
     def _personalise(self, shared: Bundle, plan: Personalisation, config: RunConfig, policy: Policy) -> None:
         """The model waits, since it may have forgotten attacks. A failure stays here, as it could tell of the rows."""
+        from fedsharc.client.own_rows import OwnRows
         from fedsharc.client.personalisation import describe, personalise  # it loads PyTorch
 
         try:
@@ -158,20 +165,26 @@ class RealSite:
         with within_limits(
             policy, state / f"given-up-{zlib.crc32(config.attempt.encode())}-{asked}-{policy.fingerprint()[:16]}"
         ):
-            rows = self._own_rows(config, policy, state)
-            if config.is_private and rows.dataset.layout.is_of_devices:
-                return _refusal(f"its rows are device rows, and {NO_PRIVATE_FORM}. Drop --epsilon")
             if question is None:
-                return Envelope.of(self._info(rows, config, policy))
+                return Envelope.of(self._info(self._own_rows(config, policy, state), config, policy))
             if isinstance(question, Headcount):
-                return Envelope(arrays=sums.encode(question.reply, rows.headcount(_sample(config, policy, state))))
-            with limit_threads(policy.threads, config.uses_torch):
-                return reply_to(self._open(rows, config, policy, state), question, ledger, is_real=True)
+                counts = self._own_rows(config, policy, state).headcount(_sample(config, policy, state))
+                return Envelope(arrays=sums.encode(question.reply, counts))
+            site, libraries = self._open(config, policy, state), _libraries_for(question, config)
+            if libraries and self._rows_are_kept:
+                self._host.make_room(libraries)
+            with limit_threads(policy.threads, libraries == "torch"):
+                return reply_to(site, question, ledger, is_real=True)
 
     def _own_rows(self, config: RunConfig, policy: Policy, state: Path) -> OwnRows:
         """Read anew for each run, so that new files count. Within a run they must stay the same."""
         told = config.model_dump(include=TOLD_SETTINGS)
         if not self._rows or self._rows[0] != (config.run, told, policy.fewest_rows):
+            self._host.hardware(policy, config.uses_torch)  # it may take PyTorch
+            self._host.make_room("readers")
+            from fedsharc.client.own_rows import OwnRows
+            from fedsharc.data.marks import MARKS, mark_files
+
             self._rows = self._site = None
             _log.info("Reading the rows for the run %s.", config.run)
             is_capped = bool(policy.lifetime_budget)
@@ -180,7 +193,7 @@ class RealSite:
             )
             files = self._files.replace(marks=tuple(str(self._folder / MARKS / name) for name in marks))
             read = partial(OwnRows.read, files, fewest_rows=policy.fewest_rows, is_lenient=is_capped)
-            rows = read(options := DataOptions(**told))
+            rows = read(options := DataOptions(**told, is_private=config.is_private))
             fingerprint = _first(state / "rows", rows.fingerprint())
             # A run from 0.1 has no first configuration here, and a `leave_out` added to it must not show in a failure.
             if fingerprint != rows.fingerprint() and fingerprint != read(replace(options, leave_out=())).fingerprint():
@@ -195,7 +208,7 @@ class RealSite:
             layout=rows.dataset.given_layout,
             columns=rows.dataset.columns,
             classes=rows.class_names,
-            hardware=choose_hardware(policy.device, policy.precision, policy.threads, config.uses_torch),
+            hardware=self._host.hardware(policy, config.uses_torch),
             refuses=policy.refused,
             has_test_files=rows.dataset.test_tables > 0,
             synthetic=rows.dataset.synthetic,
@@ -203,11 +216,16 @@ class RealSite:
             samples_rows=policy.samples_rows(config),
         )
 
-    def _open(self, rows: OwnRows, config: RunConfig, policy: Policy, state: Path) -> Site:
+    def _open(self, config: RunConfig, policy: Policy, state: Path) -> Site:
         if not self._site or self._site[0] != (config, policy):
-            self._site, known = None, self._info(rows, config, policy)
-            cap = Cap(np.array(config.keep_rates or [1.0] * len(known.classes)), config.split_seed)
-            split = rows.fetch(cap, policy.fewest_rows, sample := _sample(config, policy, state))
+            self._site, key, sample = None, config.fingerprint() + policy.fingerprint(), _sample(config, policy, state)
+            if kept := self._host.starts_afresh and kept_rows(self._folder, key):
+                (known, split), self._rows_are_kept = kept, True
+            else:
+                known = self._info(rows := self._own_rows(config, policy, state), config, policy)
+                cap = Cap(np.array(config.keep_rates or [1.0] * len(known.classes)), config.split_seed)
+                split = rows.fetch(cap, policy.fewest_rows, sample)
+                self._rows_are_kept = self._host.starts_afresh and keep_rows(self._folder, key, known, split)
             site = Site(self._name, known.layout, known.columns, known.classes, split, known.hardware)
             site.private_store, site.fewest_rows, site.secret_sample = FolderStore(state), policy.fewest_rows, sample
             self._site = (config, policy), site
@@ -215,10 +233,13 @@ class RealSite:
 
     def _receive(self, bundle: Bundle, config: RunConfig) -> Verdict:
         """A model that comes again is not judged again, so that a promotion or a rollback in between stands."""
-        from fedsharc.client.promotion import judge  # it loads ONNX Runtime
-
-        name = (models := SiteModels(self._folder)).store(bundle, config.run)
+        if not (models := SiteModels(self._folder)).path(name := name_of(bundle, config.run)).exists():
+            self._host.make_room("exporter")
+            models.store(bundle, config.run)
         if not (verdict := models.verdict(name)):
+            self._host.make_room("readers")
+            from fedsharc.client.promotion import judge
+
             models.record(name, verdict := judge(models, name, self._files, config.split_seed))
             if verdict.outcome == "live":
                 _log.info("The model %s is live. %s", name, verdict.reason)
@@ -243,6 +264,14 @@ class RealSite:
         }
         with (self._folder / SENT).open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
+
+
+def _libraries_for(question: Question, config: RunConfig) -> Libraries | None:
+    """The survey needs none."""
+    stage = type(question).__module__.rpartition(".")[2]
+    if stage == "survey":
+        return None
+    return "torch" if config.is_private or (config.uses_torch and stage != "selection") else "trees"
 
 
 def _sample(config: RunConfig, policy: Policy, state: Path) -> SecretSample | None:

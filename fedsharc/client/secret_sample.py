@@ -15,7 +15,7 @@ import numpy as np
 
 from fedsharc.client.stores import Store, load, save
 from fedsharc.core.records import Record
-from fedsharc.data.row_hashes import uniform_from_hash
+from fedsharc.data.row_draws import uniform_from_hash
 from fedsharc.data.split import MAX_COPIES
 
 SHARE = 0.9

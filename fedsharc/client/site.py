@@ -13,7 +13,7 @@ from fedsharc.core.hardware import Hardware
 from fedsharc.core.records import Arrays
 from fedsharc.core.version import __version__
 from fedsharc.data.layouts.layout import Layout
-from fedsharc.data.row_hashes import uniform_from_hash
+from fedsharc.data.row_draws import uniform_from_hash
 from fedsharc.data.split import Part, Split
 from fedsharc.shared.messages.question import SiteInfo
 

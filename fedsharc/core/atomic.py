@@ -11,7 +11,6 @@ from urllib.parse import quote
 
 import safetensors.numpy
 
-from fedsharc.core.errors import InputError
 from fedsharc.core.records import Arrays
 
 
@@ -39,16 +38,6 @@ def replacing(path: Path, mode: int = 0o600, flush_to_disk: bool = False) -> Ite
 def write_atomically(path: Path, contents: bytes, flush_to_disk: bool = True, mode: int = 0o600) -> None:
     with replacing(path, mode, flush_to_disk) as file:
         file.write(contents)
-
-
-@contextmanager
-def writing(place: Path, remedy: str = "Choose another --out.") -> Iterator[None]:
-    """Turns a full disk or a missing permission into an InputError."""
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise InputError(f"{place}: cannot be written ({cause}). {remedy}") from error
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """The two ways a command can fail. Their messages are written for the user and hold no row values."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from traceback import extract_tb
 
@@ -47,3 +50,13 @@ def located(error: Exception) -> str:
 def gist(error: Exception) -> str:
     """Of a library's error, which may run to pages."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
+
+
+@contextmanager
+def writing(place: Path, remedy: str = "Choose another --out.") -> Iterator[None]:
+    """Turns a full disk or a missing permission into an InputError."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"{place}: cannot be written ({cause}). {remedy}") from error

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from fedsharc.core.atomic import write_atomically, writing
+from fedsharc.core.atomic import write_atomically
 from fedsharc.core.deferred import pd
-from fedsharc.core.errors import InputError
+from fedsharc.core.errors import InputError, writing
 from fedsharc.core.records import Record
 from fedsharc.data.layouts.layout import DEVICE_LAYOUT, PART, Layout, load_layout
 from fedsharc.data.readers.typed_tables import FrameTable

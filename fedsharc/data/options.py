@@ -26,5 +26,6 @@ class DataOptions:
     labels: str = ""
     home_net: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()  # at a real site: files of marked incidents, whose rows join the training rows
+    is_private: bool = False
     partition: str = "iid"
     earlier: Layout | None = None  # in an update: the earlier model's layout, which holds unless `layout` names another

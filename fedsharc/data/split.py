@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from fedsharc.core.deferred import pd
-from fedsharc.data.row_hashes import uniform_from_hash
+from fedsharc.data.row_draws import uniform_from_hash
 
 Part = Literal["train", "validation", "test", "monitored"]  # the last: see `Split.monitored`
 PARTS: tuple[Part, ...] = ("train", "validation", "test")

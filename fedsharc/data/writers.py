@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from fedsharc.core.atomic import replacing, writing
+from fedsharc.core.atomic import replacing
 from fedsharc.core.deferred import pa, pa_csv, pc, pq
-from fedsharc.core.errors import InputError
+from fedsharc.core.errors import InputError, writing
 from fedsharc.core.parallel import map_in_order
 from fedsharc.data.readers.columns import as_texts
 

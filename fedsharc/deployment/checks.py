@@ -37,7 +37,7 @@ class Check:
     warns: bool = False
 
 
-def local_checks(site: SiteFolder) -> Iterator[Check]:
+def local_checks(site: SiteFolder, with_device: bool = True) -> Iterator[Check]:
     yield _attempt("key", lambda: f"{site.config.name} has the fingerprint {site.fingerprint}.")
     yield _attempt("invitation", lambda: _describe_invitation(site))
     yield (found := _attempt("policy", lambda: f"Refuses {', '.join(read_policy(site.path).refuse) or 'nothing'}."))
@@ -45,7 +45,8 @@ def local_checks(site: SiteFolder) -> Iterator[Check]:
     yield _attempt("code", lambda: _describe_code(site, policy))
     yield _attempt("peers", lambda: _describe_peers(site))
     yield _attempt("privacy", lambda: _describe_ledger(site, policy))
-    yield _attempt("device", lambda: f"{choose_hardware(policy.device, policy.precision, policy.threads)}.")
+    if with_device:
+        yield _attempt("device", lambda: f"{choose_hardware(policy.device, policy.precision, policy.threads)}.")
     yield _attempt("libraries", _describe_libraries)
     try:
         rows = OwnRows.read(site.files, DataOptions(), policy.fewest_rows, is_lenient=True)

@@ -13,8 +13,8 @@ from typing import Any
 import anyio.to_thread
 import uvicorn
 
-from fedsharc.core.atomic import write_atomically, writing
-from fedsharc.core.errors import InputError
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.errors import InputError, writing
 from fedsharc.core.prometheus import serve_metrics
 from fedsharc.deployment import certificates
 from fedsharc.deployment.check_ins import welcome

@@ -8,7 +8,7 @@ from pathlib import Path
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.own_code import identity_of, is_own
 from fedsharc.core.progress import Progress
-from fedsharc.deployment import folders
+from fedsharc.deployment import locks
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.flower.grid import last_heard, run_on_superlink
 from fedsharc.deployment.status import SERVE, TRAIN
@@ -39,7 +39,7 @@ def deliver(coordinator: CoordinatorFolder, run: Path, names: Sequence[str], pro
         lambda: online, settings, config.replace(code=(identity_of(settings.model),) if is_own(settings.model) else ())
     )
     if online:
-        with folders.alone(coordinator.path, TRAIN):
+        with locks.alone(coordinator.path, TRAIN):
             run_on_superlink(build_delivery_app(bundle, real, progress), coordinator.path)
     if offline := [name for name in names or enrolled if name not in online]:
         raise RunError(f"{', '.join(offline)}: offline, and so not given the model. Deliver it again later, with --to.")

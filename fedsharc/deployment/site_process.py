@@ -1,9 +1,10 @@
 """The process that `site run` keeps running: Flower's SuperNode, with the installed ClientApp inside it.
 
-Python never unloads a library. So the process replaces itself with a fresh one after its first checks, between the
-vote's libraries and PyTorch, and when a run is over. All that a run needs is on the disk, as after a kill.
+Python never unloads a library. So the process replaces itself with a fresh one before it needs another set of
+libraries, and when a run is over. All that a run needs is on the disk, as after a kill.
 """
 
+import json
 import logging
 import os
 import sys
@@ -17,9 +18,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import httpx
 
+from fedsharc.client.host import Host, Libraries
 from fedsharc.client.peers import describe_waiting, waiting_peers
+from fedsharc.client.policy import Policy, read_policy
 from fedsharc.client.site_models import SiteModels
 from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.hardware import Hardware
 from fedsharc.core.prometheus import Sample, serve_metrics
 from fedsharc.core.version import __version__
 from fedsharc.deployment.site_folder import SiteFolder
@@ -29,7 +33,7 @@ from fedsharc.shared.envelope import Envelope
 if TYPE_CHECKING:
     from fedsharc.client.real_site import RealSite
 
-_CHECKED = "FEDSHARC_SITE_IS_CHECKED"
+_CHECKED, _HARDWARE = "FEDSHARC_SITE_IS_CHECKED", "FEDSHARC_SITE_HARDWARE"  # what one process tells the next
 _TICK, _CHECK_IN_SECONDS = 2, 60
 _DELIVERED_SECONDS, _IDLE_SECONDS = 10, 900  # without a question, after which a run counts as over
 _log = logging.getLogger("fedsharc.joining")
@@ -42,8 +46,11 @@ def join(path: Path, metrics: str = "") -> None:
 
         if unanswered := _check_coordinator(site):
             _log.warning("%s Trying until it answers.", unanswered)
-        if faults := [check.text for check in local_checks(site) if not check.passed]:
+        if faults := [check.text for check in local_checks(site, with_device=False) if not check.passed]:
             raise InputError("\n".join(faults))
+        _start_afresh()
+    if _HARDWARE not in os.environ:
+        _LeanHost().hardware(read_policy(path), uses_torch=True)
         _log.info("%s is ready for questions from %s.", site.config.name, site.invitation.address)
         _start_afresh()
 
@@ -59,6 +66,30 @@ def join(path: Path, metrics: str = "") -> None:
     _check_coordinator(site)  # to say why, if it ended because it was refused
 
 
+class _LeanHost(Host):
+    starts_afresh = True
+
+    def __init__(self) -> None:
+        self._loaded: Libraries | None = None
+
+    def make_room(self, libraries: Libraries) -> None:
+        if self._loaded not in (None, libraries):
+            _start_afresh()  # the coordinator finds the question lost, and asks again
+        self._loaded = libraries
+
+    def hardware(self, policy: Policy, uses_torch: bool) -> Hardware:
+        if not uses_torch:
+            return super().hardware(policy, uses_torch)
+        asked, known = (
+            f"{policy.device} {policy.precision} {policy.threads}",
+            json.loads(os.environ.get(_HARDWARE, "{}")),
+        )
+        if asked not in known:
+            self.make_room("torch")
+            os.environ[_HARDWARE] = json.dumps(known := {asked: super().hardware(policy, uses_torch).model_dump()})
+        return Hardware(**known[asked])
+
+
 class _Duty:
     def __init__(self, site: SiteFolder) -> None:
         self._site, self._answering, self._answers = site, Lock(), Counter[str]()
@@ -70,11 +101,8 @@ class _Duty:
         from fedsharc.client.real_site import RealSite
 
         with self._answering:
-            is_for_torch = kind and kind.__module__.endswith(".network")
-            if is_for_torch and "lightgbm" in sys.modules and "torch" not in sys.modules:
-                _start_afresh()  # the coordinator finds the question lost, and asks again
             site = self._site
-            self._real = self._real or RealSite(site.config.name, site.files, site.path, site.key)
+            self._real = self._real or RealSite(site.config.name, site.files, site.path, site.key, _LeanHost())
             reply = self._real.respond(kind, envelope)
             self._answers[reply.fault or "answered"] += 1
             is_last = kind and kind.message_type == "query.deliver"

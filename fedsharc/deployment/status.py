@@ -9,7 +9,7 @@ from typing import Any, Literal
 from fedsharc.core.atomic import write_atomically
 from fedsharc.core.progress import Progress
 from fedsharc.core.records import Record
-from fedsharc.deployment.folders import is_running
+from fedsharc.deployment.locks import is_running
 from fedsharc.deployment.supervision import Child
 from fedsharc.server.forecast import Forecast
 from fedsharc.server.run_folder import REPORT, is_unfinished, resume_advice

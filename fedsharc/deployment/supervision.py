@@ -10,17 +10,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from threading import Event, Lock, Thread
+from typing import NoReturn
 
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.core.logs import log_to_standard_error
-from fedsharc.deployment.folders import alone
+from fedsharc.deployment.locks import alone
 
 SUPERLINK, SUPERNODE = "fedsharc.deployment.coordinator_process", "fedsharc.deployment.site_process"
 # Exit statuses of a child that another start would not help. It leaves its message in a file.
 _FINAL = {InputError: 64, RunError: 65}
 _OFFLINE = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+# Freed memory goes back to the system, and is not kept for each thread.
+_FRUGAL = {"MALLOC_ARENA_MAX": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 _MAX_PAUSE, _STOP_SECONDS = 30, 8
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("fedsharc.supervision")
 
 
 class Child:
@@ -71,7 +74,7 @@ class Child:
             _log.warning("The process ended with status %d. It starts again in %.0f s.", status, pause)
 
     def _run_once(self) -> int | None:
-        variables = os.environ | _OFFLINE
+        variables = _FRUGAL | os.environ | _OFFLINE
         with self._starting:
             if self._stopping.is_set():
                 return None
@@ -93,10 +96,28 @@ def supervised(module: str, folder: Path, quiet: bool = False, metrics: str = ""
         child.stop()
 
 
-def run_until_stopped(module: str, folder: Path, command: str, metrics: str) -> None:
+def run_until_stopped(module: str, folder: Path, command: str, metrics: str) -> NoReturn:
+    """This process becomes one that has loaded nothing but this file, which is 50 MB less for as long as it runs."""
+    os.execv(sys.executable, [sys.executable, "-P", "-m", __name__, module, str(folder), command, metrics])
+
+
+def _supervise(module: str, folder: str, command: str, metrics: str) -> int:
+    """Returns the exit status."""
     log_to_standard_error()
-    with alone(folder, command), supervised(module, folder, metrics=metrics) as child:
-        child.wait()
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, signal.default_int_handler)
+    try:
+        with (
+            suppress(KeyboardInterrupt),
+            alone(Path(folder), command),
+            supervised(module, Path(folder), metrics=metrics) as child,
+        ):
+            child.wait()
+    except (InputError, RunError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    return 0
 
 
 def run_as_child(main: Callable[[Path, str], None]) -> None:
@@ -117,3 +138,7 @@ def _end_with_parent() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(_STOP_SECONDS / 2)
     os._exit(0)
+
+
+if __name__ == "__main__":
+    sys.exit(_supervise(*sys.argv[1:]))

@@ -9,7 +9,7 @@ from fedsharc.core.errors import InputError
 from fedsharc.core.limits import MIN_COHORT
 from fedsharc.core.progress import Progress
 from fedsharc.core.records import listed
-from fedsharc.deployment import folders
+from fedsharc.deployment import locks
 from fedsharc.deployment.coordinator_folder import CoordinatorFolder
 from fedsharc.deployment.flower.grid import run_on_superlink
 from fedsharc.deployment.status import SERVE, TRAIN, ReportedProgress
@@ -46,7 +46,7 @@ def train(
         raise InputError(f"without: {unknown[0]} is not enrolled. The sites are: {', '.join(enrolled) or 'none'}.")
     if not (sites := [name for name in enrolled if name not in settings.without]):
         raise InputError(f"{coordinator.path}: there is no site to train with. Run `fedsharc coordinator enrol`.")
-    if not folders.is_running(coordinator.path, SERVE):
+    if not locks.is_running(coordinator.path, SERVE):
         raise InputError(f"{coordinator.path}: is not being served. Start `fedsharc {SERVE}`, and leave it running.")
     if len(sites) < MIN_COHORT and settings.masking:
         raise InputError(
@@ -64,7 +64,7 @@ def train(
 
 def run_job(coordinator: CoordinatorFolder, job: Job, watched: Sequence[Child] = ()) -> None:
     """The run stops if one of the `watched` processes ends for good."""
-    with folders.alone(coordinator.path, TRAIN):
+    with locks.alone(coordinator.path, TRAIN):
         progress = ReportedProgress(job.progress, coordinator.path, job.out, job.settings, watched)
         run_on_superlink(build_server_app(lambda _: replace(job, progress=progress)), coordinator.path)
 

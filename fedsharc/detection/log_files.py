@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Protocol
 
-from fedsharc.core.atomic import write_atomically, writing
-from fedsharc.core.errors import InputError
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.errors import InputError, writing
 
 Event = dict[str, Any]
 Untold = Mapping[Hashable, Callable[[], Event]]  # under keys that change when the events do

@@ -53,6 +53,11 @@ def write_bundle(bundle: Bundle, folder: Path, run: str) -> None:
     (folder / _DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n", encoding="utf-8")
 
 
+def name_of(bundle: Bundle, run: str) -> str:
+    """As its folder's `Provenance` will have it."""
+    return f"{run}-{hashlib.sha256(safetensors.numpy.save(bundle.pack()[1])).hexdigest()[:8]}"
+
+
 def read_bundle(folder: Path) -> Bundle:
     if not (folder / _DESCRIPTION).is_file():
         remedy = f"Use {folder / 'model'}." if (folder / "model").is_dir() else "Name a run's 'model' folder."

@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from fedsharc.core.atomic import write_atomically, writing
-from fedsharc.core.errors import InputError
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.errors import InputError, writing
 from fedsharc.packets.capture import PACKETS, Capture, first_bytes, first_time, kind_of
 from fedsharc.packets.readers.frames import read_frames
 from fedsharc.packets.readers.headers import Decoder

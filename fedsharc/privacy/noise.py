@@ -4,7 +4,8 @@ import math
 import os
 
 import numpy as np
-from scipy.special import ndtri
+
+from fedsharc.core.deferred import scipy
 
 _DRAWS = 4  # as in Opacus's secure mode, after Holohan and Braghin (2021)
 
@@ -17,4 +18,4 @@ def uniform(*shape: int) -> np.ndarray:
 
 def gaussian(*shape: int) -> np.ndarray:
     """Standard normal. The gaps between one draw's floats can tell what it was added to, so it is a sum of several."""
-    return ndtri(uniform(_DRAWS, *shape)).sum(axis=0) / math.sqrt(_DRAWS)
+    return scipy.special.ndtri(uniform(_DRAWS, *shape)).sum(axis=0) / math.sqrt(_DRAWS)

@@ -14,8 +14,8 @@ import safetensors.numpy
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from fedsharc.core.atomic import write_atomically, writing
-from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.errors import InputError, RunError, writing
 from fedsharc.data.options import DATAFRAME
 from fedsharc.data.writers import write_csv
 from fedsharc.features.mixtures import Mixtures

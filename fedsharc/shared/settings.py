@@ -314,7 +314,8 @@ class Settings(Record):
                 field.name: getattr(self, field.name)
                 for field in fields(DataOptions)
                 if field.name in Settings.model_fields
-            }
+            },
+            is_private=self.is_private,
         )
 
     def hardware(self) -> Hardware:

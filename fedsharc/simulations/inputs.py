@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedsharc.core.atomic import writing
+from fedsharc.core.errors import writing
 from fedsharc.core.progress import Progress
 from fedsharc.data.dataset import Dataset
 from fedsharc.data.input_files import open_tables

@@ -11,8 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
-from fedsharc.core.atomic import writing
-from fedsharc.core.errors import InputError
+from fedsharc.core.errors import InputError, writing
 from fedsharc.core.progress import Progress
 from fedsharc.data.dataset import spans
 from fedsharc.data.layouts.layout import PART, built_in_layouts

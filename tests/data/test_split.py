@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from fedsharc.data.row_hashes import hash_rows, mix
+from fedsharc.data.row_draws import mix
+from fedsharc.data.row_hashes import hash_rows
 from fedsharc.data.split import assign_parts, first_copies
 from tests.federations import rows_of
 

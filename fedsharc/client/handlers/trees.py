@@ -11,7 +11,7 @@ from fedsharc.client.site import Site
 from fedsharc.core import sums
 from fedsharc.core.errors import BehindError
 from fedsharc.core.records import Arrays
-from fedsharc.data.row_hashes import uniform_from_hash
+from fedsharc.data.row_draws import uniform_from_hash
 from fedsharc.data.split import Part
 from fedsharc.evaluation.metrics import count_confusion
 from fedsharc.models.newton import hessian, loss_and_gradient

@@ -13,7 +13,8 @@ from tempfile import mkdtemp
 
 import numpy as np
 
-from fedsharc.core.atomic import replacing, writing
+from fedsharc.core.atomic import replacing
+from fedsharc.core.errors import writing
 from fedsharc.core.version import __version__
 from fedsharc.data.cache.segments import Segment, StoredTable
 from fedsharc.data.readers.sources import Source

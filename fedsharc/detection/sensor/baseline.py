@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedsharc.core.atomic import replacing, writing
-from fedsharc.core.errors import InputError
+from fedsharc.core.atomic import replacing
+from fedsharc.core.errors import InputError, writing
 from fedsharc.detection.sensor import habits, novelty
 from fedsharc.packets.devices.extractor import Periods
 

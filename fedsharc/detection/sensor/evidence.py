@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from fedsharc.core.atomic import write_atomically, writing
-from fedsharc.core.errors import InputError
+from fedsharc.core.atomic import write_atomically
+from fedsharc.core.errors import InputError, writing
 from fedsharc.data.marks import Mark
 from fedsharc.detection.log_files import beside
 from fedsharc.detection.sensor.incident import Incident

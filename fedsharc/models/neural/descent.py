@@ -4,11 +4,13 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.rmsprop import rmsprop
 
 from fedsharc.core.hardware import Hardware
 from fedsharc.models.neural.local_work import Descent, Optimiser
@@ -18,14 +20,28 @@ from fedsharc.models.neural.runtime import is_random, own_loss, seeded, set_trai
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 16384}
 _FLOAT16_SCALE = 1024  # of the loss, or small gradients would vanish
 
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+_RMSPROP: dict[str, Any] = {"alpha": 0.9, "eps": 1e-7, "momentum": 0}  # Keras's defaults, as in the paper
+
 # From the gradient, and how far the weights have moved in this round, to the gradient to step along. All are vectors.
 Correction = Callable[[Tensor, Tensor], Tensor]
 Penalty = Callable[[Tensor, Tensor, Tensor], Tensor]  # from a batch's inputs, labels and logits to more loss
-OPTIMISERS: dict[Optimiser, Callable[..., torch.optim.Optimizer]] = {
-    "adam": partial(torch.optim.Adam, fused=True),
-    "rmsprop": partial(torch.optim.RMSprop, alpha=0.9, eps=1e-7),  # Keras's defaults, as in the paper
-    "sgd": torch.optim.SGD,
-}
+
+
+def _fresh_optimiser(name: Optimiser, vector: Tensor, learning_rate: float) -> Callable[[Tensor], None]:
+    """It takes a gradient, and steps. The classes of `torch.optim` would load PyTorch's compiler, of 70 MB."""
+    first, second, steps = [torch.zeros_like(vector)], [torch.zeros_like(vector)], [vector.new_zeros(())]
+    common: dict[str, Any] = {"lr": learning_rate, "weight_decay": 0, "maximize": False}
+
+    def step(gradient: Tensor) -> None:
+        if name == "adam":
+            adam([vector], [gradient], first, second, [], steps, fused=True, amsgrad=False, **_ADAM, **common)
+        elif name == "rmsprop":
+            rmsprop([vector], [gradient], second, [], [], steps, foreach=False, centered=False, **_RMSPROP, **common)
+        else:
+            vector.add_(gradient, alpha=-learning_rate)
+
+    return step
 
 
 @dataclass(frozen=True)
@@ -104,7 +120,7 @@ def descend(
     """Take one step for each batch with a fresh optimiser, and return the mean loss, without the penalty."""
     parameters = sorted_parameters(module)
     vector, scale = _as_one_vector(parameters), _FLOAT16_SCALE if hardware.precision == "float16" else 1
-    optimiser = OPTIMISERS[descent.optimiser]([vector], descent.learning_rate)
+    step = _fresh_optimiser(descent.optimiser, vector, descent.learning_rate)
     losses, start, loss_of = [], vector.clone(), batch_loss(module, local_batches, descent)
     try:
         with seeded(local_batches.seed, hardware.device) if is_random(module) else nullcontext():
@@ -131,8 +147,7 @@ def descend(
                     gradient = correction(gradient, vector - start)
                 if descent.weight_decay:
                     vector *= 1 - descent.learning_rate * descent.weight_decay
-                vector.grad = gradient
-                optimiser.step()
+                step(gradient)
                 # Left on the device: reading it here would stall a GPU at every step.
                 losses.append(loss.detach())
     finally:

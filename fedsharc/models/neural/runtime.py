@@ -136,9 +136,8 @@ def _kept_module(shape: Shape, build: Any, loss: Any, device: str, thread: int) 
     if isinstance(shape, OwnArchitecture):
         module, draws = _own_module(shape, build, 0), False
     else:
-        with torch.device("meta"):
-            module = CnnAttentionGru(shape)
-        module, draws = module.to_empty(device="cpu"), shape.dropout > 0
+        with seeded(0):  # the meta device would load PyTorch's compiler
+            module, draws = CnnAttentionGru(shape), shape.dropout > 0
         vars(module)["as_built"] = {}
     if build or loss:
         with seeded(0), torch.no_grad():

@@ -10,7 +10,7 @@ import numpy as np
 from fedsharc.core.deferred import pd
 from fedsharc.core.errors import InputError
 from fedsharc.data.layouts.layout import DEVICE_LAYOUT, PART, load_layout
-from fedsharc.data.row_hashes import uniform_from_hash
+from fedsharc.data.row_draws import uniform_from_hash
 from fedsharc.data.split import PARTS, part_shares
 from fedsharc.packets.capture import Capture
 from fedsharc.packets.devices.extractor import Extractor

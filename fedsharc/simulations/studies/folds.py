@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from fedsharc.core.atomic import FolderStore
-from fedsharc.data.row_hashes import uniform_from_hash
+from fedsharc.data.row_draws import uniform_from_hash
 from fedsharc.data.split import Rows, Split
 from fedsharc.evaluation.metrics import count_confusion, macro_f1
 from fedsharc.models.spec import Model, task_probabilities

@@ -8,8 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from fedsharc.core.atomic import writing
-from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.errors import InputError, RunError, writing
 from fedsharc.core.progress import Progress
 from fedsharc.reports.study_outcomes import METRICS, ModelChoice, Outcome
 from fedsharc.server.configuration import SETTINGS

@@ -74,7 +74,10 @@ def test_a_marked_incident_joins_the_sites_training_rows(device_run, tmp_path):
     (capture := tmp_path / "a.pcap").write_bytes(capture_of(ordinary(2), port_scan(100, PHONE, PLUG)))
     log = tmp_path / "eve.json"
     assert cli("detect", device_run.path / "model", capture, "--alerts", log).exit_code == 0
-    assert cli("features", capture, "--devices", "--label", "Benign", "--out", tmp_path / "rows.csv").exit_code == 0
+    assert (
+        cli("features", capture, "--rows", "devices", "--label", "Benign", "--out", tmp_path / "rows.csv").exit_code
+        == 0
+    )
     incident = json.loads(log.read_text().splitlines()[0])["fedsharc"]["incident"]
     (tmp_path / "site.toml").touch()
 
