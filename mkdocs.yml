@@ -33,9 +33,13 @@ nav:
       - how-to/explain.md
       - how-to/use-onnx.md
       - how-to/deploy.md
+      - how-to/add-a-site.md
+      - how-to/update-a-model.md
       - how-to/manage-models.md
+      - how-to/monitor.md
       - how-to/recover.md
       - how-to/run-as-services.md
+      - how-to/run-a-sensor.md
       - how-to/renew-keys.md
       - how-to/extend.md
       - how-to/develop.md
