@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import nullcontext
 from pathlib import Path
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import fedsharc
-from fedsharc.reports.figures import figures_saved
+from fedsharc.reports import figures
 from fedsharc.server import run_folder
 from fedsharc.simulations.synthetic import synthetic_traffic
 from tests.federations import QUICK
@@ -27,8 +28,17 @@ def cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def unrendered_plots(request, monkeypatch):
     """Rendering a report's plots takes as long as a small run, and the tests of the protocol never look at them."""
-    if request.path.relative_to(Path(__file__).parent).parts[0] in ("server", "client", "strategies", "released"):
+    folder = request.path.relative_to(Path(__file__).parent).parts[0]
+    if folder in ("server", "client", "strategies", "released", "own_code", "models", "packets"):
+        monkeypatch.setattr(figures, "_in_any_script", lambda *_: None)
+    elif folder == "simulations":
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def frozen_imports():
+    """The collector would walk all of PyTorch and Flower again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,7 +51,7 @@ def unsaved_figures():
 
 @pytest.fixture
 def saved_figures(monkeypatch):
-    monkeypatch.setattr(run_folder, "figures_saved", figures_saved)
+    monkeypatch.setattr(run_folder, "figures_saved", figures.figures_saved)
 
 
 @pytest.fixture(scope="session")

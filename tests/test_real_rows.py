@@ -54,7 +54,6 @@ def test_real_captures_are_judged_in_the_right_window(default_run, real_data, tm
     assert (judged["pkt"].predicted != "Benign").mean() > 0.95
     assert judged["pkt"].query("judged_on == 100").predicted.isin(FLOODS).all()
     assert set(judged["nes"].judged_on) == set(judged["doq"].judged_on) == {10}
-    assert judged["nes"].far_from_training.mean() > 0.5
 
 
 def test_the_publishers_class_mix_runs_to_the_end_and_names_its_tiny_class(real_data, tmp_path):

@@ -40,6 +40,7 @@ class OwnRows:
                 f"{dataset.tables[0].title}: its columns or labels would be worked out from its rows, so they could "
                 "differ between sites and tell what this one holds. Write a layout that lists them, starting from "
                 "`fedsharc inspect --save-layout`, and give the same file to every site as `layout`."
+                + "".join(f" {note}" for note in dataset.notes)
             )
         names, classes = dataset.given_layout.classes(options.task), dataset.classes(options.task)
         classes[(classes >= len(names)) | is_labelled(dataset, dataset.maybe_benign)] = -1  # which the checks refuse

@@ -162,6 +162,7 @@ class _Tail:
         self.inode, self._head = os.fstat(self._file.fileno()).st_ino, os.pread(self._file.fileno(), 4096, 0)
         self._unpacked = file_chunks(file, _READ) if is_packed(self._head) else None
         self._waiting, self._rest = list[bytes](), b""
+        self._fault: InputError | None = None
         chunks = iter(lambda: self._waiting.pop() if self._waiting else b"", None)
         self._parsed: Iterator[Any] = read_lines(chunks, str(file), skipped)
         if kind == PACKETS:
@@ -175,6 +176,8 @@ class _Tail:
         return bool(self._unpacked) or self.is_replaced or is_quiet
 
     def read(self) -> list[Any] | None:
+        if self._fault:
+            raise self._fault
         if not (chunk := self._next_chunk()):
             return None
         self._waiting.append(chunk)
@@ -182,8 +185,11 @@ class _Tail:
         # A chunk may give several pieces. The parser has used it up once it takes the empty one that follows.
         self._waiting.insert(0, b"")
         pieces = []
-        while self._waiting:
-            pieces.append(next(self._parsed))
+        try:
+            while self._waiting:
+                pieces.append(next(self._parsed))
+        except InputError as error:
+            self._fault = error  # for the next read, so that what came before it is not lost
         pieces = [piece for piece in pieces if piece is not None and len(piece)]
         for piece in pieces:
             self.time = int(piece["ts"].max() * SECOND if isinstance(piece, dict) else piece["time"][-1])

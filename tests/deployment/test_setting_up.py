@@ -97,7 +97,7 @@ def test_check_names_every_local_fault_with_its_fix(deployment, traffic):
     SiteFolder(site).config.replace(data=("rows.csv",)).write(site / "site.toml")
     result = cli("site", "check", "--folder", site)
     assert result.exit_code == 2
-    for said in ("chmod 600", "not 'mixture'", "lacks the columns Rate, AVG"):
+    for said in ("chmod 600", "not 'mixture'", "but lacks Rate, AVG"):
         assert said in result.stdout
 
 

@@ -147,7 +147,7 @@ def test_a_live_stream_alerts_before_it_ends_and_keeps_its_rows_on_ctrl_c(run, t
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 0
     assert len(pd.read_csv(tmp_path / "rows.csv")) == 30
-    imported = {line.split("|")[-1].strip() for line in (tmp_path / "log").read_text().splitlines()}
+    imported = {line.split("|")[-1].strip().split(".")[0] for line in (tmp_path / "log").read_text().splitlines()}
     assert imported & {"onnxruntime", "torch", "flwr", "ray"} == {"onnxruntime"}
 
 

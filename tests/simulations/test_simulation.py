@@ -30,6 +30,7 @@ def test_the_run_folder_holds_the_promised_files_and_keys(run):
         "summary.json",
         "rounds.csv",
         "partition.parquet",
+        "mixtures.safetensors",
     }
     assert (summary["format"], summary["privacy"]["epsilon"]) == (1, None)
     assert summary["features"]["final"] == run.model.feature_names_in_.tolist()
