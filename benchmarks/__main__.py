@@ -3,7 +3,7 @@ from importlib import import_module
 
 import typer
 
-_BENCHMARKS = ("accuracy", "models", "selection", "membership", "subtraction", "privacy", "private_step")
+_BENCHMARKS = ("accuracy", "models", "selection", "membership", "subtraction", "privacy", "audit", "private_step")
 _BENCHMARKS += ("scale", "reading", "exchanges", "detection", "captures", "updates", "site_memory")
 
 if __name__ == "__main__":

@@ -68,6 +68,7 @@ def test_the_first_simulation(tmp_path):
     assert '"alert"' in (tmp_path / "alerts.json").read_text()
 
 
+@pytest.mark.long
 def test_an_own_method_in_a_study(tmp_path):
     (own, script), (plan,) = (blocks("tutorials/own-method.md", language) for language in ("python", "toml"))
     (tmp_path / "mine.py").write_text(own)
@@ -84,6 +85,7 @@ def test_protecting_three_sites(tmp_path):
     assert '"alert"' in (tmp_path / "alerts.json").read_text()
 
 
+@pytest.mark.long
 def test_new_files_alone_add_a_selector_a_strategy_a_network_and_a_kind_of_model(traffic_files, tmp_path):
     shutil.copytree(ROOT / "fedsharc", tmp_path / "fedsharc")
     for code in blocks("how-to/extend.md", "python"):
@@ -92,7 +94,7 @@ def test_new_files_alone_add_a_selector_a_strategy_a_network_and_a_kind_of_model
 import fedsharc, pandas
 rows, common = pandas.read_parquet({str(traffic_files[0])!r}), dict(model="wide", top_k=12, figure_files=False)
 parts = dict(selector="variance", strategy="half-step", warm_start_steps=200, refit_steps=3, rounds=2, sites=3)
-others = dict(private=dict(epsilon=50, rounds=30, sites=1), kind=dict(model="centroid", sites=3, masking=True))
+others = dict(private=dict(epsilon=50, teacher_rounds=30, sites=1), kind=dict(model="centroid", sites=3, masking=True))
 for out, own in (dict(new=parts) | others).items():
     print(fedsharc.simulate(rows, out=out, **common | own).model.predict(rows).tolist().count("Mirai"))
 """

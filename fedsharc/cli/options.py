@@ -61,7 +61,7 @@ METHOD = (
         "recipe",
         "size",
     ),
-    *("rounds", "masking", "epsilon", "device"),
+    *("rounds", "masking", "epsilon", "noise", "device"),
 )
 _FLAGS = {"from_run": "--from", "dirichlet_alpha": "--alpha", "masking": "--masking/--no-masking"}
 _PARTS = {"selector": (*SELECTORS.names, "none"), "model": MODELS.names, "strategy": STRATEGIES.names}

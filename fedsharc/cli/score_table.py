@@ -29,6 +29,10 @@ def print_closing_table(summary: "Summary", report: Path) -> None:
         )
     output.print(table)
     lines = [""]
+    if summary.privacy.epsilon is not None and (interval := summary.scores.intervals.get("macro_f1")):
+        lines.append(
+            f"95% interval of the delivered model's macro-F1, noise included: {interval[0]:.3f} to {interval[1]:.3f}"
+        )
     if (worst := summary.worst_site) and len(summary.site_names) > 1:
         lines.append(f"Worst site: {worst.name}, held-class F1 {worst.macro_f1:.4f}")
     for field, title in {

@@ -14,9 +14,10 @@ from fedsharc.privacy.accounting import (
     ORDERS,
     Budget,
     Charge,
-    add_charge,
+    add_charges,
     divergences,
     epsilon_of,
+    epsilon_within,
     excess_of,
     whole_budget,
 )
@@ -42,8 +43,10 @@ class Ledger:
     run: str
     lifetime: Budget | None = None  # the policy's, for all runs together
 
-    def spent(self, delta: float) -> float:
-        return epsilon_of(_total(self._book().runs.values()), delta)
+    def spent(self, delta: float, trusting: bool = True) -> float:
+        """Unless `trusting`, only this site's own part of each shared noise counts."""
+        runs = self._book().runs.values()
+        return epsilon_of(_total(run if trusting else [charge.own for charge in run] for run in runs), delta)
 
     @property
     def is_blank(self) -> bool:
@@ -64,12 +67,12 @@ class Ledger:
         """Raises RunError if that would overspend. The charge and the reply reach the disk in one write."""
         runs, budgets = dict((book := self._book()).runs), {self.run: question.budget} | book.budgets
         before, budget = runs.pop(self.run, []), budgets[self.run]
-        charges = add_charge(before, question.parts, question.noise, question.sample_rate)
-        if epsilon_of(own := divergences(charges), budget.delta) > budget.epsilon + _ROUNDING:
+        charges = add_charges(before, question.charges)
+        if epsilon_within(budget, own := divergences(charges)) > budget.epsilon + _ROUNDING:
             raise RunError("this release would take it past the run's epsilon")
         # A run that cannot be afforded to its end is refused before it has cost anything.
         planned = own if before else np.maximum(own, whole_budget(budget))
-        if (cap := self.lifetime) and epsilon_of(_total(runs.values()) + planned, cap.delta) > cap.epsilon + _ROUNDING:
+        if (cap := self.lifetime) and epsilon_within(cap, _total(runs.values()) + planned) > cap.epsilon + _ROUNDING:
             raise RunError(f"the run would take it past `most_epsilon` in its policy, {cap.epsilon:g} over all runs")
         asked = f"{self.run} {question.identity()}"
         save(

@@ -41,6 +41,10 @@ secret_sample = true       # false uses them all, which weakens this protection 
 most_epsilon = inf
 delta = 1e-6
 
+# With --noise shared, this site adds only a part of the noise, and relies on masking and on its peers for the rest.
+accept_shared_noise = false
+colluders = 1    # how many of the peers may be in league with the coordinator
+
 # Whether `coordinator status` may show which model is live here. A site that has spent privacy never says.
 tell_live_model = true
 
@@ -64,6 +68,8 @@ class Policy(Record):
     secret_sample: bool = True
     most_epsilon: float = Field(math.inf, gt=0)
     delta: float = Field(1e-6, gt=0, lt=1)
+    accept_shared_noise: bool = False
+    colluders: int = Field(1, ge=0)
     tell_live_model: bool = True
     code: Names = ()
     device: Device = "auto"
@@ -95,6 +101,11 @@ class Policy(Record):
             return "a private run has no cap on its classes"
         if config.is_private and self.fewest_rows:
             return "its `fewest_rows` would void the privacy guarantee. Set it to 0 there, or drop --epsilon"
+        sharing = question.sharing if isinstance(question, Release) else None
+        if (sharing or config.shares_noise) and not (self.accept_shared_noise or isinstance(question, Deliver)):
+            return "its policy does not accept a shared noise. Set `accept_shared_noise` there, or use --noise own"
+        if sharing and not (is_masked and sharing.cohort - sharing.parts >= self.colluders):
+            return f"a shared noise must be masked, and allow for its policy's {self.colluders} colluders"
         is_bare = reads_rows and not (is_masked or isinstance(question, Disclosure))
         if not self.accept_unmasked and (is_bare or not (config.is_masked or isinstance(question, Deliver))):
             return (

@@ -210,6 +210,7 @@ class RealSite:
             classes=rows.class_names,
             hardware=self._host.hardware(policy, config.uses_torch),
             refuses=policy.refused,
+            colluders=policy.colluders,
             has_test_files=rows.dataset.test_tables > 0,
             synthetic=rows.dataset.synthetic,
             injected=rows.dataset.injected,

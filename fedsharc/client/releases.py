@@ -1,5 +1,6 @@
 """How any reply of a private run leaves a site: checked, noised and charged to its ledger."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,8 @@ from fedsharc.data.split import PARTS, Rows, Split
 from fedsharc.privacy import noise
 from fedsharc.shared.messages.question import Release
 
+# Of a deviation, in units. Between them, a sum of discrete Gaussians is one too, and cannot overflow.
+_FINEST, _COARSEST = 2**10, 2**55
 _MISFIT = "the release does not fit its parts, classes or columns"
 
 
@@ -24,13 +27,24 @@ def release(site: Site, question: Release, ledger: Ledger) -> Arrays:
         return earlier
     if ledger.lifetime:
         _try_on_made_up_rows(site, question)
-    deviation = question.noise * question.sensitivity
-    noised = {
-        # Cut off, since an error for a value out of bounds would tell of it without a charge.
-        name: (value + deviation * noise.gaussian(*value.shape)).clip(-MAX_ROWS, MAX_ROWS)
-        for name, value in exact(site, question).items()
-    }
-    ledger.charge(question, reply := sums.encode(question.reply, noised))
+    ledger.charge(question, reply := noised(question, exact(site, question)))
+    return reply
+
+
+def noised(question: Release, values: Arrays) -> Arrays:
+    """In fixed point, with this site's noise or its part of the shared one."""
+    # Cut off, since an error for a value out of bounds would tell of it without a charge.
+    encoded = sums.encode(
+        question.reply, {name: value.clip(-MAX_ROWS / 2, MAX_ROWS / 2) for name, value in values.items()}
+    )
+    rounding, reply = math.sqrt(sum(value.size for value in encoded.values())), {}
+    for name, expected in question.reply.items():
+        # Rounding to fixed point lets a row move each number by one unit more.
+        deviation = question.noise * (question.sensitivity * expected.scale + rounding) / math.sqrt(question.shared_by)
+        if not _FINEST < deviation < _COARSEST:
+            raise RunError(_MISFIT)
+        drawn = noise.discrete_gaussian(deviation, encoded[name].size).reshape(expected.shape)
+        reply[name] = (encoded[name] + drawn).clip(-expected.bound, expected.bound)
     return reply
 
 
@@ -52,12 +66,10 @@ def _try_on_made_up_rows(site: Site, question: Release) -> None:
     values = np.where(is_category, codes[:, None], numbers[:, None])
     labels = np.arange(len(site.classes)).repeat(len(values))
     rows = Rows(np.tile(values, (len(site.classes), 1)), labels, np.zeros(len(labels), np.uint64))
-    whole = question.replace(sample_rate=1.0)
-    if hasattr(question, "thinning"):
-        whole = whole.replace(thinning=(1.0,) * len(question.thinning))
+    whole = question.for_a_trial()
     try:
         for tried in (rows, Rows.join([rows, rows]), rows.take(slice(0))):
             with np.errstate(all="ignore"):
-                sums.encode(question.reply, exact(replace(site, rows=Split(tried, tried, tried)), whole))
+                sums.encode(question.reply, exact(replace(site, rows=Split(tried, tried, tried), _kept={}), whole))
     except Exception as error:
         raise RunError(_MISFIT) from error

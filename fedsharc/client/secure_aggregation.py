@@ -12,7 +12,7 @@ from fedsharc.core.limits import MIN_COHORT
 from fedsharc.core.records import Record
 from fedsharc.privacy import keys, secure_aggregation
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages.question import Question
+from fedsharc.shared.messages.question import Question, Release, cohort_demanded
 from fedsharc.shared.messages.secure_aggregation import (
     Handshake,
     Identity,
@@ -61,6 +61,9 @@ class SecureAggregationClient:
         if not key_seed or cohort.mask_keys.get(self.name) != (own_key := secure_aggregation.mask_key(key_seed)):
             return Envelope(fault="stale", reason="its mask key is used up")
         self._check_size(cohort.mask_keys)
+        sharing = question.sharing if isinstance(question, Release) else None
+        if sharing and sharing.cohort - sharing.parts >= secure_aggregation.threshold(len(peers)):
+            raise RunError("the colluders that the shared noise allows for could unmask it")
         try:
             for name, public in cohort.mask_keys.items():
                 secure_aggregation.verify(cohort.signatures[name], peers[name], name, public)
@@ -87,6 +90,8 @@ class SecureAggregationClient:
     def _unmask(self, request: Unmask, peers: Peers) -> Unmasking:
         """Two totals of one question or step would differ by the replies of the sites that only one of them has."""
         self._check_size(answered := tuple(sorted(set(request.answered) & request.mask_keys.keys())))
+        if len(answered) < (demanded := cohort_demanded(request.question)):
+            raise RunError(f"the shared noise takes {demanded} sites in a total, not {len(answered)}")
         slots = f"unmasked {request.question}", f"unmasked {request.step}"
         for before in (load(self.store, slot, _Unmasked) for slot in slots):
             if before and before.answered != answered:

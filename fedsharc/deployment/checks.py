@@ -22,7 +22,7 @@ from fedsharc.data.parts import NO_PART, check_training_rows
 from fedsharc.data.train_test import check_labels
 from fedsharc.deployment.flower.fleet import MAX_SECONDS_AHEAD, MAX_SECONDS_BEHIND, knock
 from fedsharc.deployment.site_folder import CONFIG, SiteFolder
-from fedsharc.shared.inputs import NO_PRIVATE_FORM
+from fedsharc.shared.inputs import NO_PRIVATE_FORM, are_captures
 from fedsharc.shared.results import INJECTED
 
 _RENEW = "Have the coordinator run `fedsharc coordinator init --renew`, and copy its new invitation.toml here."
@@ -61,8 +61,12 @@ def local_checks(site: SiteFolder, with_device: bool = True) -> Iterator[Check]:
     left_out = "".join(f" Left out: {reason} ({lines:,})." for reason, lines in rows.lines_left_out.items())
     if added := ", ".join(rows.dataset.added_labels):
         left_out += f" Only the binary task can use the labels that the layout lacks: {added}."
-    if rows.dataset.layout.is_of_devices and policy.lifetime_budget:
-        yield Check("data", False, f"The policy demands privacy, but {NO_PRIVATE_FORM}. Set `most_epsilon` to inf.")
+    if (
+        rows.dataset.layout.is_of_devices
+        and policy.lifetime_budget
+        and not are_captures(site.files.data, DataOptions(**dict(site.files)))
+    ):
+        yield Check("data", False, f"The policy demands privacy, but {NO_PRIVATE_FORM}, or set `most_epsilon` to inf.")
         return
     left_out += f" {INJECTED}" * rows.dataset.injected
     yield Check("data", True, f"{held.sum():,} {'synthetic ' * rows.dataset.synthetic}rows: {counts}.{left_out}")
@@ -152,9 +156,12 @@ def _describe_peers(site: SiteFolder) -> str:
 
 
 def _describe_ledger(site: SiteFolder, policy: Policy) -> str:
-    spent = Ledger(FolderStore(site.path), run="").spent(policy.delta)
+    spent, alone = (Ledger(FolderStore(site.path), run="").spent(policy.delta, trusting) for trusting in (True, False))
     cap = f" of at most {policy.most_epsilon:g}" if policy.lifetime_budget else ". Runs without privacy are allowed"
-    return f"Private runs have spent an epsilon of {spent:.3g}{cap}."
+    return (
+        f"Private runs have spent an epsilon of {spent:.3g}{cap}."
+        + f" Without trust in the peers with which it shared noise, that is {alone:.3g}." * (alone > spent)
+    )
 
 
 def _attempt(subject: str, describe: Callable[[], str]) -> Check:

@@ -86,6 +86,10 @@ def _stored_threshold(profile: Profile, false_alarms: float | None) -> tuple[flo
     lacking = "the model holds no scores of benign rows, as its run was private or had too few"
     if binned is None and false_alarms is not None:
         raise InputError(f"--false-alarms: {lacking}. Give some benign traffic of your own with --benign.")
+    if binned is None and profile.noised_threshold is not None:
+        return max(
+            profile.noised_threshold, _TINY
+        ), "Threshold for roughly 1% false alarms, by noised counts of benign validation rows"
     if binned is None:
         threshold = _UNMEASURED if profile.made_up_threshold is None else max(profile.made_up_threshold, _TINY)
         return threshold, (

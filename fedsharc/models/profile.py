@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedsharc.core.records import Record
+from fedsharc.core.records import Record, optional
 from fedsharc.features.histograms import MISSING, Distribution, balanced_mass
 
 FAR = 3  # times beyond the reach
@@ -24,6 +24,7 @@ class Profile(Record):
     benign_scores: np.ndarray | None
     # Without those: the probability of benign that few made-up benign rows fall below.
     made_up_threshold: float | None = None
+    noised_threshold: float | None = optional(None)  # in a private run: for about 1% of the benign validation rows
 
     @classmethod
     def of(

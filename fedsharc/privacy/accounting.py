@@ -1,6 +1,7 @@
 """What Gaussian releases cost in privacy, by Renyi accounting with Opacus.
 
-A row is in one part only, so each part has the whole budget: a run costs what its dearest part does.
+The noise is a discrete Gaussian, whose divergences are at most the continuous one's (Canonne, Kamath and Steinke,
+NeurIPS 2020). A row is in one part only, so each part has the whole budget: a run costs what its dearest part does.
 """
 
 import operator
@@ -13,7 +14,7 @@ import numpy as np
 import scipy  # it loads `optimize` only on first use, which spares a detector's start
 from pydantic import Field
 
-from fedsharc.core.records import Record
+from fedsharc.core.records import Record, optional
 
 ORDERS = (*range(2, 65), 80, 96, 128, 192, 256, 384, 512, 768, 1024)
 
@@ -30,24 +31,29 @@ class Charge(Record):
     noise: float
     sample_rate: float
     count: int
+    shared_by: int = optional(1)  # sites, of which each added its part of that noise
+
+    @property
+    def own(self) -> "Charge":
+        """What holds if the other sites add nothing, or masking fails."""
+        return self.replace(noise=self.noise / self.shared_by**0.5, shared_by=1)
 
 
-def add_charge(charges: Iterable[Charge], parts: Iterable[str], noise: float, sample_rate: float) -> list[Charge]:
-    return _listed(_counted(charges) + Counter((part, noise, sample_rate) for part in parts))
+def add_charges(charges: Iterable[Charge], more: Iterable[Charge]) -> list[Charge]:
+    return _listed(_counted([*charges, *more]))
 
 
 def excess_of(ledgers: Iterable[Iterable[Charge]], known: Iterable[Charge]) -> list[Charge]:
     """The releases beyond the `known` ones that some ledger holds."""
-    most = reduce(operator.or_, map(_counted, ledgers), Counter[tuple[str, float, float]]())
-    return _listed(most - _counted(known))
+    return _listed(reduce(operator.or_, map(_counted, ledgers), Counter[Charge]()) - _counted(known))
 
 
-def _counted(charges: Iterable[Charge]) -> Counter[tuple[str, float, float]]:
-    return sum((Counter({(each.part, each.noise, each.sample_rate): each.count}) for each in charges), Counter())
+def _counted(charges: Iterable[Charge]) -> Counter[Charge]:
+    return sum((Counter({each.replace(count=1): each.count}) for each in charges), Counter())
 
 
-def _listed(counts: Counter[tuple[str, float, float]]) -> list[Charge]:
-    return [Charge(part=key[0], noise=key[1], sample_rate=key[2], count=count) for key, count in counts.items()]
+def _listed(counts: Counter[Charge]) -> list[Charge]:
+    return [kind.replace(count=count) for kind, count in counts.items()]
 
 
 def divergences(charges: Iterable[Charge]) -> np.ndarray:
@@ -67,6 +73,12 @@ def epsilon_of(spent: np.ndarray, delta: float) -> float:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that the best order is the first or the last; the bound still holds
         return max(float(get_privacy_spent(orders=list(ORDERS), rdp=list(spent), delta=delta)[0]), 0.0)
+
+
+def epsilon_within(budget: Budget, spent: np.ndarray) -> float:
+    """At the budget's own order. Releases are chosen in view of earlier replies, and so the order may not be."""
+    order, allowed = _allowance(budget)
+    return max(budget.epsilon + float(spent[ORDERS.index(order)]) - allowed, 0.0) if spent.any() else 0.0
 
 
 def whole_budget(budget: Budget) -> np.ndarray:
@@ -107,6 +119,8 @@ def _allowance(budget: Budget) -> tuple[int, float]:
 
 @cache
 def _one_release(noise: float, sample_rate: float, orders: tuple[int, ...]) -> np.ndarray:
+    if sample_rate == 1:
+        return np.array(orders) / (2 * noise**2)
     from opacus.accountants.analysis.rdp import compute_rdp
 
     return np.asarray(compute_rdp(q=sample_rate, noise_multiplier=noise, steps=1, orders=list(orders)))

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shlex
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ def public_pem(key: PublicKey) -> str:
     return key.public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
 
 
+@lru_cache(1024)
 def parse_public_key(pem: str) -> PublicKey:
     return _elliptic(serialization.load_pem_public_key(pem.encode()), PublicKey)
 

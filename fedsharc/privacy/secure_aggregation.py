@@ -9,6 +9,7 @@ import hashlib
 import math
 import os
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 
 import numpy as np
 from Crypto.Protocol.SecretSharing import Shamir
@@ -17,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, x25519
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from fedsharc.core.records import Arrays
 from fedsharc.core.sums import Reply
@@ -96,6 +98,12 @@ def _private_mask_key(key_seed: bytes) -> x25519.X25519PrivateKey:
 
 
 def _channel(own: PrivateKey, peer: PublicKey) -> AESGCM:
+    return _agreed_channel(own, peer.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint))
+
+
+@lru_cache(2**14)
+def _agreed_channel(own: PrivateKey, point: bytes) -> AESGCM:
+    peer = PublicKey.from_encoded_point(own.curve, point)
     return AESGCM(_derive(own.exchange(ec.ECDH(), peer), b"shares", 32))
 
 

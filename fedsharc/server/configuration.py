@@ -11,7 +11,7 @@ from fedsharc.core.own_code import is_own
 from fedsharc.core.records import listed
 from fedsharc.core.toml_files import explaining_faults, read_toml
 from fedsharc.models.spec import MODELS
-from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PARTS_OFF, PRIVATE, UPDATE
+from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PARTS_OFF, PRIVATE, PRIVATE_TREES, UPDATE, WITHOUT_TEACHER
 from fedsharc.shared.settings import FILE_SETTINGS, Settings, default_of, scopes, tagged
 from fedsharc.strategies import STRATEGIES, strategy_defaults
 
@@ -52,10 +52,15 @@ def _with_inherited(chosen: dict[str, Any], run: Path) -> dict[str, Any]:
         spec = MODELS[earlier["model"] if earlier.get("model") in MODELS.names else "network"]
         if (
             spec.kind not in UPDATE
-            or (spec.kind == "boosting" and (spec.variant or earlier.get("hierarchy")))
+            or (
+                spec.kind == "boosting"
+                and (spec.variant or earlier.get("hierarchy") or earlier.get("epsilon", math.inf) != math.inf)
+            )
             or (earlier.get("pooled") and spec.kind != "network")
         ):
-            raise InputError(f"--from {run}: only a network and plain, federated boosting can be updated. Train anew.")
+            raise InputError(
+                f"--from {run}: only networks and plain boosting without --epsilon can be updated. Train anew."
+            )
     inherited = {name: earlier[name] for name in _INHERITED if name in earlier}
     for name, value in inherited.items():
         if chosen.get(name, value) != value:
@@ -77,6 +82,8 @@ def read_choices(config: str | Path | None) -> dict[str, Any]:
 
 def chosen_in(file: Path, written: Mapping[str, Any]) -> dict[str, Any]:
     """A file's settings, less the implied ones that are unedited, and with paths taken as relative to the file."""
+    if "implied" in written and written.get("epsilon", math.inf) != math.inf:
+        written = {"teacher_rounds": 0, **written}  # a private run of 0.1 had no teacher, and must resume without
     implied = {name: default_of(name) for name in _IMPLIED} | _implied_by(written)
     unchosen = [
         name for name in listed(written.get("implied", ())) if name in implied and written.get(name) == implied[name]
@@ -116,7 +123,11 @@ def _implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
     if in_effect.get("pooled"):
         implied |= {"sites": 1, "stand_in_vote": False} | ({"rehearsal": False} if spec.kind == "network" else {})
     if in_effect.get("epsilon", math.inf) != math.inf:
-        implied |= PRIVATE
+        implied |= PRIVATE | (
+            PRIVATE_TREES if spec.kind != "network" else WITHOUT_TEACHER if in_effect.get("teacher_rounds") == 0 else {}
+        )
+    if in_effect.get("noise") == "shared":
+        implied["masking"] = True
     if in_effect.get("engine") == "deployment":
         implied["masking"] = in_effect.get("sites") not in range(MIN_COHORT)
     return implied

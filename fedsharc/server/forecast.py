@@ -18,7 +18,8 @@ class Forecast:
         retrainings = sum(k > 0 for k in settings.top_k) * (not settings.from_run)
         first, later = (TRAINERS[settings.spec.kind].most_exchanges(settings, is_first) for is_first in (True, False))
         if settings.is_private:
-            first, later = settings.rounds, math.ceil(settings.rounds / 4)
+            teacher = (settings.teacher_rounds + bool(settings.teacher_rounds)) * settings.is_network
+            first, later = settings.rounds + teacher, math.ceil(settings.rounds / 4) * settings.is_network
         # Each model is shifted, explained and scored twice, and a private one watched four times.
         # Then there are the vote, the sites' scores and delivery.
         others = SURVEY_EXCHANGES + em_steps(settings) + (4 + 4 * settings.is_private) * (1 + retrainings) + 3

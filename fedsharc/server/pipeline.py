@@ -51,7 +51,9 @@ def run_pipeline(
     assert origin
     bundle = Bundle(
         model=evaluation.delivered,
-        profile=profile_of(state.survey, evaluation.delivered, evaluation.benign_scores),
+        profile=profile_of(state.survey, evaluation.delivered, evaluation.benign_scores).replace(
+            noised_threshold=evaluation.noised_threshold
+        ),
         layout=survey.layout,
         task=settings.task,
         synthetic=origin.synthetic,

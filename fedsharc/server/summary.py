@@ -73,8 +73,13 @@ def _on_privacy(privacy: Privacy) -> Iterator[str]:
         yield "Secure aggregation did not cover the training: the strategy read each site's own updates."
     if privacy.epsilon is not None:
         yield (
-            f"Every count and score is noised: each site spent an epsilon of {privacy.epsilon:.3g}, at a delta of "
-            f"{privacy.delta:g}."
+            f"Every count and score is noised: each site spent an epsilon of {privacy.epsilon:.3g} for {privacy.unit}, "
+            f"at a delta of {privacy.delta:g}."
+        )
+    if shared := privacy.shared:
+        yield (
+            f"The noise was shared. That epsilon holds if masking does, and if at most {shared.colluders} of the sites "
+            f"side with the coordinator. Without that trust, it is {shared.epsilon_without_trust:.3g}."
         )
 
 

@@ -17,10 +17,11 @@ from fedsharc.data.readers.typed_tables import FrameTable
 from fedsharc.data.split import TEST_SHARE
 from fedsharc.data.train_test import Frames, read_train_and_test
 from fedsharc.packets.capture import Capture, captures_in, is_labelled_log
+from fedsharc.packets.injection.private_rows import private_rows
 from fedsharc.packets.injection.training_rows import training_rows
 from fedsharc.packets.time_ranges import read_time_ranges
 
-NO_PRIVATE_FORM = "one packet reaches many device rows, so a guarantee for one row would protect nobody"
+NO_PRIVATE_FORM = "in a table of device rows, what one device adds is not bounded. Give the captures"
 _FEW_ROWS = 300
 
 
@@ -61,7 +62,9 @@ def read_rows(
         return _read_captures(options, progress or Progress())
     if options.labels:
         raise InputError("labels: time ranges label captures, and the rows are tables. Name their column with --label.")
-    return read_train_and_test(options, data, test, progress)
+    if (dataset := read_train_and_test(options, data, test, progress)).layout.is_of_devices and options.is_private:
+        raise InputError(f"epsilon: {NO_PRIVATE_FORM}, or drop --epsilon.")
+    return dataset
 
 
 def _read_captures(options: DataOptions, progress: Progress) -> Dataset:
@@ -81,17 +84,22 @@ def _read_captures(options: DataOptions, progress: Progress) -> Dataset:
 
     def table_of(capture: Capture) -> Table:
         test_share = 1 if any(capture is each for each in given) else 0 if given else options.test_share or TEST_SHARE
-        table = FrameTable(rows := training_rows(capture, ranges, test_share, options.split_seed), capture.title)
-        real_rows[capture.title] = rows.attrs["real rows"]
+        make = private_rows if options.is_private else training_rows
+        table = FrameTable(rows := make(capture, ranges, test_share, options.split_seed), capture.title)
+        real_rows[capture.title] = rows.attrs.get("real rows", _FEW_ROWS)
         progress.advance(1 / (len(own) + len(given)))
         return table
 
     tables = list(map_in_order(table_of, [*own, *given]))
-    if ranges and not ranges.used:
+    if ranges and not (ranges.used or options.is_private):
         raise InputError(
             f"{options.labels}: no busy row of the captures lies in a range. Check the dates, the zone and the hosts."
         )
-    dataset = read_dataset(tables[: len(own)], tables[len(own) :], replace(options, earlier=None))
+    dataset = read_dataset(
+        tables[: len(own)],
+        tables[len(own) :],
+        replace(options, earlier=None, marks=() if options.is_private else options.marks),
+    )
     skipped = sum((capture.skipped for capture in (*own[1:], *given)), own[0].skipped)
     notes = [f"Frames skipped: {'; '.join(f'{why} ({count:,})' for why, count in skipped.most_common())}."] * bool(
         skipped
@@ -101,6 +109,8 @@ def _read_captures(options: DataOptions, progress: Progress) -> Dataset:
         for title, rows in sorted(real_rows.items())
         if rows < _FEW_ROWS
     ]
+    if options.is_private:
+        notes.append("Each device gave one row for each day, and the attacks were laid over no real traffic.")
     return replace(dataset, notes=[*notes, *(ranges.notes() if ranges else ()), *dataset.notes], dropped={})
 
 

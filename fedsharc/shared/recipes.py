@@ -34,7 +34,9 @@ PAPER_SIZE = {"tables": False, "direct_path": False}
 
 
 PRIVATE: dict[str, Any] = {name: off for name, off in PARTS_OFF.items() if name not in ("warm_retrain", "shift_logits")}
-PRIVATE |= {"rounds": 100, "learning_rate": 0.05, "clip_norm": 0.5, "focal_gamma": 0.0, "balance": 0.7, "class_cap": 0}
+PRIVATE |= {"rounds": 20, "learning_rate": 0.0005, "clip_norm": 0.5, "focal_gamma": 0.0, "balance": 0.7, "class_cap": 0}
+PRIVATE_TREES: dict[str, Any] = {"rounds": 200, "learning_rate": 0.7}
+WITHOUT_TEACHER: dict[str, Any] = {"rounds": 100, "learning_rate": 0.05}
 
 
 # By kind of model. With the survey and the scores, they come to a third of a fresh run's exchanges and bytes.

@@ -128,11 +128,21 @@ class Attendance(Record):
     answered: dict[str, int]  # site -> how many of them
 
 
+class SharedNoise(Record):
+    """What a run's `epsilon` rests on, if its sites each added a part of one noise."""
+
+    cohort: int  # the fewest sites in any total
+    colluders: int  # of them, that may be in league with the coordinator
+    epsilon_without_trust: float  # from a site's own part alone
+
+
 class Privacy(Record):
     masked: bool = False
     single_updates: bool = False  # the coordinator read each site's own updates, masking or not
     epsilon: float | None = None  # of the whole run, at each site; None without differential privacy
     delta: float | None = None
+    unit: str = "one row"  # that epsilon protects
+    shared: SharedNoise | None = None
     by_stage: dict[str, float] = Field(default_factory=dict)  # each on its own; together they cost less than their sum
     charges: list[Charge] = Field(default_factory=list)  # every release, for another accountant to check
 

@@ -27,6 +27,7 @@ class RunConfig(Record):
     leave_out: tuple[str, ...]
     is_masked: bool
     is_private: bool
+    shares_noise: bool = optional(False)
     uses_torch: bool = True
     code: tuple[str, ...] = optional(())  # the names and SHA-256 of the files that a site must have installed
     stage: str = Field("", pattern=r"^[\w ]{0,40}$")  # for the site's log
@@ -41,4 +42,5 @@ def new_run_id() -> str:
 def run_config_of(settings: Settings, run: str) -> RunConfig:
     told = settings.model_dump(include=TOLD_SETTINGS)
     told |= {"is_masked": settings.masking, "is_private": settings.is_private, "uses_torch": settings.is_network}
+    told["shares_noise"] = settings.noise == "shared"
     return RunConfig(version=__version__, run=run, attempt=secrets.token_hex(4), **told)

@@ -30,6 +30,7 @@ from fedsharc.models.neural.architecture import Size
 from fedsharc.models.neural.local_work import Descent, Optimiser, Personalisation
 from fedsharc.models.neural.network import spec_of
 from fedsharc.models.spec import MODELS, ModelSpec
+from fedsharc.models.trees.oblivious import MAX_DEPTH
 from fedsharc.selection.selector import SELECTORS
 from fedsharc.shared.recipes import PARTS_OFF, PRIVATE
 
@@ -184,6 +185,16 @@ class Settings(Record):
     masking: bool = _privacy(False, "Secure aggregation; on in a deployment of three or more sites.", "federated")
     epsilon: float = _privacy(math.inf, "The budget of differential privacy, up to 100.", ge=0.05, allow_inf_nan=True)
     delta: float = _privacy(1e-6, "The guarantee's delta.", ge=1e-15, le=1e-3)
+    noise: Literal["own", "shared"] = _privacy(
+        "own", "Whether each site adds all of the noise, or a part of one.", "federated"
+    )
+    noise_cohort: float = _privacy(
+        0.9, "The share of the sites that every total of a shared noise must have.", gt=0, le=1
+    )
+    colluders: int = _privacy(1, "Sites that may give their part of it away. A site's policy can raise that.", ge=0)
+    teacher_rounds: int = _privacy(
+        200, "Rounds of private trees from which a private network first learns.", models="network", ge=0
+    )
 
     seed: Seed = _seed(0, "Seeds the split, the partition and training.", "rows")
     split_seed: Seed = _seed(0, "Seeds the split alone. By default it follows `seed`.", "rows")
@@ -221,7 +232,13 @@ class Settings(Record):
         for name in tagged("exact") if self.is_private else ():
             if (value := getattr(self, name)) != PRIVATE.get(name, default_of(name)):
                 raise ValueError(f"{name}: {value!r} has no private form. Remove it, or drop --epsilon")
-        if self.is_private and not self.is_network:
+        if self.noise == "shared" and not (self.is_private and self.masking):
+            raise ValueError("noise: a shared one takes --epsilon, and masking. Add those, or remove it")
+        if self.is_private and self.hierarchy:
+            raise ValueError("hierarchy: True has no private form. Remove it, or drop --epsilon")
+        if self.is_private and self.depth > MAX_DEPTH:
+            raise ValueError(f"depth: a private tree has at most {MAX_DEPTH} levels. Lower it")
+        if self.is_private and not (self.is_network or self.model == "boosting"):
             raise ValueError(f"model: {self.model!r} has no private form. Remove it, or drop --epsilon")
         if self.is_private and self.clip_norm < MIN_CLIP_NORM:
             raise ValueError(
@@ -285,6 +302,12 @@ class Settings(Record):
     def unused(self) -> dict[str, str]:
         """The settings that this model and selector have no use for, and why."""
         unused = dict.fromkeys(foreign_to(self.spec), f"does not apply to the {title_of(self.model)} model")
+        if self.noise == "own":
+            unused |= dict.fromkeys(("noise_cohort", "colluders"), "does nothing without --noise shared")
+        if not self.is_private:
+            unused["teacher_rounds"] = "does nothing without --epsilon"
+        elif not self.is_network:
+            unused |= dict.fromkeys(("tree_bins", "feature_share", "balance"), "does nothing to private trees")
         if self.personalise != "ditto":
             unused["ditto_lambda"] = "does nothing without --personalise ditto"
         if self.personalise in ("none", "head"):
@@ -370,7 +393,9 @@ class Settings(Record):
     def recipe_in_words(self) -> str:
         """Which parts of the default recipe a network has. Empty for trees."""
         if not self.is_network or self.is_private:
-            return "DP-SGD" * self.is_private
+            return ("private trees, then " * bool(self.teacher_rounds) + "DP-SGD") * (
+                self.is_private and self.is_network
+            )
         # One site has no other sites' rows to stand in for.
         parts = [name for name in PARTS_OFF if not (self.pooled and name in tagged("federated"))]
         on = [name for name in parts if getattr(self, name)]

@@ -13,7 +13,6 @@ from fedsharc.data.parts import NO_PART, TEST, TRAIN, check_training_rows, count
 from fedsharc.data.row_hashes import fingerprint_rows
 from fedsharc.data.split import Cap
 from fedsharc.data.train_test import Frames, check_labels
-from fedsharc.shared.inputs import NO_PRIVATE_FORM, are_captures
 from fedsharc.shared.results import Origin
 from fedsharc.shared.settings import Settings
 from fedsharc.simulations.attackers import choose_attackers
@@ -44,13 +43,7 @@ def assign(
     progress: Progress | None = None,
 ) -> Assignment:
     """The frames, where given, take the place of the settings' paths. With neither, traffic is synthetic."""
-    refusal = InputError(f"epsilon: {NO_PRIVATE_FORM}. Drop it; --masking still hides each site's sums.")
-    if settings.is_private and are_captures(settings.data, settings.data_options):
-        raise refusal
-    dataset = read_inputs(settings, data, test, progress)
-    if settings.is_private and dataset.layout.is_of_devices:
-        raise refusal
-    return assign_rows(dataset, settings)
+    return assign_rows(read_inputs(settings, data, test, progress), settings)
 
 
 def assign_rows(dataset: Dataset, settings: Settings, given_parts: np.ndarray | None = None) -> Assignment:

@@ -83,4 +83,4 @@ def test_a_release_that_some_rows_would_fail_fails_everywhere(neighbours):
     assert outcome(neighbours, histograms(), terms := new_terms()) is None
     assert outcome(neighbours, histograms(orders=as_category), terms) == "failed"
     assert outcome(neighbours, histograms(cuts=(2, 1)), terms) == "failed"
-    assert outcome(neighbours, NoisedCounts(classes=8, **RELEASE | {"noise": 1e12}), terms) is None
+    assert outcome(neighbours, NoisedCounts(classes=8, **RELEASE | {"noise": 1e6}), terms) is None

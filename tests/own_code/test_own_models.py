@@ -65,7 +65,7 @@ def own_file(tmp_path):
     [
         (TorchModel(Lstm), {}),
         (TorchModel(loss=nn.CrossEntropyLoss(reduction="none")), {"width": 0.5, "dropout": 0.1, "weight_decay": 0.01}),
-        (TorchModel(nn.Linear), {"epsilon": 20, "rounds": 10}),
+        (TorchModel(nn.Linear), {"epsilon": 20, "rounds": 10, "teacher_rounds": 20}),
         (EXAMPLES / "transformer.py", {"masking": True, "sites": 3}),
     ],
     ids=["lstm", "loss", "private", "transformer"],

@@ -60,7 +60,14 @@ def test_a_real_site_counts_them_as_attacks_or_refuses_and_names_them_to_nobody(
 def test_a_class_that_the_noise_hides_counts_as_zero(traffic, tmp_path):
     rows = pd.concat([traffic[traffic.Label == "SqlInjection"][:12], traffic[traffic.Label.str.contains("Benign|DoS")]])
     rows.to_parquet(file := tmp_path / "rows.parquet")
-    private = {"epsilon": 8, "rounds": 4, "fixed_features": ["Rate", "AVG"], "top_k": 0, "sites": 3, "device": "cpu"}
+    private = {
+        "epsilon": 8,
+        "rounds": 4,
+        "fixed_features": ["Rate", "AVG"],
+        "top_k": 0,
+        "sites": 3,
+        "model": "boosting",
+    }
     simulated = fedsharc.simulate(file, out=tmp_path / "simulated", **private).summary
     assert (set(simulated.scores.per_class), simulated.scores.per_class["Web"].f1) == (
         {"Benign", "DDoS", "DoS", "Web"},

@@ -1,11 +1,14 @@
 """The sums of a private run, before their noise. Each moves by at most its question's sensitivity with one row."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fedsharc.client.handlers import handles
 from fedsharc.client.handlers.evaluation import shifted_confusions
 from fedsharc.client.site import Site
 from fedsharc.core import sums
+from fedsharc.core.errors import BehindError
 from fedsharc.core.records import Arrays
 from fedsharc.data.split import Rows
 from fedsharc.evaluation.shap_values import shap_sums
@@ -15,12 +18,15 @@ from fedsharc.models.neural.ghost_clipping import clipped_gradient_sum
 from fedsharc.models.neural.runtime import load_module
 from fedsharc.privacy import noise
 from fedsharc.shared.messages.dp import (
+    NoisedAlarms,
     NoisedCells,
     NoisedConfusions,
+    NoisedCorrelations,
     NoisedCounts,
     NoisedExplanation,
     NoisedGradient,
     NoisedHistograms,
+    NoisedLeaves,
 )
 
 _BATCH = 2**16
@@ -51,6 +57,19 @@ def _histograms(site: Site, question: NoisedHistograms, rows: Rows) -> Arrays:
     return {"counts": counts}
 
 
+@handles(NoisedCorrelations)
+def _correlations(site: Site, question: NoisedCorrelations, rows: Rows) -> Arrays:
+    products, (_, features, bins) = sums.zeros(question.reply)["products"], question.z_scores.shape
+    for start in range(0, len(rows), _BATCH):
+        values, labels = _of_model(site, rows.take(slice(start, start + _BATCH)), question.features, question.classes)
+        codes = np.minimum(question.bins.codes(values), bins - 1)
+        scores = question.z_scores[labels[:, None], np.arange(features), codes].astype(np.float64)
+        scores /= np.maximum(np.linalg.norm(scores, axis=1, keepdims=True), 1)
+        for label, own in enumerate(products):
+            own += scores[labels == label].T @ scores[labels == label]
+    return {"products": products}
+
+
 @handles(NoisedGradient)
 def _gradient(site: Site, question: NoisedGradient, rows: Rows) -> Arrays:
     network = question.network
@@ -58,6 +77,53 @@ def _gradient(site: Site, question: NoisedGradient, rows: Rows) -> Arrays:
     examples = Examples.on(site.hardware, network.encoding.apply(values), labels)
     module, offsets = load_module(network, site.hardware), question.logit_offsets
     return {"gradient": clipped_gradient_sum(module, examples, offsets, question.focal_gamma, question.clip_norm)}
+
+
+@dataclass
+class _Scored:
+    rows: Rows
+    codes: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+    model: str = ""
+
+
+@handles(NoisedLeaves)
+def _leaves(site: Site, question: NoisedLeaves, rows: Rows) -> Arrays:
+    from fedsharc.models.trees.oblivious_loops import bounded_leaf_sums
+
+    def begin() -> _Scored:
+        values, labels = _of_model(site, rows, question.features, question.classes)
+        return _Scored(rows, question.bins.codes(values), labels, np.zeros((len(labels), len(question.classes))))
+
+    # The cache holds on to the rows, so no others can take their identity.
+    scored = site.keep(
+        "private scores", (id(rows), question.features, question.classes, question.bins.fingerprint()), begin
+    )
+    if scored.model != question.after:
+        if not question.before:
+            scored.scores[:] = 0
+        elif scored.model != question.before:
+            raise BehindError("it lacks the trees of earlier rounds")
+        if question.latest:
+            question.latest.add_to(scored.scores, scored.codes)
+        scored.model = question.after
+    splits, weights = question.splits, question.class_weights.astype(np.float64)
+    return {
+        "sums": bounded_leaf_sums(
+            scored.scores, scored.codes, scored.labels, weights, splits.columns, splits.thresholds, question.shortest
+        )
+    }
+
+
+@handles(NoisedAlarms)
+def _alarms(site: Site, question: NoisedAlarms, rows: Rows) -> Arrays:
+    model, counts = question.model, np.zeros(len(question.edges) + 1)
+    for start in range(0, len(rows), _BATCH):
+        values, _ = _of_model(site, rows.take(slice(start, start + _BATCH)), model.features, (question.benign,))
+        scores = model.probabilities(values, site.hardware)[:, model.classes.index(question.benign)]
+        counts += np.bincount((scores[:, None] >= question.edges).sum(axis=1), minlength=len(counts))
+    return {"rows": counts}
 
 
 @handles(NoisedExplanation)

@@ -9,11 +9,13 @@ from fedsharc.core.deferred import scipy
 from fedsharc.core.hardware import Hardware
 from fedsharc.core.records import Record, optional
 from fedsharc.features.histograms import MISSING, Bins
+from fedsharc.models.export.inputs import look_up
 from fedsharc.models.trees.export import add_linear, add_logits, add_scores, bin_codes, tree_ensemble
 from fedsharc.models.trees.forest import Forest, OnBins
 from fedsharc.models.trees.linear import Linear
 from fedsharc.models.trees.link import Link
 from fedsharc.models.trees.nodes import LEAF, Trees
+from fedsharc.models.trees.oblivious import ObliviousTrees
 
 BOOSTING_DEFAULTS = {"rounds": 80, "learning_rate": 0.25, "balance": 0.0, "patience": 10}
 ENSEMBLE_DEFAULTS = BOOSTING_DEFAULTS | {"hierarchy": True, "balance": 0.5}
@@ -26,6 +28,7 @@ class Start(Record):
     model: Forest | Linear | None = None
     link: Link = Link()
     trees: Trees | None = optional(None)  # those of an earlier model, while sites update it
+    oblivious: ObliviousTrees | None = optional(None)  # all that a private model has
 
     @classmethod
     def of(cls, model: Forest | Linear | None, class_shares: np.ndarray, link: Link) -> "Start":
@@ -33,6 +36,8 @@ class Start(Record):
 
     def scores(self, codes: np.ndarray) -> np.ndarray:
         scores = np.tile(self.intercepts, (len(codes), 1))
+        if self.oblivious:
+            self.oblivious.add_to(scores, codes)
         if self.trees:
             _add_trees(scores, codes, self.trees)
         return scores + self.link.scores(self.model.from_codes(codes)) if self.model else scores
@@ -50,12 +55,18 @@ class BoostedTrees(OnBins):
     @property
     def parameters(self) -> int:
         """A threshold or a value for each node, and the start's."""
+        if oblivious := self.start.oblivious:
+            return oblivious.thresholds.size + oblivious.values.size
         return len(self.trees.feature) + (self.start.model.parameters if self.start.model else 0)
 
     @property
     def shap_unit(self) -> str:
         """TreeSHAP serves only where the logits are a plain sum of trees."""
-        return "probability" if self.start.model or self.start.link.benign is not None else "logits"
+        return (
+            "probability"
+            if self.start.model or self.start.oblivious or self.start.link.benign is not None
+            else "logits"
+        )
 
     def scores(self, codes: np.ndarray) -> np.ndarray:
         _add_trees(scores := self.start.scores(codes), codes, self.trees)
@@ -96,6 +107,11 @@ class BoostedTrees(OnBins):
         return super().shap_values(values, background, seeds, hardware)
 
     def export(self, graph: Any) -> str:
+        if oblivious := self.start.oblivious:
+            codes = look_up(graph, self.bins, np.tile(np.arange(MISSING + 1.0), (len(self.features), 1)))
+            return graph.add(
+                "Softmax", graph.add("Add", oblivious.export(graph, codes), self.start.intercepts + self.offsets)
+            )
         codes, classes, start = bin_codes(graph, self.bins), len(self.classes), self.start
         ensemble = tree_ensemble(self.trees, lambda tree, node: {tree % classes: self.trees.value[node, 0]})
         scores = graph.add("Add", ensemble.add_to(graph, codes, classes), start.intercepts)

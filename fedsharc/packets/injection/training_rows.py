@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +17,10 @@ from fedsharc.packets.devices.extractor import Extractor
 from fedsharc.packets.devices.features import are_idle, feature_names, feature_values
 from fedsharc.packets.devices.labels import RowLabels
 from fedsharc.packets.devices.memory import MINUTE, PERIOD
-from fedsharc.packets.injection.attacks import ATTACKS
+from fedsharc.packets.injection.attacks import ATTACKS, Evidence
 from fedsharc.packets.injection.bursts import BURSTS
 from fedsharc.packets.injection.episodes import episode_rows
-from fedsharc.packets.injection.scene import LONGEST
+from fedsharc.packets.injection.scene import LONGEST, Scene
 from fedsharc.packets.records import PACKET, SECOND, in_time_order, join, pick
 from fedsharc.packets.time_ranges import ACROSS, OUTSIDE, TimeRanges
 
@@ -118,15 +118,20 @@ def _injected(
     if ranges:
         ends = np.minimum(ends, np.append(ranges.starts, ends.max())[np.searchsorted(ranges.starts, anchors["time"])])
     backgrounds = _backgrounds(capture, anchors, ends)
-    plays = {load_layout(DEVICE_LAYOUT).benign: BURSTS} | ATTACKS
-    for part in np.flatnonzero(shares):
-        own = np.flatnonzero(anchor_parts == part)
-        for label, forms in plays.items():
+    for play, label, part in plays(shares):
+        place = rng.choice(own) if len(own := np.flatnonzero(anchor_parts == part)) else 0
+        made = episode_rows(
+            play, anchors[place], backgrounds[place][: _BACKGROUND_PACKETS * bool(len(own))], extractor, rng
+        )
+        yield made, np.full(len(made), label), np.full(len(made), part)
+
+
+def plays(shares: np.ndarray) -> Iterator[tuple[Callable[[Scene], Evidence | None], str, int]]:
+    """Each episode's play, label and part."""
+    for part in np.flatnonzero(shares).tolist():
+        for label, forms in ({load_layout(DEVICE_LAYOUT).benign: BURSTS} | ATTACKS).items():
             for turn in range(round(shares[part] * (_EPISODES if label in ATTACKS else _BURSTS))):
-                place = rng.choice(own) if len(own) else 0
-                background = backgrounds[place][: _BACKGROUND_PACKETS * bool(len(own))]
-                made = episode_rows(forms[turn % len(forms)], anchors[place], background, extractor, rng)
-                yield made, np.full(len(made), label), np.full(len(made), part)
+                yield forms[turn % len(forms)], label, part
 
 
 def _backgrounds(capture: Capture, anchors: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """The run's budget: divided before the first release, and tallied as it is spent."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,27 @@ from fedsharc.core.records import Arrays
 from fedsharc.privacy.accounting import (
     Budget,
     Charge,
-    add_charge,
+    add_charges,
     divergences,
     epsilon_of,
+    epsilon_within,
     excess_of,
     noise_for,
     share_of,
 )
+from fedsharc.server.dp.sharing import sharing_among
 from fedsharc.server.federation.federation import Federation
 from fedsharc.shared.messages.dp import Spending, Spent
-from fedsharc.shared.messages.question import Release
-from fedsharc.shared.results import Privacy
+from fedsharc.shared.messages.question import Release, Sharing, SiteInfo
+from fedsharc.shared.results import Privacy, SharedNoise
 from fedsharc.shared.settings import Settings
 
 # Of each part's budget. What concerns a model is split evenly among the models.
 _COUNTS = 0.04  # of all three parts
 _SHARES = {
     "counts": _COUNTS,
-    **{"cells": 0.05, "histograms": 0.1, "explanation": 0.05, "gradients": 0.8 - _COUNTS},
-    **{"monitoring": 0.2 - _COUNTS, "shifts": 0.5, "validation": 0.3},
+    **{"cells": 0.05, "histograms": 0.1, "explanation": 0.05, "training": 0.8 - _COUNTS},
+    **{"monitoring": 0.2 - _COUNTS, "shifts": 0.5, "validation": 0.15, "threshold": 0.15},
     "test": 1 - _COUNTS,
 }
 
@@ -40,7 +43,9 @@ _QUORUM = 0.5
 
 class BudgetAllocator:
     def __init__(self, federation: Federation, settings: Settings) -> None:
-        self._federation, self._masked = federation, settings.masking
+        self._federation, self._settings = federation, settings
+        self._sharing: Sharing | None = None
+        self._unit: dict[str, Any] = {}
         self._budget = Budget(epsilon=settings.epsilon, delta=settings.delta)
         self._by_stage: dict[str, list[Charge]] = defaultdict(list)
         self.models = 1 + sum(0 < k < settings.most_features for k in settings.top_k)
@@ -48,30 +53,49 @@ class BudgetAllocator:
         self._stretch: dict[str, float] = {}  # part -> what is left of its budget, over what the plan still asks for
         self._is_reconciled = not (federation.checkpoint and federation.checkpoint.is_resumed)
 
+    def meet(self, infos: Sequence[SiteInfo]) -> None:
+        """Before the first release."""
+        self._sharing = sharing_among(infos, self._settings)
+        self._unit = {"unit": "one device's day"} if infos[0].layout.is_of_devices else {}
+
     def allot(self, use: str, of: float = 1.0, sample_rate: float = 1.0, count: int = 1) -> dict[str, Any]:
         """The fields of a release, `count` of which take the fraction `of` of that use's share."""
         noise = noise_for(self._budget, _SHARES[use] * of, sample_rate, count)
         (noise,) = self._federation.settled_array(np.array([noise])).tolist()
-        return {"budget": self._budget, "noise": noise, "sample_rate": sample_rate}
+        return {"budget": self._budget, "noise": noise, "sample_rate": sample_rate, "sharing": self._sharing}
 
-    def total(self, planned: Release, quorum: float = 1.0) -> tuple[Arrays, float]:
-        """The noised totals, and the standard deviation of their noise."""
+    def total(
+        self, planned: Release, quorum: float = 1.0, catch_up: Mapping[str, Any] | None = None
+    ) -> tuple[Arrays, float]:
+        """The noised totals, and their noise's deviation. `catch_up` changes the question for a site that is behind."""
         self._reconcile(planned)
         question = self._affordable(planned)
-        totals, history = self._federation.total(question, quorum), self._federation.history
+        totals, history = (
+            self._federation.total(
+                question, quorum, catch_up=(lambda: question.replace(**catch_up)) if catch_up else None
+            ),
+            self._federation.history,
+        )
         for part in planned.parts:
             self._planned[part] += share_of(self._budget, planned.noise, planned.sample_rate)
         stage = history.current_stage
-        self._by_stage[stage] = add_charge(self._by_stage[stage], question.parts, question.noise, question.sample_rate)
-        return totals, question.noise * question.sensitivity * len(history.last.answered) ** 0.5
+        self._by_stage[stage] = add_charges(self._by_stage[stage], question.charges)
+        return totals, question.noise * question.sensitivity * (len(history.last.answered) / question.shared_by) ** 0.5
 
     def statement(self) -> Privacy:
         """For a site that answered everything."""
-        charges, delta = self._charges(), self._budget.delta
+        charges, delta, sharing = self._charges(), self._budget.delta, self._sharing
         return Privacy(
-            masked=self._masked,
-            epsilon=epsilon_of(divergences(charges), delta),
+            masked=self._settings.masking,
+            epsilon=epsilon_within(self._budget, divergences(charges)),
+            shared=sharing
+            and SharedNoise(
+                cohort=sharing.cohort,
+                colluders=sharing.cohort - sharing.parts,
+                epsilon_without_trust=epsilon_of(divergences(charge.own for charge in charges), delta),
+            ),
             delta=delta,
+            **self._unit,
             by_stage={stage: epsilon_of(divergences(own), delta) for stage, own in self._by_stage.items()},
             charges=charges,
         )
@@ -93,8 +117,7 @@ class BudgetAllocator:
             self._write_off(earlier)
         if self._is_reconciled or checkpoint.peek(question := self._affordable(planned), question.fingerprint()):
             return
-        charges = add_charge([], question.parts, question.noise, question.sample_rate)
-        spending = Spending(next_release=question.identity(), next_charges=tuple(charges))
+        spending = Spending(next_release=question.identity(), next_charges=tuple(question.charges))
         ledgers = self._federation.inquire(spending, _QUORUM).values()
         if unused := excess_of([ledger.charges for ledger in ledgers], self._charges()):
             self._write_off(lost := Spent(charges=unused))

@@ -11,6 +11,7 @@ from fedsharc.evaluation import metrics
 from fedsharc.evaluation.scores import Calibration, Curves, Importance
 from fedsharc.models.spec import Model
 from fedsharc.server.dp.budget import BudgetAllocator
+from fedsharc.server.dp.threshold import threshold_privately
 from fedsharc.server.stages.evaluation import Evaluation, choose_delivered, model_results
 from fedsharc.server.stages.explanation import draw_background, importance_from
 from fedsharc.server.stages.state import RunState, Trained
@@ -19,6 +20,7 @@ from fedsharc.shared.messages.dp import NoisedConfusions, NoisedExplanation
 
 _EXPLAINED_ROWS = 1536  # in all, shared evenly among the classes
 _EXPLAINED_RATE = 0.05  # at most, since a small rate is what makes it cheap
+_DRAWS = 100
 _NO_CURVES = Curves(per_class={}, calibration=Calibration(confidence=[], accuracy=[], rows=[]))
 
 
@@ -46,13 +48,22 @@ def evaluate_privately(state: RunState, candidates: Sequence[Trained], allocator
         allotted = allocator.allot(part, count=len(candidates))
         return [noised_confusions(allocator, survey, each.model, part, "final", allotted) for each in candidates]
 
-    with federation.stage("evaluate", 2 * len(candidates)):
-        validated = [metrics.macro_f1(confusions[0]) for confusions, _ in scored("validation")]
-        delivered, models = candidates[choose_delivered(validated)], []
+    with federation.stage("evaluate", 2 * len(candidates) + 1):
+        noised = [(confusions[0], deviation) for confusions, deviation in scored("validation")]
+        validated = [metrics.macro_f1(confusion) for confusion, _ in noised]
+        # A retraining has had more of the budget, so the first model must beat it by more than noise.
+        delivered, models = candidates[choose_delivered([validated[0] - chance_lead(*noised[0]), *validated[1:]])], []
         for candidate, validation, (confusions, deviation) in zip(candidates, validated, scored("test"), strict=True):
             scores = metrics.noised_scores(confusions[0], deviation, survey.task_classes, survey.layout.benign)
             models.append(model_results(candidate, candidate is delivered, validation, scores, _NO_CURVES, survey))
-    return Evaluation(delivered.model, models, sites=[])
+        threshold = threshold_privately(state, delivered.model, allocator)
+    return Evaluation(delivered.model, models, sites=[], noised_threshold=threshold)
+
+
+def chance_lead(confusion: np.ndarray, deviation: float) -> float:
+    """By how much noise alone may well put one such macro-F1 ahead of another: two deviations of their difference."""
+    noises = np.random.default_rng(0).normal(0, deviation, (_DRAWS, *confusion.shape)).round().astype(int)
+    return float(2 * np.sqrt(2) * np.std([metrics.macro_f1(confusion + noise * (confusion != 0)) for noise in noises]))
 
 
 def noised_confusions(

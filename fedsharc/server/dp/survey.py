@@ -28,7 +28,7 @@ def survey_privately(
 ) -> Survey:
     """Without `test_classes`, any class that does not show in the counts may be hidden, and none is taken as absent."""
     with federation.stage("survey", 4):
-        infos = federation.greet()
+        allocator.meet(infos := federation.greet())
         layout, columns, classes = infos[0].layout, infos[0].columns, infos[0].classes
         totals, deviation = allocator.total(
             NoisedCounts(classes=len(classes), parts=PARTS, **allocator.allot("counts"))

@@ -15,7 +15,7 @@ from fedsharc.server.federation.checkpoint import Checkpoint
 from fedsharc.server.federation.cohort import Cohort
 from fedsharc.server.federation.dispatcher import Query, check_record
 from fedsharc.shared.envelope import Envelope
-from fedsharc.shared.messages.question import Question
+from fedsharc.shared.messages.question import Question, cohort_demanded
 from fedsharc.shared.messages.secure_aggregation import (
     Handshake,
     Identity,
@@ -51,6 +51,8 @@ class SecureSums:
     def collect(self, question: Question, step: str, query: Query, asked: Collection[str], needed: int) -> Collected:
         """`step` names the question's place in the run."""
         self._trips, identity = 0, question.identity()
+        if (needed := max(needed, cohort_demanded(identity))) > len(asked) and cohort_demanded(identity):
+            raise RunError(f"The shared noise takes {needed} sites, and {len(asked)} are left. Bring the others back.")
         if pledged := self._checkpoint.pledged((step, identity)) if self._checkpoint else ():
             # The sites may have unmasked it before the run stopped, and will do so for the same cohort only.
             self.require(pledged)
@@ -66,9 +68,12 @@ class SecureSums:
                 continue
             abstaining = sum(reply.fault == "refused" for reply in found.faults.values()) * query.may_refuse
             # Other totals have all the sites, so the sums of a few that abstain could be had by subtraction.
-            if abstaining and min(abstaining, len(found.answered)) < self._smallest_cohort():
+            is_short = len(found.answered) < cohort_demanded(identity)
+            if abstaining and (is_short or min(abstaining, len(found.answered)) < self._smallest_cohort()):
                 found.answered, found.needed = [], found.needed - len(found.answered)
-            elif len(found.answered) >= max(found.needed - abstaining, self._smallest_cohort()):
+            elif len(found.answered) >= max(
+                found.needed - abstaining, self._smallest_cohort(), cohort_demanded(identity)
+            ):
                 if self._checkpoint:
                     self._checkpoint.pledge((step, identity), found.answered)
                 found.total = secure_aggregation.unflatten(

@@ -30,6 +30,7 @@ class Evaluation:
     models: list[ModelResults]
     sites: list[SiteResults]
     benign_scores: np.ndarray | None = None  # as in a `Profile`
+    noised_threshold: float | None = None
 
 
 def evaluate(state: RunState, candidates: Sequence[Trained]) -> Evaluation:

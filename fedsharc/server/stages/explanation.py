@@ -59,14 +59,21 @@ def profile_of(survey: Survey, model: Model, benign_scores: np.ndarray | None) -
     profile = Profile.of(distribution, exact, draw_background(distribution, 0, _STORED_BACKGROUND_ROWS), benign_scores)
     if survey.span is not None:
         profile = profile.reaching(survey.span[:, survey.places(model.features)])
-    if benign_scores is not None or survey.layout.benign not in model.classes:
+    if benign_scores is not None or (scores := made_up_benign_scores(survey, model)) is None:
         return profile
-    if survey.class_rows[benign := model.classes.index(survey.layout.benign)] < MIN_ROWS:
-        return profile
-    # A private network is far surer than it is right, so no fixed threshold suits it. These rows cost no privacy.
-    made_up = distribution.draw(benign, _THRESHOLD_ROWS, np.random.default_rng(0))
-    scores = model.probabilities(made_up, Hardware())[:, benign]
     return profile.replace(made_up_threshold=float(np.quantile(scores, _MADE_UP_ALARMS)))
+
+
+def made_up_benign_scores(survey: Survey, model: Model) -> np.ndarray | None:
+    """A private model is far surer than it is right, so no fixed threshold suits it. These rows cost no privacy."""
+    if survey.layout.benign not in model.classes:
+        return None
+    if survey.class_rows[benign := model.classes.index(survey.layout.benign)] < MIN_ROWS:
+        return None
+    made_up = survey.distribution.select(survey.places(model.features)).draw(
+        benign, _THRESHOLD_ROWS, np.random.default_rng(0)
+    )
+    return model.probabilities(made_up, Hardware())[:, benign]
 
 
 def draw_background(distribution: Distribution, seed: int, rows: int = _BACKGROUND_ROWS) -> np.ndarray:

@@ -1,18 +1,19 @@
 """The kinds of message."""
 
+import re
 from abc import abstractmethod
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field
 
 from fedsharc.core.hardware import Hardware
-from fedsharc.core.records import Record
+from fedsharc.core.records import Record, optional
 from fedsharc.core.sums import Reply, Sum
 from fedsharc.core.version import PROTOCOL
 from fedsharc.data.layouts.layout import Layout
 from fedsharc.data.split import Part
-from fedsharc.privacy.accounting import Budget
+from fedsharc.privacy.accounting import Budget, Charge
 
 MAX_STEP = 2**10  # of one weight in one round; anything larger has diverged
 MAX_LOSS = 2**14
@@ -49,13 +50,44 @@ class Disclosure(Question):
     """A question whose replies are read one site at a time."""
 
 
+class Sharing(Record):
+    """A total may be unmasked only with `cohort` sites in it. Any `parts` of them make up the whole noise."""
+
+    cohort: int = Field(ge=1)
+    parts: int = Field(ge=1)
+
+
+def cohort_demanded(identity: str) -> int:
+    """Seeds are sealed under a question's identity, so those who help to unmask them can rely on this."""
+    found = re.fullmatch(r"\w+ among (\d+)", identity)
+    return int(found[1]) if found else 0
+
+
 class Release(Question):
-    """A question of a private run. The site adds Gaussian noise to each number, and charges its ledger."""
+    """A question of a private run. The site adds discrete Gaussian noise to each number, and charges its ledger."""
 
     budget: Budget  # of the whole run
-    noise: float = Field(gt=0)  # the standard deviation, in units of the sensitivity
+    noise: float = Field(gt=0, le=1e7)  # the standard deviation, in units of the sensitivity
     parts: tuple[Part, ...] = ("train",)  # whose rows it reads
     sample_rate: float = Field(1.0, gt=0, le=1)  # of a Poisson sample that the site draws in secret
+    sharing: Sharing | None = optional(None)  # None: the site adds all of the noise
+
+    @property
+    def shared_by(self) -> int:
+        return self.sharing.parts if self.sharing else 1
+
+    @property
+    def charges(self) -> list[Charge]:
+        kind = {"noise": self.noise, "sample_rate": self.sample_rate, "shared_by": self.shared_by}
+        return [Charge(part=part, count=1, **kind) for part in self.parts]
+
+    def identity(self) -> str:
+        return self.fingerprint() + (f" among {self.sharing.cohort}" if self.sharing else "")
+
+    def for_a_trial(self) -> Self:
+        """A form that reads every row, and needs nothing that earlier questions brought."""
+        thinning = {"thinning": (1.0,) * len(self.thinning)} if hasattr(self, "thinning") else {}
+        return self.replace(sample_rate=1.0, **thinning)
 
     @property
     def sensitivity(self) -> float:
@@ -90,6 +122,7 @@ class SiteInfo(Record):
     classes: tuple[str, ...]
     hardware: Hardware
     refuses: tuple[Consent, ...] = ()  # as its policy stands now
+    colluders: int = Field(0, ge=0)  # that its policy assumes, if it shares a noise
     has_test_files: bool = False
     synthetic: bool = False
     injected: bool = False

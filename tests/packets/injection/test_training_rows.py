@@ -105,7 +105,6 @@ def test_a_table_of_device_rows_holds_its_last_rows_out(homes, tmp_path):
 
 def test_what_cannot_go_with_captures_is_refused(homes, traffic_files, tmp_path):
     refused = {
-        "one packet reaches many device rows": {"data": homes, "epsilon": 3},
         "one run takes rows of one kind": {"data": [homes[0], traffic_files[0]]},
         "among the training captures too": {"data": homes, "test": homes[0] / "0.pcap"},
         "label: describes a table": {"data": homes, "label": "Label"},

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 from prv_accountant import PoissonSubsampledGaussianMechanism, PRVAccountant
-from scipy.stats import kstest
+from scipy.stats import chisquare, kstest
 
 import fedsharc
+from benchmarks.audit import epsilon_at_least, findings
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.releases import exact, release
 from fedsharc.core import sums
@@ -17,7 +18,7 @@ from fedsharc.core.errors import InputError, RunError
 from fedsharc.detection.thresholds import stored_thresholds
 from fedsharc.evaluation.metrics import macro_f1, noised_scores
 from fedsharc.privacy import noise
-from fedsharc.privacy.accounting import Budget, Charge, divergences, epsilon_of, noise_for
+from fedsharc.privacy.accounting import Budget, Charge, add_charges, divergences, epsilon_of, epsilon_within, noise_for
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.dp.survey import nearest_histogram
 from fedsharc.shared.messages import all_questions
@@ -28,7 +29,7 @@ from tests.federations import PLAIN, sites_of
 from tests.real_sites import Sites
 from tests.tables import sensor_export
 
-PRIVATE = {"epsilon": 8, "sites": 3, "rounds": 12, "features": 10, "top_k": 6, "device": "cpu"}
+PRIVATE = {"epsilon": 8, "sites": 3, "rounds": 12, "teacher_rounds": 20, "features": 10, "top_k": 6, "device": "cpu"}
 BUDGET = Budget(epsilon=3, delta=1e-6)
 
 
@@ -60,7 +61,7 @@ def finished(rows, tmp_path_factory):
         lambda *reply: reply in to_lose and not to_lose.remove(reply),
     )
     with pytest.raises(KeyboardInterrupt):
-        sites.train(**PRIVATE)
+        sites.train(**PRIVATE, width=0.25)
     return sites, sites.train(resume=True)
 
 
@@ -103,11 +104,10 @@ def test_one_row_moves_no_release_by_more_than_its_sensitivity(finished, traffic
     asked = {kind: envelope.open(kind) for _, kind, envelope, reply in finished[0].replies if reply.arrays}
     (site,) = sites_of(traffic, sites=1)
     usual, odd = site.rows.train.take(slice(0, 8)), site.rows.train.take(np.array([0, 1, 2]))
+    odd.labels[2] = site.classes.index("Benign")
     odd.values[:2] = [[3e38], [np.nan]]
     for question in asked.values():
-        question = question.replace(sample_rate=1, parts=("train",))
-        if hasattr(question, "thinning"):
-            question = question.replace(thinning=(1,) * len(question.thinning))
+        question = question.for_a_trial().replace(parts=("train",))
 
         def answer(rows, question=question):
             found = exact(replace(site, rows=replace(site.rows, train=rows)), question)
@@ -191,14 +191,14 @@ def test_one_gaussian_release_by_hand():
     assert nearest_histogram(np.array([5.0, -3, 9, 1]), 10).tolist() == [3, 0, 7, 0]
 
 
-@pytest.mark.parametrize("changes", [{"model": "boosting"}, {"smote": True}, {"recipe": "paper"}, {"strategy": "krum"}])
+@pytest.mark.parametrize("changes", [{"model": "forest"}, {"smote": True}, {"recipe": "paper"}, {"strategy": "krum"}])
 def test_what_has_no_private_form_is_refused(changes):
     with pytest.raises(InputError, match=f"{next(iter(changes))}: .* has no private form"):
         resolve_settings({"epsilon": 3} | changes)
 
 
 def test_a_layout_from_the_rows_is_refused_and_a_written_one_with_categories_works(tmp_path):
-    settings = PRIVATE | {"sites": 1, "top_k": 0, "rounds": 30}
+    settings = PRIVATE | {"sites": 1, "top_k": 0, "rounds": 30, "teacher_rounds": 30}
     with pytest.raises(InputError, match="worked out from its rows"):
         fedsharc.simulate(sensor_export(), label="verdict", out=tmp_path / "guessed", **settings)
     (tmp_path / "own.toml").write_text(
@@ -211,22 +211,57 @@ def test_a_layout_from_the_rows_is_refused_and_a_written_one_with_categories_wor
 
 def test_a_kept_feature_that_makes_room_for_a_retraining_is_budgeted_for(tmp_path):
     features = {"fixed_features": ["Rate", "AVG", "HTTP", "TCP"], "keep": ["UDP"], "top_k": 4}
-    run = fedsharc.simulate(out=tmp_path, sites=3, epsilon=8, rounds=4, **features)
+    run = fedsharc.simulate(out=tmp_path, sites=3, epsilon=8, rounds=4, teacher_rounds=4, **features)
     assert (len(run.summary.models), run.summary.privacy.epsilon <= 8) == (2, True)
 
 
-def test_each_noise_is_the_sum_of_four_draws(monkeypatch):
-    # The normal distribution has 84.13% of its mass under 1.
-    monkeypatch.setattr(noise, "uniform", lambda *shape: np.full(shape, 0.841345))
-    assert noise.gaussian(3) == pytest.approx([4 / math.sqrt(4)] * 3, abs=1e-4)
+@pytest.mark.parametrize("deviation", [0.7, 3, 11.5])
+def test_the_noise_is_a_discrete_gaussian(deviation):
+    edge = int(3 * deviation)
+    drawn, places = noise.discrete_gaussian(deviation, 100_000), np.arange(-edge, edge + 1)
+    counts, odds = np.bincount(drawn[np.abs(drawn) <= edge] + edge), np.exp(-((places / deviation) ** 2) / 2)
+    assert chisquare(counts, odds / odds.sum() * counts.sum()).pvalue > 1e-7
+
+
+def test_a_wide_noise_has_no_gaps_in_its_low_bits():
+    assert chisquare(np.bincount(noise.discrete_gaussian(2.0**54, 20_000) % 64, minlength=64)).pvalue > 1e-7
+
+
+def test_releases_that_are_chosen_adaptively_stay_within_the_budget_by_another_accountant():
+    # The filter stops at one divergence, whatever mix of releases led there.
+    rng = np.random.default_rng(0)
+    for rates in ([1.0], [0.02], [1.0, 0.3, 0.02]):
+        charges, rate = [], rates[0]
+        kinds = {rate: noise_for(BUDGET, 0.03, rate) for rate in rates}
+        while True:
+            more = add_charges(charges, [Charge(part="train", noise=kinds[rate], sample_rate=rate, count=1)])
+            if epsilon_within(BUDGET, divergences(more)) > BUDGET.epsilon:
+                break
+            charges, rate = more, rng.choice(rates)
+        assert sum(charge.count for charge in charges) == 33
+        assert independent_epsilon(charges, BUDGET.delta) <= BUDGET.epsilon
+
+
+def test_a_planted_row_shows_less_than_is_claimed_unless_a_release_is_faulty(finished, traffic):
+    asked = {kind: envelope.open(kind) for _, kind, envelope, reply in finished[0].replies if reply.arrays}
+    (site,) = sites_of(traffic, sites=1)
+    for question, form in [*((each, "own") for each in asked.values()), (asked[NoisedCounts], "shared")]:
+        for finding in findings(site, question, trials=500, form=form):
+            assert (finding.found > finding.claimed) == bool(finding.fault), finding
+
+
+def test_an_audits_bound_by_hand():
+    # Two error rates of 15.87% are those of Gaussian DP with a mu of 2, whose epsilon at this delta is 10.997.
+    assert epsilon_at_least(15_865_525, 15_865_525, 10**8) == pytest.approx(10.997, abs=0.01)
+    assert epsilon_at_least(50, 50, 100) == 0
 
 
 def test_a_private_models_threshold_follows_its_own_confidence(traffic, tmp_path):
-    model = fedsharc.simulate(traffic, out=tmp_path, sites=1, epsilon=50, rounds=30, top_k=0).model
+    model = fedsharc.simulate(traffic, out=tmp_path, sites=1, epsilon=50, model="boosting", rounds=30, top_k=0).model
     scores = model.predict_proba(traffic)[:, list(model.classes_).index("Benign")]
     alerts, is_benign = (
         scores < stored_thresholds(model).by_class[0],
         traffic.Label.str.lower().str.startswith("benign"),
     )
-    assert stored_thresholds(model).by_class[0] == model.bundle.profile.made_up_threshold
+    assert stored_thresholds(model).by_class[0] == model.bundle.profile.noised_threshold
     assert alerts[is_benign].mean() < 0.15 < 0.5 < alerts[~is_benign].mean()

@@ -16,7 +16,7 @@ from tests.federations import QUICK
 from tests.real_sites import Sites
 from tests.server.federation.test_resuming import FEW, Interrupt, result, stopped
 
-PRIVATE = FEW | {"epsilon": 8, "sites": 2, "rounds": 12, "top_k": 0, "device": "cpu"}
+PRIVATE = FEW | {"epsilon": 8, "sites": 2, "rounds": 12, "teacher_rounds": 0, "top_k": 0, "device": "cpu"}
 MASKED = QUICK | FEW | {"sites": 4, "top_k": 0}
 
 
