@@ -11,7 +11,9 @@ import typer
 
 from fedsharc.evaluation.metrics import macro_f1
 from fedsharc.reports.study_outcomes import Outcome
+from fedsharc.server import app
 from fedsharc.server.configuration import resolve_settings
+from fedsharc.server.federation.federation import Federation
 from fedsharc.server.run_folder import read_summary
 from fedsharc.simulations.assignment import assign
 from fedsharc.simulations.population import populate
@@ -27,11 +29,14 @@ def privacy(
     noise: Annotated[list[str] | None, typer.Option(help="Default: shared and own.")] = None,
     sites: int = 10,
     seeds: int = 3,
+    masks: Annotated[bool, typer.Option(help="Without them, a shared noise gives the same totals sooner.")] = True,
 ) -> None:
     """Dirichlet 0.5, scored exactly on the test rows. The figures are means over the seeds."""
     print("| Model | Epsilon | Noise | Macro-F1 | Each seed | As reported | Classes | Membership AUC | Exchanges | s |")
     print("|---" * 10 + "|")
     base = {"data": str(train), "test": str(test), "partition": "dirichlet", "sites": sites, "figure_files": False}
+    if not masks:
+        vars(app)["Federation"] = lambda *arguments: Federation(*arguments[:-1], masking=False)
     for kind, budget in product(model or ("boosting", "network"), epsilon or [3]):
         for added in (noise or ("shared", "own")) if budget < math.inf else ["own"]:
             changes = base | {"model": kind, "epsilon": budget, "noise": added}
