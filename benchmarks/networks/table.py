@@ -4,6 +4,9 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
 
 import fedsharc
 from benchmarks.measuring import print_table
@@ -22,7 +25,13 @@ _HEADINGS = (
 )
 
 
-def networks(folder: Path, seeds: int = 1, alone: bool = True, testbed_model: Path | None = None) -> None:
+def networks(
+    folder: Path,
+    seeds: int = 1,
+    alone: bool = True,
+    testbed_model: Path | None = None,
+    epsilon: Annotated[float | None, typer.Option(help="Try private boosting alone.")] = None,
+) -> None:
     """`folder` has `manifest.csv` and `ordinary/NETWORK/`. `testbed_model` is one of CICIoT2023's 39 columns."""
     folds = [[folder / "ordinary" / name for name in fold] for fold in FOLDS]
     with TemporaryDirectory() as name:
@@ -30,9 +39,14 @@ def networks(folder: Path, seeds: int = 1, alone: bool = True, testbed_model: Pa
 
         def trained(paths: list[Path], **settings: object) -> Detect:
             out = scratch / f"run-{len(list(scratch.iterdir()))}"
-            return sensor(fedsharc.simulate(paths, out=out, **settings).path / "model")
+            return sensor(fedsharc.simulate(paths, out=out, figure_files=False, **settings).path / "model")
 
         def detectors() -> Iterator[tuple[str, list[Detect]]]:
+            if epsilon:
+                for noise in ("own", "shared"):
+                    private = {"partition": "folders", "model": "boosting", "epsilon": epsilon, "noise": noise}
+                    yield f"private boosting, {noise} noise", [trained(fold, **private) for fold in folds]
+                return
             yield "threshold rule", [threshold_rule] * len(folds)
             yield "isolation forest", list(map(isolation_forest, folds))
             if testbed_model:

@@ -1,5 +1,6 @@
 """A site's part in secure aggregation: its pinned peers, its keys, its masks, and which seeds it helps to reveal."""
 
+import hashlib
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -36,6 +37,11 @@ class _Seeds(Record):
 
 class _Unmasked(Record):
     answered: tuple[str, ...]
+
+
+def _occasion(question: str, mask_keys: Mapping[str, str]) -> str:
+    """Without the keys, groups that were masked apart could be unmasked as one, and each give its own total."""
+    return hashlib.sha256(repr((question, sorted(mask_keys.items()))).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,7 @@ class SecureAggregationClient:
         vector = secure_aggregation.flatten(question.reply, plain.arrays)
         vector += secure_aggregation.mask(own_seed, len(vector))
         vector += secure_aggregation.pairwise_masks(self.name, key_seed, cohort.mask_keys, len(vector))
-        shares = OwnSeedShares(shares=self._share(own_seed, peers, own_key, identity))
+        shares = OwnSeedShares(shares=self._share(own_seed, peers, own_key, _occasion(identity, cohort.mask_keys)))
         return Envelope(header=shares.model_dump(), arrays=secure_aggregation.unflatten(question.reply, vector))
 
     def _offer(self, peers: Peers) -> Offer:
@@ -96,10 +102,10 @@ class SecureAggregationClient:
         for before in (load(self.store, slot, _Unmasked) for slot in slots):
             if before and before.answered != answered:
                 raise RunError(f"it has helped to unmask this step for {', '.join(before.answered)}, and for no others")
-        shares = {}
+        shares, occasion = {}, _occasion(request.question, request.mask_keys)
         for name, public in request.mask_keys.items():
-            # The question is sealed in with a share of an own seed, and not with one of a key's seed.
-            context = name, self.name, public, request.question * (name in answered)
+            # The occasion is sealed in with a share of an own seed, and not with one of a key's seed.
+            context = name, self.name, public, occasion * (name in answered)
             try:
                 shares[name] = secure_aggregation.unseal(
                     request.shares[name][self.name], self.key, peers[name], *context
@@ -111,9 +117,9 @@ class SecureAggregationClient:
         own_seed = self._seeds().own_seeds.get(f"{request.mask_keys.get(self.name)} {request.question}")
         return Unmasking(own_seed=own_seed if self.name in answered else None, shares=shares, offer=self._offer(peers))
 
-    def _share(self, seed: bytes, peers: Peers, public: str, question: str) -> dict[str, str]:
+    def _share(self, seed: bytes, peers: Peers, public: str, occasion: str) -> dict[str, str]:
         return {
-            peer: secure_aggregation.seal(share, self.key, peers[peer], self.name, peer, public, question)
+            peer: secure_aggregation.seal(share, self.key, peers[peer], self.name, peer, public, occasion)
             for peer, share in secure_aggregation.split_seed(seed, peers).items()
         }
 

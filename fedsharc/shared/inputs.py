@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fedsharc.core.deferred import pd
 from fedsharc.core.errors import InputError
 from fedsharc.core.parallel import map_in_order
 from fedsharc.core.progress import Progress
@@ -12,7 +13,6 @@ from fedsharc.data.input_files import holds_tables
 from fedsharc.data.loader import read_dataset
 from fedsharc.data.options import DataOptions
 from fedsharc.data.readers.sources import find_sources
-from fedsharc.data.readers.tables import Table
 from fedsharc.data.readers.typed_tables import FrameTable
 from fedsharc.data.split import TEST_SHARE
 from fedsharc.data.train_test import Frames, read_train_and_test
@@ -23,6 +23,10 @@ from fedsharc.packets.time_ranges import read_time_ranges
 
 NO_PRIVATE_FORM = "in a table of device rows, what one device adds is not bounded. Give the captures"
 _FEW_ROWS = 300
+_PRIVATE_ROWS = (
+    "Each device gave one row for each day, and the attacks were laid over no real traffic. So nearly all rows are "
+    "made up, and the scores say little about your network."
+)
 
 
 def are_captures(paths: Sequence[str], options: DataOptions) -> bool:
@@ -80,37 +84,34 @@ def _read_captures(options: DataOptions, progress: Progress) -> Dataset:
     }:
         raise InputError(f"test: {min(both)} is among the training captures too. Give each capture once.")
 
-    real_rows = dict[str, int]()
+    captures = [*own, *given]
+    test_shares = [0 if given else options.test_share or TEST_SHARE] * len(own) + [1] * len(given)
 
-    def table_of(capture: Capture) -> Table:
-        test_share = 1 if any(capture is each for each in given) else 0 if given else options.test_share or TEST_SHARE
-        make = private_rows if options.is_private else training_rows
-        table = FrameTable(rows := make(capture, ranges, test_share, options.split_seed), capture.title)
-        real_rows[capture.title] = rows.attrs.get("real rows", _FEW_ROWS)
-        progress.advance(1 / (len(own) + len(given)))
-        return table
+    def rows_of(place: int) -> "pd.DataFrame":
+        rows = training_rows(captures[place], ranges, test_shares[place], options.split_seed)
+        progress.advance(1 / len(captures))
+        return rows
 
-    tables = list(map_in_order(table_of, [*own, *given]))
-    if ranges and not (ranges.used or options.is_private):
-        raise InputError(
-            f"{options.labels}: no busy row of the captures lies in a range. Check the dates, the zone and the hosts."
-        )
-    dataset = read_dataset(
-        tables[: len(own)],
-        tables[len(own) :],
-        replace(options, earlier=None, marks=() if options.is_private else options.marks),
-    )
-    skipped = sum((capture.skipped for capture in (*own[1:], *given)), own[0].skipped)
-    notes = [f"Frames skipped: {'; '.join(f'{why} ({count:,})' for why, count in skipped.most_common())}."] * bool(
-        skipped
-    )
-    notes += [
-        f"{Path(title).name} gives only {rows} rows of real traffic, so a model learns next to nothing of that network."
-        for title, rows in sorted(real_rows.items())
-        if rows < _FEW_ROWS
-    ]
     if options.is_private:
-        notes.append("Each device gave one row for each day, and the attacks were laid over no real traffic.")
+        frames, notes = private_rows(captures, test_shares, ranges, options.split_seed), [_PRIVATE_ROWS]
+        options = replace(options, marks=())
+    else:
+        frames = list(map_in_order(rows_of, range(len(captures))))
+        notes = [
+            f"{Path(capture.title).name} gives only {rows} rows of real traffic, so a model learns next to nothing of "
+            "that network."
+            for capture, frame in zip(captures, frames, strict=True)
+            if (rows := frame.attrs["real rows"]) < _FEW_ROWS
+        ]
+        if ranges and not ranges.used:
+            raise InputError(
+                f"{options.labels}: no busy row of the captures lies in a range. Check the dates, the zone and the "
+                "hosts."
+            )
+    tables = [FrameTable(frame, capture.title) for capture, frame in zip(captures, frames, strict=True)]
+    dataset = read_dataset(tables[: len(own)], tables[len(own) :], replace(options, earlier=None))
+    if skipped := sum((capture.skipped for capture in captures[1:]), captures[0].skipped):
+        notes.insert(0, f"Frames skipped: {'; '.join(f'{why} ({count:,})' for why, count in skipped.most_common())}.")
     return replace(dataset, notes=[*notes, *(ranges.notes() if ranges else ()), *dataset.notes], dropped={})
 
 

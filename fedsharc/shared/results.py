@@ -8,7 +8,7 @@ from fedsharc.core.records import Record
 from fedsharc.evaluation.scores import Curves, Importance, Scores
 from fedsharc.privacy.accounting import Charge
 
-INJECTED = "The attacks are injected: made up, and laid over the real traffic with some busy ordinary bursts."
+INJECTED = "The attacks are injected: made up, and added to the real traffic with some busy ordinary bursts."
 
 
 def made_up(synthetic: bool, injected: bool) -> str:

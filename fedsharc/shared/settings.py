@@ -183,7 +183,9 @@ class Settings(Record):
     feature_share: float = _trees(0.7, "The share of the features drawn for a round.", models="boosting", gt=0, le=1)
 
     masking: bool = _privacy(False, "Secure aggregation; on in a deployment of three or more sites.", "federated")
-    epsilon: float = _privacy(math.inf, "The budget of differential privacy, up to 100.", ge=0.05, allow_inf_nan=True)
+    epsilon: float = _privacy(
+        math.inf, "The budget of differential privacy, from 0.05 to 100.", ge=0.05, allow_inf_nan=True
+    )
     delta: float = _privacy(1e-6, "The guarantee's delta.", ge=1e-15, le=1e-3)
     noise: Literal["own", "shared"] = _privacy(
         "own", "Whether each site adds all of the noise, or a part of one.", "federated"

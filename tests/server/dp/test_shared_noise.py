@@ -6,13 +6,18 @@ import pytest
 import fedsharc
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.policy import Policy
+from fedsharc.client.secure_aggregation import simulated_aggregator
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError, RunError
+from fedsharc.privacy.accounting import Budget
+from fedsharc.privacy.keys import public_pem
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.dp.sharing import sharing_among
 from fedsharc.server.federation import secure_sums
-from fedsharc.shared.messages.dp import NoisedLeaves
+from fedsharc.shared.envelope import Envelope
+from fedsharc.shared.messages.dp import NoisedCounts, NoisedLeaves
 from fedsharc.shared.messages.question import Sharing, SiteInfo
+from fedsharc.shared.messages.secure_aggregation import MakeOffer, MaskWith, Offer, Unmask
 from fedsharc.shared.run_config import new_run_id, run_config_of
 from tests.real_sites import NAMES, Sites
 
@@ -97,3 +102,22 @@ def test_what_would_protect_nobody_is_refused():
     for changes in ({"masking": False}, {"epsilon": math.inf}):
         with pytest.raises(InputError, match="takes --epsilon, and masking"):
             resolve_settings(SHARED | changes)
+
+
+def test_groups_that_were_masked_apart_are_not_unmasked_as_one():
+    sites = {name: simulated_aggregator(name, {}) for name in "abcdef"}
+    peers = {name: public_pem(site.key.public_key()) for name, site in sites.items()}
+    offers = {name: Offer(**site.shake(MakeOffer(peers=peers)).header) for name, site in sites.items()}
+    keys, signatures = ({name: getattr(offers[name], field) for name in sites} for field in ("mask_key", "signature"))
+    budget, sharing, shares = Budget(epsilon=3, delta=1e-6), Sharing(cohort=6, parts=5), {}
+    question = NoisedCounts(classes=1, budget=budget, noise=8, sharing=sharing)
+    for group in ("abc", "def"):
+        cohort = MaskWith(peers=peers, mask_keys={name: keys[name] for name in group}, signatures=signatures)
+        for name in group:
+            reply = sites[name].masked(question, cohort, lambda: Envelope(arrays={"rows": np.ones((1, 1), np.int64)}))
+            shares[name] = reply.header["shares"]
+    request = Unmask(
+        peers=peers, question=question.identity(), step="", mask_keys=keys, answered=(*sites,), shares=shares
+    )
+    with pytest.raises(RunError, match="is not for this question"):
+        sites["a"].shake(request)
