@@ -118,12 +118,15 @@ def mark(
 ) -> None:
     """Mark an incident false or true. This site trains on its rows from the next run on."""
     from fedsharc.data.marks import judged, store_mark
-    from fedsharc.deployment import folders
+    from fedsharc.data.options import DataOptions
+    from fedsharc.deployment.site_folder import SiteFolder
     from fedsharc.detection.sensor.evidence import find_evidence
+    from fedsharc.shared.inputs import check_takes_marks
 
     with exit_status():
-        folders.require(folder / folders.SITE_CONFIG, "site")
-        store_mark(folder, marked := judged(find_evidence(alerts, incident), verdict, label))
+        marked = judged(find_evidence(alerts, incident), verdict, label)
+        check_takes_marks(DataOptions(**dict(SiteFolder(folder).files)))
+        store_mark(folder, marked)
     use = f"count as {marked.label}" if marked.rows else "are not used"
     output.print(f"From the next run on, the rows of {incident} {use}.")
 

@@ -16,6 +16,7 @@ from fedsharc.detection.thresholds import why_silent
 from fedsharc.evaluation.metrics import count_confusion, held_class_f1
 
 TOLERATED_LOSS = 0.02  # of macro-F1
+_DATED = len("20270101-000000")  # of a model's name
 _log = logging.getLogger(__name__)
 
 
@@ -30,6 +31,8 @@ def judge(models: SiteModels, name: str, files: SiteFiles, split_seed: int) -> V
             return verdict("cannot alert", f"It cannot raise an alert: {silent}.")
         if not models.live or not (live := _if_whole(models.path(models.live))):
             return verdict("live", "There was no working model before it.")
+        if name[:_DATED] < models.live[:_DATED]:
+            return verdict("older", f"Its run began before that of the live {models.live}.")
         is_binary = set(new.classes_) != set(live.classes_)
         live_seed = earlier.split_seed if (earlier := models.verdict(models.live)) else split_seed
         rows, live_rows = _rows_for(new, files, split_seed, is_binary), _rows_for(live, files, live_seed, is_binary)

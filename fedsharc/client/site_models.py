@@ -22,7 +22,7 @@ _ROLLED_BACK = "It was rolled back. Only its name promotes it again."
 class Verdict(Record):
     """On a model as it arrived."""
 
-    outcome: Literal["live", "cannot alert", "scores lower", "not compared", "personal"]
+    outcome: Literal["live", "cannot alert", "scores lower", "older", "not compared", "personal"]
     reason: str  # it may hold the site's own scores, and never leaves the site
     split_seed: int  # of its run, which says on which rows it was not trained
 

@@ -29,8 +29,10 @@ def deliver(coordinator: CoordinatorFolder, run: Path, names: Sequence[str], pro
     bundle, enrolled = read_bundle(run / MODEL), coordinator.nodes()
     # The run that this one updated need not be there any more.
     settings = resolve_settings(read_choices(run / SETTINGS) | {"from_run": ""}).replace(deadline=_DEADLINE, without=())
-    if unknown := [name for name in names if name not in enrolled] or ([] if enrolled else ["--to"]):
-        raise InputError(f"{unknown[0]}: is not enrolled. The sites are: {', '.join(enrolled) or 'none'}.")
+    if not enrolled:
+        raise InputError(f"{coordinator.path}: has no site. Run `fedsharc coordinator enrol`.")
+    if unknown := [name for name in names if name not in enrolled]:
+        raise InputError(f"{unknown[0]}: is not enrolled. The sites are: {', '.join(enrolled)}.")
     if (heard := last_heard(coordinator.path)) is None:
         raise InputError(f"{coordinator.path}: is not being served. Start `fedsharc {SERVE}`, and leave it running.")
     online = {name: enrolled[name] for name in names or enrolled if heard.get(name, 0) is None}

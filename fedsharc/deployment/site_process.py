@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import httpx
 
 from fedsharc.client.host import Host, Libraries
+from fedsharc.client.kept_rows import forget_rows
 from fedsharc.client.peers import describe_waiting, waiting_peers
 from fedsharc.client.policy import Policy, read_policy
 from fedsharc.client.site_models import SiteModels
@@ -44,6 +45,7 @@ def join(path: Path, metrics: str = "") -> None:
     if not os.environ.get(_CHECKED):
         from fedsharc.deployment.checks import local_checks
 
+        forget_rows(path)
         if unanswered := _check_coordinator(site):
             _log.warning("%s Trying until it answers.", unanswered)
         if faults := [check.text for check in local_checks(site, with_device=False) if not check.passed]:
@@ -118,6 +120,7 @@ class _Duty:
                     self._check_in()
             with self._answering:
                 if time.monotonic() > self._over_at:
+                    forget_rows(self._site.path)
                     _start_afresh()
             time.sleep(_TICK)
 

@@ -38,10 +38,12 @@ class RunStatus(Record):
             status = cls.model_validate_json((folder / _FILE).read_bytes())
         except (OSError, ValueError):
             return None
-        if is_running(folder, TRAIN):
-            return status
-        state = "stopped" if is_unfinished(status.out) else "finished" if (status.out / REPORT).exists() else "failed"
-        return status.replace(state=state, seconds_left=None, waiting_for="")
+        was_killed = status.state == "running" and not is_running(folder, TRAIN)
+        return status.ended() if was_killed else status
+
+    def ended(self) -> "RunStatus":
+        state = "stopped" if is_unfinished(self.out) else "finished" if (self.out / REPORT).exists() else "failed"
+        return self.replace(state=state, seconds_left=None, waiting_for="")
 
 
 class ReportedProgress(Progress):
@@ -85,6 +87,10 @@ class ReportedProgress(Progress):
 
     def note(self, text: str) -> None:
         self._shown.note(text)
+
+    def close(self) -> None:
+        """Records how the run ended, since its folder may be moved later."""
+        self._update(**dict(self._status.ended()))
 
     def _update(self, is_urgent: bool = True, **changes: Any) -> None:
         self._status = self._status.replace(**changes)

@@ -1,6 +1,7 @@
 """`coordinator train`: the ServerApp, run against the sites that are enrolled."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,8 @@ def run_job(coordinator: CoordinatorFolder, job: Job, watched: Sequence[Child] =
     """The run stops if one of the `watched` processes ends for good."""
     with locks.alone(coordinator.path, TRAIN):
         progress = ReportedProgress(job.progress, coordinator.path, job.out, job.settings, watched)
-        run_on_superlink(build_server_app(lambda _: replace(job, progress=progress)), coordinator.path)
+        with closing(progress):
+            run_on_superlink(build_server_app(lambda _: replace(job, progress=progress)), coordinator.path)
 
 
 def _default(name: str) -> list[Any]:

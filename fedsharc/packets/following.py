@@ -11,7 +11,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,7 @@ class FollowedFolder(Capture):
         self._seen: dict[Path, tuple[int, ...]] = {}
         self._queued: dict[str, tuple[int, str, Path]] = {}
         self._open: dict[str, _Tail] = {}
+        self._vanished, self._unreadable = dict[str, Path](), set[Path]()
         self._is_caught_up = False
 
     @property
@@ -85,13 +86,32 @@ class FollowedFolder(Capture):
                 time.sleep(_POLL_SECONDS)
 
     def _scan(self) -> None:
-        seen = {}
-        with suppress(FileNotFoundError):  # Zeek's `current` is a link that comes and goes
-            for file in self._folder.iterdir():
-                with suppress(OSError, InputError):
-                    if (state := self._look_at(file)) is not None:
-                        seen[file] = state
-        self._seen = seen
+        seen, files = {}, []
+        with self._reading(self._folder):  # Zeek's `current` is a link that comes and goes
+            files = list(self._folder.iterdir())
+        for file in files:
+            with self._reading(file):
+                if (state := self._look_at(file)) is not None:
+                    seen[file] = state
+        for file in (file for identity, file in self._vanished.items() if identity not in self._queued):
+            self._skip("lost file", f"{file}: was overwritten or deleted before it was read. Keep more files there.")
+        self._seen, self._vanished = seen, {}
+        self._unreadable &= {self._folder, *files}
+
+    @contextmanager
+    def _reading(self, path: Path) -> Iterator[None]:
+        """What cannot be read is named once, and tried again at each scan."""
+        try:
+            yield
+        except (OSError, InputError) as error:
+            cause = error.__cause__ or error
+            if not (isinstance(cause, FileNotFoundError) or path in self._unreadable):
+                self._unreadable.add(path)
+                self._skip("unreadable file", f"{path}: cannot be read ({cause}). It is tried again until it can.")
+
+    def _skip(self, kind: str, warning: str) -> None:
+        self.skipped[kind] += 1
+        _log.warning("%s", warning)
 
     def _look_at(self, file: Path) -> tuple[int, ...] | None:
         """Queues it if it has something new. Returns what it was like, unless it must be looked at again."""
@@ -99,15 +119,19 @@ class FollowedFolder(Capture):
         state = status.st_ino, status.st_size, status.st_mtime_ns
         if self._seen.get(file) == state or file.name.startswith(".") or not file.is_file():
             return state
-        if not (kind := kind_of(file)) or not (first := first_time(file, kind)):
+        first, kind, identity = _identify(file)
+        if not first:
             return state
-        identity, size = f"{kind} {first} {zlib.crc32(first_bytes(file)[:40]):08x}", status.st_size
-        if identity in self._open and (is_packed(_head(file)) or self._open[identity].inode != status.st_ino):
+        size, packed = status.st_size, is_packed(_head(file))
+        if identity in self._open and (packed or self._open[identity].inode != status.st_ino):
             self._open[identity].is_replaced = True
             return None
-        if identity in self._read and is_packed(_head(file)):
-            size = sum(map(len, file_chunks(file)))
-        elif is_packed(_head(file)) and abs(time.time() - status.st_mtime) < _SETTLED_SECONDS:
+        if identity in self._read and packed:
+            # Kept with the positions, or each start would unpack the whole archive to learn that nothing is new.
+            if (unpacked := f"{identity} unpacked from {size}") not in self._read:
+                self._read[unpacked] = sum(map(len, file_chunks(file)))
+            size = self._read[unpacked]
+        elif packed and abs(time.time() - status.st_mtime) < _SETTLED_SECONDS:
             return None
         if identity not in self._open and size > self._read.get(identity, 0):
             self._queued[identity] = first, kind, file
@@ -118,8 +142,13 @@ class FollowedFolder(Capture):
         behind = {identity: tail.time for identity, tail in self._open.items()}
         behind |= {identity: first for identity, (first, _, _) in self._queued.items()}
         for identity in sorted(behind, key=behind.__getitem__):
+            file = queued[2] if (queued := self._queued.pop(identity, None)) else self._open[identity].path
             try:
-                if queued := self._queued.pop(identity, None):
+                if queued and not (file.exists() and _identify(file)[2] == identity):
+                    self._vanished[identity] = file
+                    self._seen.clear()  # if it was renamed, the next scan finds it
+                    continue
+                if queued:
                     self._open[identity] = _Tail(*queued, self._read.get(identity, 0), self.skipped)
                 tail = self._open[identity]
                 if (pieces := tail.read()) is not None:
@@ -127,13 +156,15 @@ class FollowedFolder(Capture):
                     return pieces
                 if tail.is_over or len(self._open) > _MOST_OPEN:
                     self._close(identity)
-            except FileNotFoundError:
-                self._seen.clear()  # it was renamed, and the next scan finds it
             except (InputError, OSError) as error:
-                _log.warning("%s The rest of that file is passed over.", error)
-                self.skipped["damaged file"] += 1
-                self._read[identity] = 2**62
                 self._close(identity)
+                if getattr(error.__cause__ or error, "errno", None):
+                    self._seen.pop(file, None)
+                    with self._reading(file):
+                        raise
+                else:
+                    self._skip("damaged file", f"{error} The rest of that file is passed over.")
+                    self._read[identity] = 2**62
         return None
 
     def _close(self, identity: str) -> None:
@@ -142,10 +173,16 @@ class FollowedFolder(Capture):
             tail.close()
 
     def _save(self, read: dict[str, int]) -> None:
-        self._read = dict(list(self._read.items())[-_REMEMBERED - len(self._seen) :])
+        self._read = dict(list(self._read.items())[-_REMEMBERED - 2 * len(self._seen) :])
         if self._position_file:
             with writing(self._position_file, "Choose another --alerts."):
                 write_atomically(self._position_file, json.dumps({"format": 1, "read": read}).encode(), False)
+
+
+def _identify(file: Path) -> tuple[int, str, str]:
+    """Its first time, which is 0 if it has no record, its kind, and its identity."""
+    first = first_time(file, kind) if (kind := kind_of(file)) else 0
+    return first, kind, f"{kind} {first} {zlib.crc32(first_bytes(file)[:40]):08x}"
 
 
 def _head(file: Path) -> bytes:
@@ -158,7 +195,7 @@ class _Tail:
 
     def __init__(self, first: int, kind: str, file: Path, skip: int, skipped: Counter[str]) -> None:
         self.time, self.offset, self.is_replaced, self._skip, self._grew = first, 0, False, skip, time.monotonic()
-        self._file = file.open("rb", buffering=0)
+        self.path, self._file = file, file.open("rb", buffering=0)
         self.inode, self._head = os.fstat(self._file.fileno()).st_ino, os.pread(self._file.fileno(), 4096, 0)
         self._unpacked = file_chunks(file, _READ) if is_packed(self._head) else None
         self._waiting, self._rest = list[bytes](), b""

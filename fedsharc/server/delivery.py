@@ -11,6 +11,7 @@ _OUTCOMES = {
     "live": "the model is live",
     "cannot alert": "the model waits, as it cannot raise an alert",
     "scores lower": "the model waits, as it scores lower than the live one on the site's validation rows",
+    "older": "the model waits, as it is older than the live one. `site promote` there makes it live",
     "not compared": "the model waits, as the site could not compare it with the live one",
     "untold": "the model is stored. Whether it went live would tell of the rows, so only `site models` there says",
 }

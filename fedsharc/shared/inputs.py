@@ -71,6 +71,11 @@ def read_rows(
     return dataset
 
 
+def check_takes_marks(options: DataOptions) -> None:
+    if not (are_captures(options.data, options) or read_rows(options).layout.is_of_devices):
+        raise InputError(f"{options.data[0]}: is a table of other rows than a sensor's, so a mark cannot join them.")
+
+
 def _read_captures(options: DataOptions, progress: Progress) -> Dataset:
     for name in ("label", "layout", "site_column"):
         if getattr(options, name):

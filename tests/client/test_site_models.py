@@ -69,6 +69,10 @@ def test_a_worse_model_waits_until_it_is_promoted_and_can_be_rolled_back(operato
     assert (operator.site_command("promote", "20240103").exit_code, operator.live_day()) == (0, 3)
 
 
+def test_an_older_model_waits(operator, good):
+    assert [operator.outcome(good, 2), operator.outcome(good, 1), operator.live_day()] == ["live", "older", 2]
+
+
 def test_a_model_that_cannot_alert_waits_even_as_the_first(operator, good):
     sure = np.zeros_like(good.profile.benign_scores)
     sure[:, 0] = 500

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import time
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -79,6 +80,26 @@ def test_a_damaged_file_does_not_end_it(tmp_path):
     (folder / "a").write_bytes(PARTS[0] + b"\x7f" * 100)
     times, followed = follow(folder, append(folder / "b", PARTS[1]))
     assert times == times_in(tmp_path, *PARTS[:2]) and followed.skipped["damaged file"] == 1
+
+
+def test_a_file_that_cannot_be_read_is_named_once_and_read_when_it_can(tmp_path, caplog):
+    (folder := tmp_path / "captures").mkdir()
+    (folder / "a.gz").write_bytes(b"\x1f\x8b" + bytes(100))
+    times, followed = follow(folder, lambda: (folder / "a.gz").write_bytes(gzip.compress(PARTS[0])))
+    assert times == times_in(tmp_path, PARTS[0])
+    assert followed.skipped["unreadable file"] == caplog.text.count("is tried again") == 1
+
+
+def test_a_file_that_a_ring_overwrites_before_its_turn_is_counted_and_its_successor_read_once(tmp_path):
+    (folder := tmp_path / "captures").mkdir()
+    (folder / "a").write_bytes(PARTS[0])
+    (folder / "b").write_bytes(PARTS[1])
+    followed = FollowedFolder(folder)
+    arrivals = followed.arrivals()
+    times = next(arrivals)["time"].tolist()
+    (folder / "b").write_bytes(PARTS[2])
+    times += [time for packets in islice(arrivals, 20) for time in packets["time"].tolist()]
+    assert times == times_in(tmp_path, PARTS[0], PARTS[2]) and followed.skipped["lost file"] == 1
 
 
 def test_zeeks_two_logs_are_merged_by_time(tmp_path):

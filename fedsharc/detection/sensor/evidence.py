@@ -31,7 +31,8 @@ def find_evidence(log_file: Path, incident: str) -> Mark:
     """With the rows of all its lines, and the class of the last."""
     if not (file := beside(log_file, _KIND)).is_file():
         raise InputError(
-            f"{file}: does not exist. Give the --alerts file of a `detect` whose model was trained on captures."
+            f"{file}: does not exist. Give the name that `detect` has as --alerts, even if the log was rotated since. "
+            "Its model must be one of captures."
         )
     found = []
     for line in file.read_bytes().splitlines():

@@ -24,7 +24,7 @@ class Headcount(Question):
 class Receipt(Record):
     """Whether a delivered model went live, or why it waits. A site that guards its rows by privacy does not say."""
 
-    outcome: Literal["live", "cannot alert", "scores lower", "not compared", "untold"]
+    outcome: Literal["live", "cannot alert", "scores lower", "older", "not compared", "untold"]
 
 
 class Deliver(Inquiry):

@@ -12,6 +12,8 @@ from fedsharc.client.site_files import SiteFiles
 from fedsharc.data.marks import MARKS, mark_files
 from fedsharc.data.options import DataOptions
 from fedsharc.data.parts import TRAIN
+from fedsharc.deployment.coordinator_folder import CoordinatorFolder
+from fedsharc.deployment.site_folder import SiteFolder
 from fedsharc.models.folder import write_bundle
 from tests.deployments import cli, wait_until
 from tests.sensors import RunningSensor
@@ -70,7 +72,7 @@ def test_a_model_of_windows_is_replaced_by_one_with_other_features(run, traffic_
     assert sensor.lines()[-1]["fedsharc"]["model"] == other.model.name
 
 
-def test_a_marked_incident_joins_the_sites_training_rows(device_run, tmp_path):
+def test_a_marked_incident_joins_the_sites_training_rows(device_run, traffic_files, tmp_path):
     (capture := tmp_path / "a.pcap").write_bytes(capture_of(ordinary(2), port_scan(100, PHONE, PLUG)))
     log = tmp_path / "eve.json"
     assert cli("detect", device_run.path / "model", capture, "--alerts", log).exit_code == 0
@@ -79,12 +81,19 @@ def test_a_marked_incident_joins_the_sites_training_rows(device_run, tmp_path):
         == 0
     )
     incident = json.loads(log.read_text().splitlines()[0])["fedsharc"]["incident"]
-    (tmp_path / "site.toml").touch()
+    coordinator = CoordinatorFolder.create(tmp_path / "coordinator", "127.0.0.1")
+    site, of_windows = (
+        SiteFolder.create(tmp_path / name, name, coordinator.invitation_file, coordinator.fingerprint, [rows]).path
+        for name, rows in {"a": tmp_path / "rows.csv", "b": traffic_files[0]}.items()
+    )
+    assert (
+        "a mark cannot join" in cli("site", "mark", incident, "false", "--alerts", log, "--folder", of_windows).stderr
+    )
 
     def marked_rows(*verdict):
-        result = cli("site", "mark", incident, *verdict, "--alerts", log, "--folder", tmp_path)
+        result = cli("site", "mark", incident, *verdict, "--alerts", log, "--folder", site)
         assert result.exit_code == 0, result.output
-        marks = [str(tmp_path / MARKS / name) for name in mark_files(tmp_path)]
+        marks = [str(site / MARKS / name) for name in mark_files(site)]
         rows = OwnRows.read(SiteFiles(data=str(tmp_path / "rows.csv"), marks=marks), DataOptions())
         own = slice(rows.dataset.tables[0].rows, None)
         assert (rows.parts[own] == TRAIN).all()
@@ -92,7 +101,7 @@ def test_a_marked_incident_joins_the_sites_training_rows(device_run, tmp_path):
 
     found = [marked_rows(*verdict) for verdict in (["false"], ["true"], ["true", "--as", "flood"], ["none"])]
     assert found == [{"Benign"}, {"Scan"}, {"Flood"}, set()]
-    unknown = cli("site", "mark", "0" * 12, "false", "--alerts", log, "--folder", tmp_path)
+    unknown = cli("site", "mark", "0" * 12, "false", "--alerts", log, "--folder", site)
     assert (unknown.exit_code, "has no incident" in unknown.stderr) == (2, True)
 
 
