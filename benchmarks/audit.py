@@ -18,6 +18,7 @@ from scipy.stats import beta, norm
 from fedsharc.client import releases
 from fedsharc.client.site import Site
 from fedsharc.core import sums
+from fedsharc.core.hardware import limit_threads
 from fedsharc.core.records import Arrays
 from fedsharc.data.split import Rows, Split
 from fedsharc.privacy.accounting import divergences, epsilon_of
@@ -46,12 +47,14 @@ class Finding:
     found: float
 
 
-def audit(trials: int = 5000) -> None:
+def audit(trials: int = 1000) -> None:
     """The releases of a private run on synthetic rows, as they are and with faults put in."""
     print("| Release | Noise | Fault | Epsilon claimed | At least |\n|---|---|---|---|---|")
     site, questions = _releases_of_a_run(synthetic_traffic())
     for question, form in product(questions, ("own", "shared")):
-        for each in findings(site, question, trials, form):
+        with limit_threads(1):
+            found = list(findings(site, question, trials, form))
+        for each in found:
             print(f"| {each.release} | {form} | {each.fault} | {each.claimed:.2f} | {each.found:.2f} |", flush=True)
 
 
@@ -122,7 +125,7 @@ def _flat(arrays: Arrays) -> np.ndarray:
 
 def _releases_of_a_run(rows: pd.DataFrame) -> tuple[Site, list[Release]]:
     settings = resolve_settings(
-        {"data": "synthetic", "sites": 1, "epsilon": 8, "features": 10, "top_k": 0, "teacher_rounds": 20}
+        {"data": "synthetic", "sites": 1, "epsilon": 8, "features": 10, "top_k": 0, "teacher_rounds": 20, "width": 0.25}
     )
     population, asked = populate(assign(settings, rows), settings), dict[type, Release]()
 

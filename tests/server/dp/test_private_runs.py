@@ -15,6 +15,7 @@ from fedsharc.client.releases import exact, release
 from fedsharc.core import sums
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.hardware import limit_threads
 from fedsharc.detection.thresholds import stored_thresholds
 from fedsharc.evaluation.metrics import macro_f1, noised_scores
 from fedsharc.privacy import noise
@@ -246,7 +247,9 @@ def test_a_planted_row_shows_less_than_is_claimed_unless_a_release_is_faulty(fin
     asked = {kind: envelope.open(kind) for _, kind, envelope, reply in finished[0].replies if reply.arrays}
     (site,) = sites_of(traffic, sites=1)
     for question, form in [*((each, "own") for each in asked.values()), (asked[NoisedCounts], "shared")]:
-        for finding in findings(site, question, trials=500, form=form):
+        with limit_threads(1):
+            found = list(findings(site, question, trials=500, form=form))
+        for finding in found:
             assert (finding.found > finding.claimed) == bool(finding.fault), finding
 
 
