@@ -21,6 +21,7 @@ from fedsharc.core import sums
 from fedsharc.core.hardware import limit_threads
 from fedsharc.core.records import Arrays
 from fedsharc.data.split import Rows, Split
+from fedsharc.models.neural.network import Network
 from fedsharc.privacy.accounting import divergences, epsilon_of
 from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.pipeline import run_pipeline
@@ -61,6 +62,11 @@ def audit(trials: int = 1000) -> None:
 def findings(site: Site, asked: Release, trials: int, form: str) -> Iterator[Finding]:
     sharing = _SHARING if form == "shared" else None
     question = asked.for_a_trial().replace(noise=_NOISE, parts=("train",), sharing=sharing)
+    if isinstance(question, NoisedExplanation) and isinstance(model := question.model, Network):
+        # The worst case: a model that is always sure, against one row. Usual SHAP values are well under their bound.
+        question = question.replace(
+            model=model.with_last_layer(1e3 * model.last_layer), background=question.background[:1]
+        )
     exact = _neighbours(site, question)
     faults = {"": (question, exact), "noise halved": (question.replace(noise=_NOISE / 2), exact)}
     if bound := _BOUNDS.get(type(question)):

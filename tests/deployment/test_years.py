@@ -62,6 +62,8 @@ def test_a_site_joins_with_a_new_attack_all_update_and_one_rolls_back_under_a_ru
             assert cli("coordinator", "deliver", second, "--folder", running.folder).exit_code == 0
             new = SiteModels(tmp_path / "site-4").live
             assert new != old
+            for name in NAMES:  # a few dozen validation rows may speak against it
+                assert SiteModels(tmp_path / name).live == new or at(name, "promote").exit_code == 0
             wait_until(lambda: set(told().values()) == {new} and sensor.metric("info").labels["model"] == new)
             sensor.feed(port_scan(1000, CAMERA, PLUG, ports=1000))
             wait_until(lambda: CAMERA in [line["src_ip"] for line in sensor.lines()])
