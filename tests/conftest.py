@@ -31,7 +31,7 @@ def unrendered_plots(request, monkeypatch):
     folder = request.path.relative_to(Path(__file__).parent).parts[0]
     if folder in ("server", "client", "strategies", "released", "own_code", "models", "packets"):
         monkeypatch.setattr(figures, "_in_any_script", lambda *_: None)
-    elif folder == "simulations":
+    elif folder == "simulations" and request.path.stem != "test_from_python":
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 

@@ -88,7 +88,9 @@ def noised_confusions(
         survey.rows.any(axis=0) | np.isin(classes, survey.hidden), [name in model.classes for name in classes]
     )
     # Negative counts stay: cutting them off, or the small ones, would bias every score.
-    counts = (totals["confusions"] * is_possible).round()
+    counts = (noised := totals["confusions"] * is_possible).round()
+    # Where a class's counts all round to zero, they go away from it, or the class would drop out of macro-F1.
+    counts = np.where(counts.any(axis=2, keepdims=True), counts, np.sign(noised))
     if (counts.sum(axis=(1, 2)) <= 0).any():
         raise RunError(f"The sites' {part} rows are too few to be seen through the noise. Give more rows.")
     return counts.astype(int), deviation
