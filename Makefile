@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-long lint docs
+.PHONY: install demo test test-long gpu lint docs
 
 install: $(VENV)/installed
 
@@ -19,6 +19,11 @@ test: install
 
 test-long: install
 	$(BIN)/pytest -m long
+
+gpu: install
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch finds no CUDA device.")'
+	$(BIN)/pytest -m cuda
+	$(BIN)/python -m benchmarks speed --row gpu
 
 lint: install
 	$(BIN)/ruff check .

@@ -8,8 +8,8 @@ from fedsharc.models.neural.network import Network
 from fedsharc.models.neural.runtime import initial_state
 from tests.federations import CLASSES, column_names
 
-_needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-DEVICES = ["cpu", pytest.param("cuda", marks=_needs_cuda)]
+ON_CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+DEVICES = ["cpu", pytest.param("cuda", marks=ON_CUDA)]
 
 
 def random_network(features, classes, size="compact", gain=1, **changes):

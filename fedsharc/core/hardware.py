@@ -1,9 +1,12 @@
 """Where a site or the coordinator computes, and how precisely."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import model_validator
 
 from fedsharc.core.errors import InputError
@@ -11,6 +14,8 @@ from fedsharc.core.records import Record
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
+_TOLERANCE = 0.02  # tensor cores round float32 to ten bits
+_log = logging.getLogger(__name__)
 
 
 class Hardware(Record):
@@ -36,7 +41,7 @@ def choose_hardware(device: Device, precision: Precision, threads: int, uses_tor
 
     available = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     if device == "auto":
-        device = "cuda" if available["cuda"] else "cpu"
+        device = "cuda" if available["cuda"] and _is_sound("cuda") else "cpu"
     if not available[device]:
         raise InputError(f"device: PyTorch finds no {device} device on this machine. Use --device auto or cpu.")
     if precision == "auto":
@@ -57,6 +62,35 @@ def limit_threads(threads: int, uses_torch: bool = True) -> Iterator[None]:
             torch.set_num_threads(threads)
         stack.enter_context(threadpool_limits(threads, user_api="blas"))
         yield
+
+
+@cache
+def _is_sound(device: Device) -> bool:
+    """A card may be found, and yet be too old for this build of PyTorch, be full, or compute wrongly."""
+    try:
+        expected, found = _one_step("cpu"), _one_step(device)
+        if np.linalg.norm(found - expected) < _TOLERANCE * np.linalg.norm(expected):
+            return True
+        fault = "its gradient differs from the CPU's"
+    except Exception as error:
+        fault = str(error).partition("\n")[0]
+    _log.warning("A trial step failed on %s (%s), so the CPU is used. --device %s insists.", device, fault, device)
+    return False
+
+
+def _one_step(device: Device) -> np.ndarray:
+    """The gradient through a convolution and a GRU. It leaves PyTorch's generator alone."""
+    import torch
+
+    rng = np.random.default_rng(0)
+
+    def drawn(*shape: int) -> torch.Tensor:
+        return torch.tensor(rng.normal(0, 0.3, shape), dtype=torch.float32, device=device, requires_grad=True)
+
+    kernel, gates = drawn(16, 4, 3), [drawn(48, 16), drawn(48, 16), drawn(48), drawn(48)]
+    states, _ = torch.gru(torch.conv1d(drawn(32, 4, 12), kernel).mT, drawn(1, 32, 16), gates, True, 1, 0, True, False, True)
+    gradients = torch.autograd.grad(states.square().sum(), [kernel, *gates])
+    return torch.cat([each.flatten() for each in gradients]).cpu().numpy()
 
 
 def _fastest_precision(device: Device) -> Precision:

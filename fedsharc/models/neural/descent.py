@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from fedsharc.models.neural.network import Network
 from fedsharc.models.neural.runtime import is_random, own_loss, seeded, set_training
 
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 16384}
-_FLOAT16_SCALE = 1024  # of the loss, or small gradients would vanish
+_FLOAT16_SCALE = 1024.0  # of the loss, at first. A round is too short to come down from PyTorch's 65,536
 
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
 _RMSPROP: dict[str, Any] = {"alpha": 0.9, "eps": 1e-7, "momentum": 0}  # Keras's defaults, as in the paper
@@ -109,6 +109,25 @@ def sorted_parameters(module: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in ordered if parameter.requires_grad]
 
 
+class _Stepper:
+    """One step along the vector's `grad`. It is as much of an optimiser as a gradient scaler needs."""
+
+    def __init__(self, vector: Tensor, descent: Descent, corrections: Sequence[Correction]) -> None:
+        self.vector, self._start, self._descent, self._corrections = vector, vector.clone(), descent, corrections
+        self._step = _fresh_optimiser(descent.optimiser, vector, descent.learning_rate)
+        self.param_groups = [{"params": [vector]}]
+
+    def step(self) -> None:
+        vector, gradient, descent = self.vector, cast(Tensor, self.vector.grad), self._descent
+        if descent.clip_norm:
+            gradient *= (descent.clip_norm / (gradient.norm() + 1e-6)).clamp(max=1)
+        for correction in self._corrections:
+            gradient = correction(gradient, vector - self._start)
+        if descent.weight_decay:
+            vector *= 1 - descent.learning_rate * descent.weight_decay
+        self._step(gradient)
+
+
 def descend(
     module: nn.Module,
     local_batches: LocalBatches,
@@ -119,9 +138,8 @@ def descend(
 ) -> float:
     """Take one step for each batch with a fresh optimiser, and return the mean loss, without the penalty."""
     parameters = sorted_parameters(module)
-    vector, scale = _as_one_vector(parameters), _FLOAT16_SCALE if hardware.precision == "float16" else 1
-    step = _fresh_optimiser(descent.optimiser, vector, descent.learning_rate)
-    losses, start, loss_of = [], vector.clone(), batch_loss(module, local_batches, descent)
+    stepper, loss_of = _Stepper(_as_one_vector(parameters), descent, corrections), batch_loss(module, local_batches, descent)
+    losses, scaler = [], torch.GradScaler(hardware.device, _FLOAT16_SCALE, enabled=hardware.precision == "float16")
     try:
         with seeded(local_batches.seed, hardware.device) if is_random(module) else nullcontext():
             for batch in local_batches:
@@ -136,18 +154,9 @@ def descend(
                         raise ValueError(
                             "the penalty has no gradient. Compute it from the logits or the model's parameters"
                         )
-                gradient = flat_gradient(total * scale, parameters)
-                if scale > 1:
-                    gradient.masked_fill_(~gradient.isfinite().all(), 0).div_(
-                        scale
-                    )  # one that overflowed counts as zero
-                if descent.clip_norm:
-                    gradient *= (descent.clip_norm / (gradient.norm() + 1e-6)).clamp(max=1)
-                for correction in corrections:
-                    gradient = correction(gradient, vector - start)
-                if descent.weight_decay:
-                    vector *= 1 - descent.learning_rate * descent.weight_decay
-                step(gradient)
+                stepper.vector.grad = flat_gradient(scaler.scale(total), parameters)
+                scaler.step(cast(Any, stepper))
+                scaler.update()
                 # Left on the device: reading it here would stall a GPU at every step.
                 losses.append(loss.detach())
     finally:

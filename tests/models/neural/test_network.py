@@ -72,6 +72,16 @@ def test_training_learns_in_every_precision(device, precision):
     assert (predict(module, inputs).argmax(axis=1) == labels).mean() > 0.9
 
 
+def test_float16_lowers_its_scale_until_the_gradients_fit():
+    hardware, labels = Hardware(precision="float16"), np.arange(128) % 3
+    module, inputs = load_module(random_network(4, 3), hardware), planted(labels, 4).astype(np.float32)
+    # At the first scale, these weights on the loss overflow in every step.
+    descent = Descent(optimiser="adam", learning_rate=0.01, focal_alpha=(3e4,) * 3, focal_gamma=0, clip_norm=5)
+    batches = shuffled_batches(128, 32, 40, np.random.default_rng(0))
+    descend(module, LocalBatches(Examples.on(hardware, inputs, labels), batches), descent, hardware)
+    assert (predict(module, inputs).argmax(axis=1) == labels).mean() > 0.9
+
+
 @pytest.mark.parametrize(
     ("name", "peer"),
     [
