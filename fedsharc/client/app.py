@@ -15,11 +15,13 @@ from fedsharc.client.secure_aggregation import simulated_aggregator
 from fedsharc.client.site import Site
 from fedsharc.core.records import Arrays
 from fedsharc.shared.envelope import Envelope
+from fedsharc.shared.held_arrays import HeldArrays
 from fedsharc.shared.messages import all_questions
 from fedsharc.shared.messages.question import Question, SiteInfo
 
 # No kind of question stands for the site's info.
 Respond = Callable[[type[Question] | None, Envelope, Context], Envelope]
+_held = HeldArrays()  # not in the app, which Ray copies for each message
 
 
 def build_client_app(reply: Respond) -> ClientApp:
@@ -40,7 +42,7 @@ def simulated(open_site: Callable[[Context], Site]) -> Respond:
             return Envelope.of(site.info())
         question, ledger = envelope.open(kind), Ledger(site.secrets, run="simulated")
         aggregator = partial(simulated_aggregator, site.name, site.memory)
-        return respond(question, envelope.masking, ledger, aggregator, partial(reply_to, site, question, ledger))
+        return respond(question, envelope, ledger, aggregator, partial(reply_to, site, question, ledger))
 
     return reply
 
@@ -49,7 +51,9 @@ def _on_message(reply: Respond, kind: type[Question] | None, message: Message, c
     envelope = Envelope.from_pieces(
         {start: record.get(start) for start, record in message.content.config_records.items()}
     )
-    pieces = reply(kind, envelope, context).to_pieces()
+    whole = _held.completed(envelope)
+    lacking = Envelope(fault="behind", reason="it lacks the arrays of earlier questions")
+    pieces = (reply(kind, whole, context) if whole else lacking).to_pieces()
     return Message(
         RecordDict({start: ConfigRecord({start: piece}) for start, piece in pieces.items()}), reply_to=message
     )

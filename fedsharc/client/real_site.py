@@ -14,7 +14,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import ValidationError
@@ -85,7 +85,7 @@ class RealSite:
             if config.stage != self.stage:
                 _log.info("The run %s is in the stage '%s'.", run, config.stage)
             self.stage = config.stage
-            reply = self._reply(question, config.replace(stage=""), envelope.masking)
+            reply = self._reply(question, config.replace(stage=""), envelope)
         except _UnknownError as error:
             reply = _refusal(str(error))
         except RunError as error:
@@ -102,9 +102,11 @@ class RealSite:
         self._record(run, message_type, reply)
         return reply
 
-    def _reply(self, question: Question | None, config: RunConfig, masking: dict[str, Any] | None) -> Envelope:
+    def _reply(self, question: Question | None, config: RunConfig, asked: Envelope) -> Envelope:
         policy, state = read_policy(self._folder), self._folder / RUNS / config.run
-        if objection := policy.objection(question, config, is_masked=bool(masking)):
+        if asked.pool and config.is_private:
+            return _refusal("whether a noised sum fits a narrow ring would tell of its rows")
+        if objection := policy.objection(question, config, is_masked=bool(asked.masking)):
             return _refusal(objection)
         if missing := sorted(set(config.code) - self._install(policy)):
             name, _, digest = missing[0].rpartition("#")
@@ -129,7 +131,7 @@ class RealSite:
         )
         ledger = Ledger(FolderStore(self._folder), config.run, policy.lifetime_budget)
         answer = partial(self._answer, question, config, policy, state, ledger)
-        return respond(question, masking, ledger, aggregator, answer) if question else answer()
+        return respond(question, asked, ledger, aggregator, answer) if question else answer()
 
     def _install(self, policy: Policy) -> set[str]:
         """Only what the policy lists now can run."""

@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
 
 from fedsharc.client.handlers import handle
 from fedsharc.client.ledger import Ledger
 from fedsharc.client.releases import release
 from fedsharc.client.secure_aggregation import SecureAggregationClient
 from fedsharc.client.site import Site
-from fedsharc.core import sums
+from fedsharc.core import rings, sums
 from fedsharc.core.errors import BehindError, OwnCodeError, RunError
 from fedsharc.core.records import Arrays
 from fedsharc.shared.envelope import Envelope
@@ -20,7 +19,7 @@ from fedsharc.shared.messages.secure_aggregation import Handshake, MaskWith
 
 def respond(
     question: Question,
-    masking: dict[str, Any] | None,
+    asked: Envelope,
     ledger: Ledger,
     aggregator: Callable[[], SecureAggregationClient],
     unmasked: Callable[[], Envelope],
@@ -29,7 +28,15 @@ def respond(
         return Envelope.of(ledger.statement(question))
     if isinstance(question, Handshake):
         return aggregator().shake(question)
-    return aggregator().masked(question, MaskWith(**masking), unmasked) if masking else unmasked()
+    wire = rings.rings_for(question.reply, rings.Pool(**asked.pool) if asked.pool else None)
+
+    def narrowed() -> Envelope:
+        try:
+            return plain if (plain := unmasked()).fault else plain.replace(arrays=rings.narrow(wire, plain.arrays))
+        except RunError as error:
+            return Envelope(fault="failed", reason=str(error))
+
+    return aggregator().masked(question, wire, MaskWith(**asked.masking), narrowed) if asked.masking else narrowed()
 
 
 def reply_to(site: Site, question: Question, ledger: Ledger, is_real: bool = False) -> Envelope:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from cryptography.exceptions import InvalidSignature, InvalidTag
 
 from fedsharc.client.stores import Store, load, save
+from fedsharc.core import rings
 from fedsharc.core.errors import RunError
 from fedsharc.core.limits import MIN_COHORT
 from fedsharc.core.records import Record
@@ -61,7 +62,9 @@ class SecureAggregationClient:
             Identity(public_key=keys.public_pem(self.key.public_key()), smallest_cohort=self.smallest_cohort)
         )
 
-    def masked(self, question: Question, cohort: MaskWith, answer: Callable[[], Envelope]) -> Envelope:
+    def masked(
+        self, question: Question, wire: rings.Rings, cohort: MaskWith, answer: Callable[[], Envelope]
+    ) -> Envelope:
         peers, seeds = self._peers(cohort.peers), self._seeds()
         key_seed = bytes.fromhex(seeds.key_seed or "")
         if not key_seed or cohort.mask_keys.get(self.name) != (own_key := secure_aggregation.mask_key(key_seed)):
@@ -80,11 +83,11 @@ class SecureAggregationClient:
         # The key's seed is gone before the reply leaves, so not even a crash lets its masks be used twice.
         own_seed, identity = os.urandom(secure_aggregation.SEED_BYTES), question.identity()
         save(self.store, _SEEDS, _Seeds(key_seed=None, own_seeds={f"{own_key} {identity}": own_seed.hex()}))
-        vector = secure_aggregation.flatten(question.reply, plain.arrays)
+        vector = rings.flatten(wire, plain.arrays)
         vector += secure_aggregation.mask(own_seed, len(vector))
         vector += secure_aggregation.pairwise_masks(self.name, key_seed, cohort.mask_keys, len(vector))
         shares = OwnSeedShares(shares=self._share(own_seed, peers, own_key, _occasion(identity, cohort.mask_keys)))
-        return Envelope(header=shares.model_dump(), arrays=secure_aggregation.unflatten(question.reply, vector))
+        return Envelope(header=shares.model_dump(), arrays=rings.unflatten(wire, vector))
 
     def _offer(self, peers: Peers) -> Offer:
         key_seed = os.urandom(secure_aggregation.SEED_BYTES)

@@ -88,7 +88,9 @@ def _one_step(device: Device) -> np.ndarray:
         return torch.tensor(rng.normal(0, 0.3, shape), dtype=torch.float32, device=device, requires_grad=True)
 
     kernel, gates = drawn(16, 4, 3), [drawn(48, 16), drawn(48, 16), drawn(48), drawn(48)]
-    states, _ = torch.gru(torch.conv1d(drawn(32, 4, 12), kernel).mT, drawn(1, 32, 16), gates, True, 1, 0, True, False, True)
+    states, _ = torch.gru(
+        torch.conv1d(drawn(32, 4, 12), kernel).mT, drawn(1, 32, 16), gates, True, 1, 0, True, False, True
+    )
     gradients = torch.autograd.grad(states.square().sum(), [kernel, *gates])
     return torch.cat([each.flatten() for each in gradients]).cpu().numpy()
 

@@ -1,6 +1,5 @@
 """Replies as int64 fixed point, so that adding them is exact in any order."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -22,19 +21,23 @@ class Sum:
     scale: int = 1
     per_row: int = 1
     signed: bool = True
+    # These let it travel in narrower integers.
+    mean_row: float = 0  # the most that the training rows add, on average; 0 if that is not known
+    step: int | tuple[int, ...] = 1  # each value is a multiple of it. Several go along the last axis
+    fewest_bits: int = 64  # to which it may be rounded
 
     def __post_init__(self) -> None:
         if self.bound > _MAX_TOTAL:
             raise ValueError(f"{self} could overflow 64 bits")
 
     @classmethod
-    def of_reals(cls, *shape: int, per_row: int = 1) -> "Sum":
+    def of_reals(cls, *shape: int, per_row: int = 1, mean_row: float = 0, fewest_bits: int = 64) -> "Sum":
         """A sum at the finest scale that cannot overflow."""
-        return cls(shape, _MAX_TOTAL // (MAX_ROWS * per_row), per_row)
+        return cls(shape, _MAX_TOTAL // (MAX_ROWS * per_row), per_row, mean_row=mean_row, fewest_bits=fewest_bits)
 
     @classmethod
-    def of_counts(cls, *shape: int) -> "Sum":
-        return cls(shape, signed=False)
+    def of_counts(cls, *shape: int, mean_row: float = 0) -> "Sum":
+        return cls(shape, signed=False, mean_row=mean_row)
 
     @property
     def bound(self) -> int:
@@ -56,19 +59,9 @@ def encode(reply: Reply, values: Arrays) -> Arrays:
     return encoded
 
 
-def check(reply: Reply, encoded: Arrays, is_masked: bool = False) -> None:
-    """Raise RunError unless these are the arrays that the question asked for. Masked ones may hold any number."""
-    if encoded.keys() != reply.keys():
-        raise RunError(f"the reply holds {sorted(encoded)}, not {sorted(reply)}")
+def check(reply: Reply, encoded: Arrays) -> None:
     for name, expected in reply.items():
-        if encoded[name].dtype != np.int64:
-            raise RunError(f"'{name}' is {encoded[name].dtype}, not int64")
-        _check(name, np.zeros_like(encoded[name]) if is_masked else encoded[name], expected)
-
-
-def size(reply: Reply) -> int:
-    """In bytes."""
-    return 8 * sum(math.prod(expected.shape) for expected in reply.values())
+        _check(name, encoded[name], expected)
 
 
 def zeros(reply: Reply, dtype: type = np.float64) -> Arrays:

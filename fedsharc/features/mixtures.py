@@ -41,13 +41,13 @@ class Mixture(Record):
 
     def log_joint(self, ranks: np.ndarray) -> np.ndarray:
         """[rows, components]: the log of each component's weight times its density."""
-        whitening = np.linalg.inv(np.linalg.cholesky(self.covariances))
+        whitening = np.linalg.inv(np.linalg.cholesky(self.covariances.astype(np.float64)))
         distances = np.square((ranks - self.means[:, None]) @ whitening.transpose(0, 2, 1)).sum(axis=2)
         log_scale = np.log(np.diagonal(whitening, axis1=1, axis2=2) / np.sqrt(2 * np.pi)).sum(axis=1)
         return np.log(self.weights) + log_scale - distances.T / 2
 
     def draw(self, rows: int, rng: np.random.Generator) -> np.ndarray:
-        counts, roots = rng.multinomial(rows, self.weights), np.linalg.cholesky(self.covariances)
+        counts, roots = rng.multinomial(rows, self.weights), np.linalg.cholesky(self.covariances.astype(np.float64))
         drawn = [
             mean + rng.standard_normal((count, len(mean))) @ root.T
             for count, mean, root in zip(counts, self.means, roots, strict=True)

@@ -1,4 +1,4 @@
-"""Double masking (Bonawitz et al., CCS 2017) of int64 replies, modulo 2**64.
+"""Double masking (Bonawitz et al., CCS 2017) of integer replies, modulo 2**64 or a smaller power of two.
 
 A site adds one mask from a seed of its own, and one for each other site from a seed that the two agree on. The pairwise
 masks cancel in the total. For a site that answered, the coordinator is then given its own seed. For one that did not,
@@ -6,7 +6,6 @@ it is given the seed of its mask key, and so the pairwise masks that are left ov
 """
 
 import hashlib
-import math
 import os
 from collections.abc import Collection, Mapping
 from functools import lru_cache
@@ -20,22 +19,11 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from fedsharc.core.records import Arrays
-from fedsharc.core.sums import Reply
 from fedsharc.privacy.keys import PrivateKey, PublicKey
 
 SEED_BYTES = 16
 _NONCE_BYTES = 12
 _SIGNATURE = ec.ECDSA(hashes.SHA256())
-
-
-def flatten(reply: Reply, arrays: Arrays) -> np.ndarray:
-    return np.concatenate([arrays[name].ravel() for name in reply]).view(np.uint64)
-
-
-def unflatten(reply: Reply, vector: np.ndarray) -> Arrays:
-    pieces = np.split(vector.view(np.int64), np.cumsum([math.prod(each.shape) for each in reply.values()])[:-1])
-    return {name: piece.reshape(each.shape) for (name, each), piece in zip(reply.items(), pieces, strict=True)}
 
 
 def mask(seed: bytes, length: int) -> np.ndarray:

@@ -25,6 +25,8 @@ class Envelope(Record):
     arrays: Arrays = Field(default_factory=dict)
     terms: dict[str, Any] | None = None  # the `RunConfig`, on every message to a real site. Ledgers store the name
     masking: dict[str, Any] | None = None  # on a question whose reply is to be masked
+    pool: dict[str, int] | None = None  # on a question whose reply goes in narrow rings
+    held: dict[str, str] = Field(default_factory=dict)  # the digests of arrays that are left out, by name
     fault: Fault | None = None  # on a reply that holds no answer
     reason: str = ""
 

@@ -14,6 +14,7 @@ PARTS_OFF: dict[str, Any] = {
     "pooled_share": 0.0,
     "refit_steps": 0,
     "shift_logits": False,
+    "compress": False,
 }
 
 

@@ -156,6 +156,7 @@ class Settings(Record):
     patience: int = _recipe(20, "Stop after this many rounds without a lower loss.", "exact", models=_IN_ROUNDS, ge=0)
     pooled_share: float = _recipe(0.5, "The share of the rounds, the last, that are FedSGD.", "exact", ge=0, lt=1)
     refit_steps: int = _recipe(5, "Newton steps on the last layer.", "exact", ge=0)
+    compress: bool = _recipe(True, "Weights and local updates travel in 16 bits, and Hessians are reused.", "exact")
     shift_logits: bool = _recipe(True, "Shift the logits for the best validation macro-F1.", models="")
 
     strategy: str = _strategy("default", "A published method in place of the default recipe, or a .py file.", "exact")

@@ -18,7 +18,7 @@ from fedsharc.models.neural.descent import Correction, descend, row_losses, summ
 from fedsharc.models.neural.runtime import Module, hidden, load_module, logits, read_state
 from fedsharc.models.newton import hessian, loss_and_gradient
 from fedsharc.models.smote import too_few_for_smote
-from fedsharc.shared.messages.network import Gradient, LastLayer, SingleUpdate, TrainNetwork, Validate
+from fedsharc.shared.messages.network import MAX_MEAN, Gradient, LastLayer, SingleUpdate, TrainNetwork, Validate
 from fedsharc.strategies.fedprox import proximal_pull
 from fedsharc.strategies.scaffold import ControlVariates
 
@@ -54,6 +54,8 @@ def local_round(site: Site, question: TrainNetwork) -> Arrays:
     for name, arrays in {"update": "weights", "buffer_change": "buffers"}.items():
         if name in reply:
             reply[name] = weight * (trained.vector(arrays).astype(np.float64) - network.vector(arrays))
+    if question.reach:
+        reply["update"] = reply["update"].clip(-weight * question.reach, weight * question.reach)
     return reply | {"training_loss": np.array([weight * loss])}
 
 
@@ -71,7 +73,10 @@ def gradient_sums(site: Site, question: Gradient) -> Arrays:
     chosen = examples[torch.as_tensor(np.flatnonzero(sample), device=examples.labels.device)]
     weights = np.divide(work.class_weights, question.sample_rates)
     loss, gradient = summed_gradient(module, chosen, weights, work.descent.focal_gamma)
-    return {"gradient": gradient, "training_loss": np.array([loss])} | _validate(site, module, question)
+    limit = MAX_MEAN * weights[site.labels("train", network.classes)[sample]].sum()
+    return {"gradient": gradient.clip(-limit, limit), "training_loss": np.array([loss])} | _validate(
+        site, module, question
+    )
 
 
 def _validate(site: Site, module: Module, question: TrainNetwork | Gradient | Validate) -> Arrays:
@@ -100,6 +105,11 @@ def last_layer_sums(site: Site, question: LastLayer) -> Arrays:
     labels = site.labels("train", network.classes)
     weights = question.class_weights[labels]
     loss, gradient = loss_and_gradient(layer, features, labels, weights)
+    reply = {"loss": np.array([loss]), "gradient": gradient, "hessian": np.zeros(0)}
+    if not question.with_hessian:
+        return reply
     sample = site.sample(network.classes, question.sample_rates, _HESSIAN_SALT)
     sample_weights = (weights / np.array(question.sample_rates)[labels])[sample]
-    return {"loss": np.array([loss]), "gradient": gradient, "hessian": hessian(layer, features[sample], sample_weights)}
+    found = hessian(layer, features[sample], sample_weights)
+    # Scaled and not cut, so that it stays a Hessian.
+    return reply | {"hessian": found / max(np.abs(found).max() / (MAX_MEAN * sample_weights.sum() + 1e-9), 1)}

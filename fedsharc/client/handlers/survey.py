@@ -63,5 +63,6 @@ def _mixture_step(site: Site, question: MixtureStep) -> Arrays:
     for label, mixture in enumerate(question.by_class):
         if mixture:
             totals = expect(mixture, ranks[labels == label], site.fewest_rows)
+            totals["second"] = totals["second"][:, *np.triu_indices(ranks.shape[1])]
             reply |= {f"{name} {label}": total for name, total in totals.items()}
     return reply

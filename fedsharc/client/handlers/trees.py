@@ -25,6 +25,7 @@ from fedsharc.models.trees.loops import (
     fill_root_histograms,
     find_cells,
 )
+from fedsharc.models.trees.losses import round_statistics
 from fedsharc.models.trees.nodes import Trees
 from fedsharc.shared.messages.trees import GrowForest, GrowLevel, LinearStep
 
@@ -149,5 +150,6 @@ def _scored(site: Site, question: GrowLevel, part: Part) -> _Scored:
             scored.scores, scored.rows.labels, question.class_weights
         )
         scored.statistics[:, scored.rows.real :, 0] = 0
+        round_statistics(scored.statistics, question.step)
         scored.rounds = question.round
     return scored

@@ -138,7 +138,10 @@ def descend(
 ) -> float:
     """Take one step for each batch with a fresh optimiser, and return the mean loss, without the penalty."""
     parameters = sorted_parameters(module)
-    stepper, loss_of = _Stepper(_as_one_vector(parameters), descent, corrections), batch_loss(module, local_batches, descent)
+    stepper, loss_of = (
+        _Stepper(_as_one_vector(parameters), descent, corrections),
+        batch_loss(module, local_batches, descent),
+    )
     losses, scaler = [], torch.GradScaler(hardware.device, _FLOAT16_SCALE, enabled=hardware.precision == "float16")
     try:
         with seeded(local_batches.seed, hardware.device) if is_random(module) else nullcontext():

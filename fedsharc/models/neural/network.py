@@ -52,6 +52,12 @@ class Network(Record):
     def categories(self) -> CategoryEncoder:
         return self.encoding.orders
 
+    def in_float16(self) -> "Network":
+        """For the sites. It is left as it is if a weight is too large for that."""
+        if np.abs(self.vector()).max(initial=0) > np.finfo(np.float16).max:
+            return self
+        return self.replace(weights={name: weight.astype(np.float16) for name, weight in self.weights.items()})
+
     def vector(self, of: str = "weights") -> np.ndarray:
         """All weights, or all buffers, as one vector, in name order."""
         arrays = getattr(self, of)

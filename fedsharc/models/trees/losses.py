@@ -53,3 +53,12 @@ def hierarchy_statistics(
             statistics[label, row, 1] = round(weight * probability * (1 - probability))
             statistics[label, row, 2] = round(weight * (is_own - probability))
     return statistics, loss
+
+
+@compiled
+def round_statistics(statistics: np.ndarray, step: int) -> None:
+    """Hessians and gradients, in place, to multiples of a power of two."""
+    for label in range(statistics.shape[0]):
+        for row in range(statistics.shape[1]):
+            for channel in (1, 2):
+                statistics[label, row, channel] = (statistics[label, row, channel] + (step >> 1)) & -step

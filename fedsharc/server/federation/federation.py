@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fedsharc.core import sums
+from fedsharc.core import rings, sums
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import RunError
 from fedsharc.core.progress import OnRound, Progress
@@ -20,10 +20,12 @@ from fedsharc.server.federation.dispatcher import Query, Transport
 from fedsharc.server.federation.history import ExchangeHistory
 from fedsharc.server.federation.secure_sums import Collected, SecureSums
 from fedsharc.shared.envelope import Envelope
+from fedsharc.shared.held_arrays import SentArrays
 from fedsharc.shared.messages.question import OPTIONAL, Disclosure, Inquiry, Question, SiteInfo
 from fedsharc.shared.results import RoundScores
 
 CatchUp = Callable[[], Question]
+HEADROOM = 2  # a site's secret sample may be drawn anew, and its classes weigh differently
 
 
 class _Array(Record):
@@ -45,6 +47,7 @@ class Federation:
         self._cohort, self._usual, self._stage_is_new = Cohort(transport, progress, real), list[SiteInfo](), True
         self.history, self._asked = ExchangeHistory(), Counter[str]()
         self._masked, self._has_asked = SecureSums(self._cohort, checkpoint) if masking else None, False
+        self._sent, self._counted, self._rows = SentArrays(), set[str](), 0
         # Asking a finished question again, of fewer sites, would unmask the others or cost more privacy.
         self._takes_back = not (masking or (real and real.settings.is_private))
         if real and checkpoint and self._takes_back:
@@ -81,6 +84,10 @@ class Federation:
     def take_enrolled(self) -> None:
         self._cohort.take_enrolled()
 
+    def bound_rows(self, rows: int) -> None:
+        """Those for training at the sites of the last exchange. While no other site joins, replies can be narrow."""
+        self._counted, self._rows = set(self.history.last.answered), HEADROOM * rows
+
     def greet(self) -> list[SiteInfo]:
         def ask() -> Exchange:
             infos = self._cohort.greet()
@@ -109,7 +116,7 @@ class Federation:
             if cache and (totals := cache.get(slot)):
                 # It still counts, so that a run's cost does not depend on the runs before it.
                 self._progress.advance(1)
-                return Exchange(answered=self.sites, totals=totals, **_sizes(Envelope.of(question), question))
+                return Exchange(answered=self.sites, totals=totals, **_sizes(*self._on_wire(question, self.sites)))
             totals = sums.zeros(question.reply, np.int64)
             done = self._ask(
                 question, quorum, sites, lambda _, reply: sums.add(question.reply, totals, reply), catch_up
@@ -189,6 +196,8 @@ class Federation:
             done = ask().replace(question=fingerprint, cohort=self.sites, seconds=time.perf_counter() - started)
             if checkpoint:
                 checkpoint.append(done)
+        if question:
+            self._sent.note(Envelope.of(question), done.answered)
         self.history.record(done, question.consent if question else None)
         self._progress.exchanged(done.seconds, is_training, bool(replayed))
         return done
@@ -215,29 +224,41 @@ class Federation:
     ) -> Exchange:
         cohort, expected = self._cohort, question.reply
         asked = [name for name in self.sites if sites is None or name in sites] or self.sites
+        envelope, wire = self._on_wire(question, asked)
+
+        def check(reply: Envelope) -> None:
+            rings.check(wire, reply.arrays)
+            sums.check(expected, rings.widen(wire, reply.arrays))
+
         query = Query(
             question.message_type,
-            cohort.addressed(Envelope.of(question)),
-            sums.size(expected),
-            check=lambda reply: sums.check(expected, reply.arrays),
-            catch_up=catch_up and (lambda: cohort.addressed(Envelope.of(catch_up()))),
+            cohort.addressed(envelope),
+            rings.size(wire),
+            check,
+            lambda: cohort.addressed(Envelope.of(catch_up() if catch_up else question).replace(pool=envelope.pool)),
             may_refuse=question.consent in OPTIONAL,
             progress=1,
         )
         found = Collected(math.ceil(quorum * len(asked)))
         if self._masked and expected and not isinstance(question, Disclosure):
             step = f"{(kind := self._kind_of_step(question))} {self._asked[kind]}"
-            found = self._masked.collect(question, step, query, asked, found.needed)
+            found = self._masked.collect(question, wire, step, query, asked, found.needed)
             if found.total is not None:
-                take("", found.total)
+                take("", rings.widen(wire, found.total))
         else:
             for name, reply in cohort.ask(query, asked, found.needed):
                 if reply.fault:
                     found.faults[name] = reply
                 else:
-                    take(name, reply.arrays)
+                    take(name, rings.widen(wire, reply.arrays))
                     found.answered.append(name)
-        return _judge(question, found, len(asked)).replace(**_sizes(query.envelope, question))
+        return _judge(question, found, len(asked)).replace(**_sizes(envelope, wire))
+
+    def _on_wire(self, question: Question, asked: Collection[str]) -> tuple[Envelope, rings.Rings]:
+        is_bounded = self._rows and self._counted.issuperset(asked)
+        pool = rings.Pool(rows=self._rows, sites=len(self._counted)) if is_bounded else None
+        envelope = self._sent.shortened(Envelope.of(question), asked).replace(pool=pool and pool.model_dump())
+        return envelope, rings.rings_for(question.reply, pool)
 
 
 def _judge(question: Question, found: Collected, asked: int) -> Exchange:
@@ -252,8 +273,8 @@ def _judge(question: Question, found: Collected, asked: int) -> Exchange:
     return Exchange(answered=answered, faults=reasons, abstained=tuple(abstained), round_trips=found.round_trips)
 
 
-def _sizes(envelope: Envelope, question: Question) -> dict[str, Any]:
-    return {"question_bytes": envelope.size, "reply_bytes": sums.size(question.reply)}
+def _sizes(envelope: Envelope, wire: rings.Rings) -> dict[str, Any]:
+    return {"question_bytes": envelope.size, "reply_bytes": rings.size(wire)}
 
 
 def _failure(question: Question, reasons: dict[str, str], asked: int) -> str:

@@ -1,12 +1,13 @@
 """The coordinator's part in secure aggregation. A question takes two exchanges, the second with the next keys."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from fedsharc.core import sums
+from fedsharc.core import rings
 from fedsharc.core.errors import RunError
 from fedsharc.core.limits import MIN_COHORT
 from fedsharc.core.records import Arrays
@@ -48,7 +49,9 @@ class SecureSums:
         self._offers: dict[str, Offer] = {}
         self._peers: dict[str, str] = {}  # those for whom the offers were made
 
-    def collect(self, question: Question, step: str, query: Query, asked: Collection[str], needed: int) -> Collected:
+    def collect(
+        self, question: Question, wire: rings.Rings, step: str, query: Query, asked: Collection[str], needed: int
+    ) -> Collected:
         """`step` names the question's place in the run."""
         self._trips, identity = 0, question.identity()
         if (needed := max(needed, cohort_demanded(identity))) > len(asked) and cohort_demanded(identity):
@@ -62,7 +65,7 @@ class SecureSums:
             if len(asked) - len(found.faults) < found.needed:
                 break
             offers = {name: self._offers.pop(name) for name in asked if name not in found.faults}
-            total, shares = self._ask(question, query, offers, found)
+            total, shares = self._ask(wire, query, offers, found)
             if any(reply.fault == "stale" for reply in found.faults.values()):
                 # A reply was lost after its masks were spent. Nothing is unmasked, so all may simply answer again.
                 continue
@@ -76,9 +79,7 @@ class SecureSums:
             ):
                 if self._checkpoint:
                     self._checkpoint.pledge((step, identity), found.answered)
-                found.total = secure_aggregation.unflatten(
-                    question.reply, self._unmask(identity, step, total, offers, shares)
-                )
+                found.total = rings.unflatten(wire, self._unmask(identity, step, total, offers, shares))
             break
         found.round_trips = self._trips
         return found
@@ -114,7 +115,7 @@ class SecureSums:
         )
 
     def _ask(
-        self, question: Question, query: Query, offers: Mapping[str, Offer], found: Collected
+        self, wire: rings.Rings, query: Query, offers: Mapping[str, Offer], found: Collected
     ) -> tuple[np.ndarray, dict[str, dict[str, str]]]:
         """The masked total, and the sealed shares of those in it."""
         cohort = MaskWith(
@@ -124,7 +125,7 @@ class SecureSums:
         ).model_dump()
 
         def check(reply: Envelope) -> None:
-            sums.check(question.reply, reply.arrays, is_masked=True)
+            rings.check(wire, reply.arrays)
             check_record(OwnSeedShares, reply)
 
         catch_up = query.catch_up
@@ -134,13 +135,13 @@ class SecureSums:
             check=check,
             catch_up=catch_up and (lambda: catch_up().replace(masking=cohort)),
         )
-        total, shares = np.zeros(sums.size(question.reply) // 8, np.uint64), {}
+        total, shares = np.zeros(sum(math.prod(ring.shape) for ring in wire.values()), np.uint64), {}
         self._trips += 1
         for name, reply in self._cohort.ask(query, offers, found.needed):
             if reply.fault:
                 found.faults[name] = reply
             else:
-                total += secure_aggregation.flatten(question.reply, reply.arrays)
+                total += rings.flatten(wire, reply.arrays)
                 shares[name] = reply.header["shares"]
         found.answered = sorted(shares)
         return total, shares

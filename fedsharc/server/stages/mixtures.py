@@ -47,7 +47,7 @@ def _fit_large_classes(federation: Federation, survey: Survey, settings: Setting
         features=survey.features,
         encoding=RankEncoding.fit(survey.distribution),
         by_class=tuple(
-            first_guess(survey.distribution, label, _MAX_COMPONENTS, rng)
+            _as_sent(first_guess(survey.distribution, label, _MAX_COMPONENTS, rng))
             if can_fit(rows, len(survey.features))
             else None
             for label, rows in enumerate(survey.class_rows)
@@ -63,8 +63,16 @@ def _fit_large_classes(federation: Federation, survey: Survey, settings: Setting
 
 
 def _maximised(totals: Arrays, label: int) -> Mixture | None:
-    rows, first, second = (totals[f"{name} {label}"] for name in ("rows", "first", "second"))
-    return maximise(rows, first, second) if can_fit(rows.sum().round(), first.shape[1]) else None
+    rows, first, triangle = (totals[f"{name} {label}"] for name in ("rows", "first", "second"))
+    if not can_fit(rows.sum().round(), features := first.shape[1]):
+        return None
+    second, (above, beside) = np.empty((len(rows), features, features)), np.triu_indices(features)
+    second[:, above, beside] = second[:, beside, above] = triangle
+    return _as_sent(maximise(rows, first, second))
+
+
+def _as_sent(mixture: Mixture) -> Mixture:
+    return mixture.replace(covariances=mixture.covariances.astype(np.float32))
 
 
 def with_mixtures(state: RunState) -> RunState:

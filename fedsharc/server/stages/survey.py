@@ -63,6 +63,8 @@ def take_survey(federation: Federation, settings: Settings, needed: Collection[s
         origin = count_heads(federation, federation.real, infos) if federation.real else None
         census = federation.total(Census(classes=len(classes), columns=len(columns)))
         _check_rows(census["rows"], classes, bool(settings.from_run))
+        if not settings.smote:  # whose rows nobody has counted
+            federation.bound_rows(int(census["rows"][0].sum()))
         trained, asked = np.flatnonzero(census["rows"][0]), census["rows"][0] >= MIN_ROWS
 
         grid = histograms.first_grid(len(columns))

@@ -14,7 +14,7 @@ from fedsharc.models.trees.level_wise import Limits, grow
 from fedsharc.models.trees.linear import Linear
 from fedsharc.models.trees.link import Link
 from fedsharc.models.trees.nodes import UNIT, Trees
-from fedsharc.server.federation.federation import Federation
+from fedsharc.server.federation.federation import HEADROOM, Federation
 from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.stages.survey import Survey
 from fedsharc.server.training.forest import grow_forest, tree_inputs
@@ -26,6 +26,7 @@ from fedsharc.shared.settings import Settings
 _L2 = 1.0
 _MIN_GAIN = 0.1
 _LINEAR_STEPS = 8
+_COARSEST_STEP = 2**8
 _NEW_BINS, _KEPT = 16, 0.5
 # Where a class is rare its Hessians are tiny, and a full Newton step would overshoot.
 _MAX_STEP = 3.0
@@ -53,6 +54,7 @@ def train_boosting(state: RunState, stage: str, earlier: BoostedTrees | None = N
                 classes=len(survey.task_classes),
                 binning=binning,
                 class_weights=weights,
+                step=_step_for(int(survey.class_rows.sum())),
                 round=index,
                 start=None if index else start,
                 finished=tuple(grown[-1:]),
@@ -71,6 +73,12 @@ def train_boosting(state: RunState, stage: str, earlier: BoostedTrees | None = N
         kept = max(history.rounds_to_keep(len(grown)) if settings.patience else len(grown), 1)
         model = boosted(binning, start.replace(trees=None), [*filter(None, [start.trees]), *grown[:kept]])
         return Trained(adjust_logits(state, model), history.rounds, kept)
+
+
+def _step_for(rows: int) -> int:
+    """The finest with which a histogram fits 32 bits, unless that is too coarse for a row's Hessian."""
+    step = 2 ** (HEADROOM * rows * UNIT // 2**31).bit_length()
+    return step if step <= _COARSEST_STEP else 1
 
 
 def _widen(model: BoostedTrees, features: Sequence[str], state: RunState, mixtures: Mixtures | None) -> BoostedTrees:

@@ -39,7 +39,8 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
     adam = ServerAdam(network, (0.8, 0.99), settings.weight_decay)
     for step in range(rounds):
         # It waits for every site: without synthetic samples, a step that lacked one would unlearn its classes.
-        totals = federation.total(question.replace(network=network, round=step))
+        sent = network.in_float16() if settings.compress else network
+        totals = federation.total(question.replace(network=sent, round=step))
         losses = totals["training_loss"][0] / rows, totals["validation_loss"][0]
         history.add(round_scores(first + step, *losses, totals["validation_confusion"]))
         if history.lowest == first + step:

@@ -15,11 +15,13 @@ from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.stages.survey import Survey
 from fedsharc.server.training.trainer import RoundHistory, class_weights, round_scores
 from fedsharc.shared.messages.network import OWN_SUM, OwnLocal, SingleUpdate, TrainNetwork, Validate
+from fedsharc.shared.messages.question import MAX_STEP
 from fedsharc.shared.results import RoundScores
 from fedsharc.shared.settings import Settings
 from fedsharc.strategies import Round, Strategy, blaming, call_part, checked, strategy_of
 
 _QUORUM = 0.5
+_ADAM_STEP = 1.25
 _CHANGES = {"update", "buffer_change"}
 
 
@@ -33,8 +35,9 @@ def take_local_rounds(state: RunState, network: Network, rounds: int, stage: str
         question = (SingleUpdate if strategy.combine else TrainNetwork)(
             training=stage,
             classes=len(survey.task_classes),
-            network=network,
-            work=federation.settled(local_work(survey.class_rows, settings, index)),
+            network=network.in_float16() if settings.compress else network,
+            work=(work := federation.settled(local_work(survey.class_rows, settings, index))),
+            reach=_reach(work) if settings.compress and not strategy.local else 0.0,
             mixtures=mixtures,
             control=control,
             with_counts=bool(strategy.combine) or not settings.masking,
@@ -66,6 +69,12 @@ def take_local_rounds(state: RunState, network: Network, rounds: int, stage: str
     done = len(history.rounds)
     kept = history.rounds_to_keep(done) if settings.patience else done
     return Trained(network if kept == done else best, history.rounds, kept)
+
+
+def _reach(work: LocalWork) -> float:
+    """Adam moves a weight by about its learning rate in a step, whatever the gradient. For others there is no bound."""
+    is_bounded = work.descent.optimiser == "adam" and not (work.epochs or work.descent.weight_decay)
+    return min(_ADAM_STEP * work.descent.learning_rate * work.steps, MAX_STEP) * is_bounded
 
 
 def _own_local(strategy: Strategy, settings: Settings, network: Network, memory: Arrays) -> OwnLocal:

@@ -12,6 +12,7 @@ from fedsharc.models.neural.network import Network
 from fedsharc.shared.messages.question import MAX_LOSS, MAX_STEP, Disclosure, Question, newton_reply
 
 OWN_SUM = "own "  # before the name of a strategy's own sum
+MAX_MEAN = 64  # over a site's weighted rows, to which it cuts a gradient or a Hessian
 
 
 class OwnLocal(Record):
@@ -53,6 +54,7 @@ class TrainNetwork(_Round):
     seed: int
     round: int
     local: OwnLocal | None = optional(None)
+    reach: float = optional(0.0)  # to which each weight's change is cut, so that 16 bits do; 0 for no limit
 
     @property
     def reply(self) -> Reply:
@@ -64,7 +66,9 @@ class TrainNetwork(_Round):
             self.scores
             | own
             | {
-                "update": Sum.of_reals(weights, per_row=MAX_STEP),
+                "update": Sum.of_reals(
+                    weights, per_row=MAX_STEP, mean_row=self.reach, fewest_bits=16 if self.reach else 64
+                ),
                 "control_change": Sum.of_reals(0 if self.control is None else weights, per_row=MAX_STEP),
                 "weight": Sum.of_reals(1),
                 "smote_skipped": Sum.of_counts(len(self.network.classes)),
@@ -100,7 +104,9 @@ class Gradient(_Round):
 
     @property
     def reply(self) -> Reply:
-        return self.scores | {"gradient": Sum.of_reals(self.network.parameters, per_row=MAX_STEP)}
+        return self.scores | {
+            "gradient": Sum.of_reals(self.network.parameters, per_row=MAX_STEP, mean_row=MAX_MEAN, fewest_bits=32)
+        }
 
 
 class LastLayer(Question):
@@ -110,7 +116,10 @@ class LastLayer(Question):
     network: Network
     class_weights: np.ndarray
     sample_rates: tuple[float, ...]
+    with_hessian: bool
 
     @property
     def reply(self) -> Reply:
-        return newton_reply(self.network.last_layer)
+        reply = newton_reply(self.network.last_layer)
+        size = reply["hessian"].shape[0] * self.with_hessian
+        return {**reply, "hessian": Sum.of_reals(size, per_row=MAX_STEP, mean_row=MAX_MEAN, fewest_bits=32)}

@@ -43,7 +43,7 @@ class Histograms(_SurveyQuestion):
 
     @property
     def reply(self) -> Reply:
-        return {"counts": Sum.of_counts(len(self.asked), *self.grid.shape)}
+        return {"counts": Sum.of_counts(len(self.asked), *self.grid.shape, mean_row=1)}
 
 
 class Categories(_SurveyQuestion):
@@ -55,7 +55,7 @@ class Categories(_SurveyQuestion):
 
     @property
     def reply(self) -> Reply:
-        return {"counts": Sum.of_counts(len(self.asked), len(self.columns), CODES + 1)}
+        return {"counts": Sum.of_counts(len(self.asked), len(self.columns), CODES + 1, mean_row=1)}
 
 
 class Moments(_SurveyQuestion):
@@ -73,7 +73,7 @@ class Moments(_SurveyQuestion):
 
 
 class MixtureStep(Question):
-    """For each component of each class's mixture: its share of the rows, their sum and their outer products."""
+    """For each component of each class's mixture: its share of the rows, their sum, and half their outer products."""
 
     message_type = "query.mixtures"
     consent = "mixtures"
@@ -88,6 +88,8 @@ class MixtureStep(Question):
     def reply(self) -> Reply:
         reply, features = {}, len(self.features)
         for label, mixture in enumerate(self.by_class):
-            for name, shape in (("rows", ()), ("first", (features,)), ("second", (features, features))):
-                reply[f"{name} {label}"] = Sum.of_reals(len(mixture.weights) if mixture else 0, *shape)
+            for name, shape in (("rows", ()), ("first", (features,)), ("second", (features * (features + 1) // 2,))):
+                reply[f"{name} {label}"] = Sum.of_reals(
+                    len(mixture.weights) if mixture else 0, *shape, mean_row=1, fewest_bits=32
+                )
         return reply

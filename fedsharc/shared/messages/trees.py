@@ -1,6 +1,7 @@
 """Stages 3 and 5 for the tree models."""
 
 import numpy as np
+from pydantic import Field
 
 from fedsharc.core.sums import Reply, Sum
 from fedsharc.models.trees.binned_rows import Binning
@@ -65,6 +66,7 @@ class GrowLevel(_Growing):
     training: str
     classes: int
     class_weights: np.ndarray
+    step: int = Field(ge=1)  # to which each row's gradient and Hessian are rounded, in UNITs
     round: int
     start: Start | None  # in the first question, and for a site that is behind
     finished: tuple[Trees, ...]  # those of the latest rounds; of all, for a site that is behind
@@ -76,7 +78,9 @@ class GrowLevel(_Growing):
     def reply(self) -> Reply:
         # Sites round each row to integers themselves, so these need no further scale.
         return {
-            "histograms": Sum((len(self.asked), int(self.starts[-1]), 3), per_row=UNIT),
+            "histograms": Sum(
+                (len(self.asked), int(self.starts[-1]), 3), per_row=UNIT, mean_row=UNIT, step=(1, self.step, self.step)
+            ),
             "losses": Sum((2,), per_row=UNIT * MAX_STEP),
             "validation_confusion": Sum.of_counts(self.classes, self.classes),
         }

@@ -78,9 +78,15 @@ def test_a_run_on_cuda_scores_as_on_the_cpu(traffic, tmp_path, name):
 def test_auto_does_not_trust_a_device_whose_step_fails_or_differs(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     step = hardware._one_step
-    for on_cuda, expected in ((lambda: step("cpu"), "cuda"), (lambda: 1.1 * step("cpu"), "cpu"), (lambda: 1 / 0, "cpu")):
+    for on_cuda, expected in (
+        (lambda: step("cpu"), "cuda"),
+        (lambda: 1.1 * step("cpu"), "cpu"),
+        (lambda: 1 / 0, "cpu"),
+    ):
         hardware._is_sound.cache_clear()
-        monkeypatch.setattr(hardware, "_one_step", lambda device, own=on_cuda: step("cpu") if device == "cpu" else own())
+        monkeypatch.setattr(
+            hardware, "_one_step", lambda device, own=on_cuda: step("cpu") if device == "cpu" else own()
+        )
         assert choose_hardware("auto", "float32", 1).device == expected
     hardware._is_sound.cache_clear()
     assert caplog.text.count("so the CPU is used") == 2

@@ -9,6 +9,7 @@ from fedsharc.client.policy import Policy
 from fedsharc.client.secure_aggregation import simulated_aggregator
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError, RunError
+from fedsharc.core.rings import rings_for
 from fedsharc.privacy.accounting import Budget
 from fedsharc.privacy.keys import public_pem
 from fedsharc.server.configuration import resolve_settings
@@ -114,7 +115,12 @@ def test_groups_that_were_masked_apart_are_not_unmasked_as_one():
     for group in ("abc", "def"):
         cohort = MaskWith(peers=peers, mask_keys={name: keys[name] for name in group}, signatures=signatures)
         for name in group:
-            reply = sites[name].masked(question, cohort, lambda: Envelope(arrays={"rows": np.ones((1, 1), np.int64)}))
+            reply = sites[name].masked(
+                question,
+                rings_for(question.reply, None),
+                cohort,
+                lambda: Envelope(arrays={"rows": np.ones((1, 1), np.int64)}),
+            )
             shares[name] = reply.header["shares"]
     request = Unmask(
         peers=peers, question=question.identity(), step="", mask_keys=keys, answered=(*sites,), shares=shares

@@ -6,6 +6,7 @@ import pytest
 import fedsharc
 from fedsharc.client.policy import read_policy
 from fedsharc.client.secure_aggregation import SecureAggregationClient
+from fedsharc.core import rings
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.privacy import keys, secure_aggregation
@@ -163,7 +164,7 @@ def test_a_reply_less_its_own_mask_is_still_noise(sites):
     own = [(kind, asked, reply) for name, kind, asked, reply in sites.replies if name == "site-1"]
     place = [kind for kind, _, _ in own].index(Census)
     (_, asked, census), (_, _, unmasking) = own[place : place + 2]
-    vector = secure_aggregation.flatten(Census(**asked.header).reply, census.arrays)
+    vector = rings.flatten(rings.rings_for(Census(**asked.header).reply, None), census.arrays)
     left = vector - secure_aggregation.mask(bytes.fromhex(unmasking.header["own_seed"]), len(vector))
     assert (np.abs(left.view(np.int64)) > 2**40).mean() > 0.99
 
@@ -171,6 +172,7 @@ def test_a_reply_less_its_own_mask_is_still_noise(sites):
 def test_a_site_helps_to_unmask_a_question_for_one_cohort_only_even_after_a_restart(tmp_path):
     own_keys, question = {name: keys.new_key() for name in "abcd"}, Headcount(classes=2)
     peers = {name: keys.public_pem(key.public_key()) for name, key in own_keys.items()}
+    wire = rings.rings_for(question.reply, None)
     answer = Envelope(arrays={name: np.ones(each.shape, np.int64) for name, each in question.reply.items()})
 
     def aggregator(name):
@@ -182,7 +184,9 @@ def test_a_site_helps_to_unmask_a_question_for_one_cohort_only_even_after_a_rest
         cohort = MaskWith(
             peers=peers, mask_keys=mask_keys, signatures={name: offer.signature for name, offer in offers.items()}
         )
-        shares = {name: aggregator(name).masked(question, cohort, lambda: answer).header["shares"] for name in peers}
+        shares = {
+            name: aggregator(name).masked(question, wire, cohort, lambda: answer).header["shares"] for name in peers
+        }
         assert aggregator("a").masked(question, cohort, lambda: answer).fault == "stale"
         shares |= {name: offer.shares for name, offer in offers.items() if name not in answered}
         request = Unmask(
