@@ -9,6 +9,7 @@ import pytest
 import fedsharc
 from fedsharc.client.real_site import RealSite
 from fedsharc.client.site_files import SiteFiles
+from fedsharc.core import rings, sums
 from fedsharc.core.errors import InputError, RunError
 from fedsharc.privacy.keys import new_key
 from fedsharc.server.configuration import resolve_settings
@@ -106,13 +107,17 @@ def test_a_run_goes_on_without_the_mixtures_of_sites_that_refuse_them(sites, ref
 def test_no_statistic_rests_on_fewer_rows_than_the_policy_allows(sites):
     sites.set_policy("site-1", fewest_rows=40)
     sites.train(**QUICK | FEW)
+
+    def decoded(expected, asked, reply):
+        return sums.decode(expected, rings.widen(rings.rings_for(expected, rings.Pool(**asked.pool)), reply.arrays))
+
     counts = {
         name: np.concatenate(
             [
-                array / kind.unpack(asked.header, asked.arrays).reply[key].scale
+                array
                 for site, kind, asked, reply in sites.replies
                 if site == name and kind in (MixtureStep, Explain)
-                for key, array in reply.arrays.items()
+                for key, array in decoded(asked.open(kind).reply, asked, reply).items()
                 if key.startswith("rows")
             ]
         ).round(3)

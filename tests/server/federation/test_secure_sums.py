@@ -78,8 +78,8 @@ def test_what_the_coordinator_sees_is_noise_and_no_mask_is_used_twice_over_a_res
     seen = [(name, asked, reply) for name, kind, asked, reply in sites.replies if reply.arrays]
     assert len(seen) > 80
     for _, _, reply in seen:
-        numbers = np.concatenate([array.ravel() for array in reply.arrays.values()])
-        assert (np.abs(numbers) > 2**40).mean() > 0.99 - 1 / len(numbers)
+        bits = np.unpackbits(np.concatenate([array.ravel().view(np.uint8) for array in reply.arrays.values()]))
+        assert bits.mean() == pytest.approx(0.5, abs=3.5 / len(bits) ** 0.5)  # seven deviations
     used = [asked.masking["mask_keys"][name] for name, asked, _ in seen]
     assert len(set(used)) == len(used)
 
@@ -187,7 +187,7 @@ def test_a_site_helps_to_unmask_a_question_for_one_cohort_only_even_after_a_rest
         shares = {
             name: aggregator(name).masked(question, wire, cohort, lambda: answer).header["shares"] for name in peers
         }
-        assert aggregator("a").masked(question, cohort, lambda: answer).fault == "stale"
+        assert aggregator("a").masked(question, wire, cohort, lambda: answer).fault == "stale"
         shares |= {name: offer.shares for name, offer in offers.items() if name not in answered}
         request = Unmask(
             peers=peers,
