@@ -30,7 +30,7 @@ class Pool(Record):
 class Ring:
     shape: tuple[int, ...]
     dtype: type = np.int64
-    step: int | tuple[int, ...] = 1  # the fixed-point units in one of its own
+    step: int = 1  # the fixed-point units in one of its own
 
 
 Rings = Mapping[str, Ring]
@@ -44,8 +44,8 @@ def _ring(expected: Sum, pool: Pool) -> Ring:
     most = math.ceil(expected.scale * expected.mean_row * pool.rows) or expected.bound
     for dtype in (np.int16, np.int32) if expected.signed else (np.uint16, np.uint32):
         limit = np.iinfo(dtype)
-        if most // np.max(expected.step) <= limit.max:
-            return Ring(expected.shape, dtype, expected.step)
+        if most <= limit.max:
+            return Ring(expected.shape, dtype)
         is_fine = pool.rows <= _MOST_ROUNDED_ROWS and limit.max >= _LEVELS_FOR_A_SITE * pool.sites
         if is_fine and limit.bits >= expected.fewest_bits:
             # Each site's rounding may add half a step.
@@ -62,8 +62,7 @@ def narrow(rings: Rings, encoded: Arrays) -> Arrays:
     narrowed = dict(encoded)
     for name, ring in rings.items():
         if ring.dtype is not np.int64:
-            step = np.array(ring.step)
-            steps = encoded[name] if ring.step == 1 else (encoded[name] + step // 2) // step
+            steps = encoded[name] if ring.step == 1 else (encoded[name] + ring.step // 2) // ring.step
             narrowed[name] = steps.astype(ring.dtype)
             if (narrowed[name] != steps).any():
                 raise RunError(f"'{name}' is out of bounds")
@@ -83,7 +82,7 @@ def check(rings: Rings, arrays: Arrays) -> None:
 
 def widen(rings: Rings, arrays: Arrays) -> Arrays:
     return {
-        name: arrays[name] if ring.dtype is np.int64 else arrays[name] * np.array(ring.step, np.int64, ndmin=1)
+        name: arrays[name] if ring.dtype is np.int64 else np.multiply(arrays[name], ring.step, dtype=np.int64)
         for name, ring in rings.items()
     }
 

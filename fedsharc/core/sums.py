@@ -23,7 +23,6 @@ class Sum:
     signed: bool = True
     # These let it travel in narrower integers.
     mean_row: float = 0  # the most that the training rows add, on average; 0 if that is not known
-    step: int | tuple[int, ...] = 1  # each value is a multiple of it. Several go along the last axis
     fewest_bits: int = 64  # to which it may be rounded
 
     def __post_init__(self) -> None:

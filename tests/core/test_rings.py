@@ -21,7 +21,7 @@ POOL = Pool(rows=1000, sites=3)
         (Sum.of_reals(2, mean_row=1), POOL, Ring((2,))),
         (Sum((2,), scale=32_764, mean_row=1, fewest_bits=16), POOL, Ring((2,), np.int16, 1000)),
         (Sum((2,), scale=32_764, mean_row=1, fewest_bits=16), Pool(rows=1000, sites=2000), Ring((2,), np.int32)),
-        (Sum((2,), per_row=2**22, mean_row=2**22, step=(1, 4)), POOL, Ring((2,), np.int32, (1, 4))),
+        (Sum((2,), per_row=2**22, mean_row=2**21), POOL, Ring((2,), np.int32)),
     ],
 )
 def test_rings_by_hand(expected, pool, ring):

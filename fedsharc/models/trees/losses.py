@@ -57,8 +57,8 @@ def hierarchy_statistics(
 
 @compiled
 def round_statistics(statistics: np.ndarray, step: int) -> None:
-    """Hessians and gradients, in place, to multiples of a power of two."""
+    """Hessians and gradients, in place, to the nearest number of steps."""
     for label in range(statistics.shape[0]):
         for row in range(statistics.shape[1]):
             for channel in (1, 2):
-                statistics[label, row, channel] = (statistics[label, row, channel] + (step >> 1)) & -step
+                statistics[label, row, channel] = math.floor(statistics[label, row, channel] * (1 / step) + 0.5)

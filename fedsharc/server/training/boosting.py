@@ -41,7 +41,8 @@ def train_boosting(state: RunState, stage: str, earlier: BoostedTrees | None = N
     grown, history = list[Trees](), RoundHistory(federation)
 
     def total(asked: GrowLevel) -> Arrays:
-        return federation.total(asked, catch_up=lambda: asked.replace(start=start, finished=tuple(grown)))
+        totals = federation.total(asked, catch_up=lambda: asked.replace(start=start, finished=tuple(grown)))
+        return totals | {"histograms": totals["histograms"] * [1, asked.step, asked.step]}
 
     with federation.stage(stage, settings.rounds * settings.depth + settings.shift_logits):
         first = fit_start(federation, settings, binning, weights) if fit_start else None

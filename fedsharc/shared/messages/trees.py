@@ -66,7 +66,7 @@ class GrowLevel(_Growing):
     training: str
     classes: int
     class_weights: np.ndarray
-    step: int = Field(ge=1)  # to which each row's gradient and Hessian are rounded, in UNITs
+    step: int = Field(ge=1, le=UNIT)  # the units that count as one in a row's gradient and Hessian
     round: int
     start: Start | None  # in the first question, and for a site that is behind
     finished: tuple[Trees, ...]  # those of the latest rounds; of all, for a site that is behind
@@ -78,9 +78,7 @@ class GrowLevel(_Growing):
     def reply(self) -> Reply:
         # Sites round each row to integers themselves, so these need no further scale.
         return {
-            "histograms": Sum(
-                (len(self.asked), int(self.starts[-1]), 3), per_row=UNIT, mean_row=UNIT, step=(1, self.step, self.step)
-            ),
+            "histograms": Sum((len(self.asked), int(self.starts[-1]), 3), per_row=UNIT, mean_row=UNIT // self.step),
             "losses": Sum((2,), per_row=UNIT * MAX_STEP),
             "validation_confusion": Sum.of_counts(self.classes, self.classes),
         }
