@@ -62,6 +62,7 @@ def test_every_public_name_has_an_example_that_runs(traffic, tmp_path, monkeypat
     assert (names["frame"].verdict == names["run"].model.predict(traffic)).all()
 
 
+@pytest.mark.long
 def test_the_first_simulation(tmp_path):
     follow("tutorials/first-simulation.md", tmp_path)
     assert pd.read_csv(tmp_path / "predictions.csv").predicted.nunique() > 4

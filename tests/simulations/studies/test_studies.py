@@ -212,6 +212,7 @@ strategy = fedsharc.Strategy(step=step)
 """
 
 
+@pytest.mark.long
 def test_a_strategy_is_run_again_when_what_it_imports_or_reads_changes(traffic, tmp_path, monkeypatch):
     def run():
         found = fedsharc.study(tmp_path / "study.toml", out=tmp_path / "out")
