@@ -44,7 +44,7 @@ def on_stand_in(monkeypatch):
 def test_a_run_keeps_a_devices_rules(on_stand_in, traffic, tmp_path, name):
     shorter = {"teacher_rounds": 1} if name == "private" else {"local_steps": 2, "warm_start_steps": 4}
     run = fedsharc.simulate(traffic[::3], out=tmp_path, **RUNS[name] | shorter | {"device": "mps", "rounds": 2})
-    assert '"mps"' in (run.path / "summary.json").read_text()
+    assert "mps, float32" in (run.path / "summary.json").read_text()
 
 
 @pytest.mark.parametrize(
