@@ -51,6 +51,7 @@ def test_links_into_the_manual_lead_somewhere(page):
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (ROOT / file).read_text(encoding="utf-8").lower()
 
 
+@pytest.mark.long
 def test_every_public_name_has_an_example_that_runs(traffic, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

@@ -144,6 +144,7 @@ def test_a_flood_raises_as_many_alerts_at_any_higher_speed(default_run, real_dat
         assert sum(event["fedsharc"]["rows"] for event in events if "alert" in event) > 800, packets_a_second
 
 
+@pytest.mark.long
 def test_a_model_of_ordinary_captures_is_quiet_elsewhere_and_catches_real_attacks(real_data, tmp_path):
     folder, settings = (
         real_data / "networks",

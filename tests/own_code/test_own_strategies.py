@@ -39,6 +39,7 @@ def test_a_pull_written_as_local_is_fedprox(weights):
 
 
 @pytest.mark.parametrize("build", [Lstm, torch.nn.Linear, ends_in_log_softmax])
+@pytest.mark.long
 def test_local_gets_the_module_as_written_and_leaves_nothing_on_it(weights, build):
     def usual(site):
         assert site.model.state_dict().keys() == build(4, 8).state_dict().keys()
@@ -88,6 +89,7 @@ def test_state_sums_and_broadcasts_arrive_under_masking(weights):
     assert seen == [(0, names, 3, 0), (1, names, 6, 30), (2, names, 9, 60)]
 
 
+@pytest.mark.long
 def test_the_manuals_strategies_train(traffic, tmp_path):
     for index, code in enumerate(blocks("how-to/write-a-strategy.md", "python")):
         (file := tmp_path / f"strategy_{index}.py").write_text(code)

@@ -166,6 +166,7 @@ def test_a_question_cannot_raise_its_runs_budget_or_get_an_error_about_the_rows(
         release(site, question.replace(classes=1), ledger)
 
 
+@pytest.mark.long
 def test_noised_scores_are_unbiased_and_their_intervals_cover_the_truth():
     rng, shares = np.random.default_rng(0), (np.ones((6, 6)) + 9 * np.eye(6)) / 90
     truth, found = macro_f1(shares * 3000), []

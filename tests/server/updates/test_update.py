@@ -71,6 +71,7 @@ def test_the_classes_outlast_a_second_update_with_benign_rows_alone(
     assert third.scores.macro_f1 > second.scores.macro_f1 - 0.05
 
 
+@pytest.mark.long
 def test_a_folder_without_mixtures_still_keeps_most(first, second_month, traffic_files, tmp_path):
     shutil.copytree(first.path, tmp_path / "old", ignore=shutil.ignore_patterns("mixtures.*"))
     second = update_of(fedsharc.load_run(tmp_path / "old"), second_month, tmp_path / "new", traffic_files[1])

@@ -34,6 +34,7 @@ def chosen(folder, test_rows, study=STUDY):
     return fedsharc.study(folder / "study.toml", out=folder / "out", **files)
 
 
+@pytest.mark.long
 def test_it_delivers_the_tuned_best_and_the_test_rows_take_no_part(tmp_path):
     rows = sensor_export(300, seed=1)
     found = chosen(tmp_path / "true", rows)

@@ -86,6 +86,7 @@ def test_an_interrupted_study_runs_only_what_is_missing_and_reuses_the_vote(fold
     assert {file: file.stat().st_mtime_ns for file in cached} == cached
 
 
+@pytest.mark.long
 def test_changed_rows_are_not_taken_as_done_and_a_failed_run_does_not_stop_the_rest(folder, traffic, tmp_path):
     text = 'seeds = [0]\n[settings]\ndata = "rows.parquet"\nsites = 1\nrounds = 1\ntop_k = 0\nstrategy = "fedavg"\n'
     (tmp_path / "study.toml").write_text(text + 'warm_start_steps = 0\n[grid]\nfixed_features = ["Rate", "Number"]')
