@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import model_validator
 
-from fedsharc.core.errors import InputError
+from fedsharc.core.errors import InputError, gist
 from fedsharc.core.records import Record
 
 Device = Literal["auto", "cpu", "cuda", "mps"]
@@ -73,7 +73,7 @@ def _is_sound(device: Device) -> bool:
             return True
         fault = "its gradient differs from the CPU's"
     except Exception as error:
-        fault = str(error).partition("\n")[0]
+        fault = gist(error)
     _log.warning("A trial step failed on %s (%s), so the CPU is used. --device %s insists.", device, fault, device)
     return False
 

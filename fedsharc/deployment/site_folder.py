@@ -115,9 +115,9 @@ class SiteFolder(folders.KeyedFolder):
 
     def check_in(self) -> Welcome:
         """Raises httpx.HTTPError, or ValueError for an answer that is no welcome."""
-        news, welcome = self.news(), check_in(self.invitation, self.key, *self.news())
+        welcome = check_in(self.invitation, self.key, *(told := self.news()))
         self._enrolled = dict(welcome.peers)
-        return welcome if news == self.news() else check_in(self.invitation, self.key, *self.news())
+        return welcome if (news := self.news()) == told else check_in(self.invitation, self.key, *news)
 
 
 def _trusted(file: Path, fingerprint: str) -> Invitation:

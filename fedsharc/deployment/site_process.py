@@ -96,7 +96,7 @@ class _Duty:
     def __init__(self, site: SiteFolder) -> None:
         self._site, self._answering, self._answers = site, Lock(), Counter[str]()
         self._real: RealSite | None = None
-        self._over_at, self._stage, self._waiting = float("inf"), "", dict[str, str]()
+        self._over_at, self._waiting = float("inf"), dict[str, str]()
         self._is_in_touch: bool | None = None
 
     def respond(self, kind: Any, envelope: Envelope, _: object) -> Envelope:

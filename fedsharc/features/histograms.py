@@ -180,6 +180,13 @@ def merge_cells(grid: np.ndarray, counts: np.ndarray, class_rows: np.ndarray) ->
     )
 
 
+def count_categories(codes: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """Rows [classes, columns, codes], and last those with no value."""
+    counts = np.zeros((classes, codes.shape[1], CODES + 1), np.int64)
+    np.add.at(counts, (labels[:, None], np.arange(codes.shape[1]), np.nan_to_num(codes, nan=CODES).astype(int)), 1)
+    return counts
+
+
 def distribution_of(
     values: np.ndarray, labels: np.ndarray, class_rows: np.ndarray, categorical: Sequence[int]
 ) -> Distribution:
@@ -189,12 +196,7 @@ def distribution_of(
         grid = refine(grid, count_cells(values, labels, classes, grid))
     found = merge_cells(grid, count_cells(values, labels, classes, grid), class_rows)
     if categorical:
-        codes, counts = (
-            np.nan_to_num(values[:, categorical], nan=CODES).astype(int),
-            np.zeros((classes, len(categorical), CODES + 1), int),
-        )
-        np.add.at(counts, (labels[:, None], np.arange(len(categorical)), codes), 1)
-        found = found.with_categories(categorical, counts)
+        found = found.with_categories(categorical, count_categories(values[:, categorical], labels, classes))
     scale = class_rows / np.maximum(np.bincount(labels, minlength=classes), 1)
     return found.replace(counts=(found.counts * scale[:, None, None]).astype(np.float32))
 

@@ -124,7 +124,7 @@ def write_run(out: Path, settings: Settings, summary: Summary, bundle: Bundle, r
 
 def write_mixtures(out: Path, mixtures: Mixtures) -> None:
     """They say more of the rows than the report does, so only the owner may read them."""
-    write_atomically(out / _MIXTURES, safetensors.numpy.save(Envelope.of(mixtures).to_arrays()))
+    write_atomically(out / _MIXTURES, Envelope.of(mixtures).to_bytes())
 
 
 def read_mixtures(out: Path) -> Mixtures | None:

@@ -7,9 +7,8 @@ from fedsharc.client.secret_sample import SHARE
 from fedsharc.client.site import Site
 from fedsharc.core import sums
 from fedsharc.core.records import Arrays
-from fedsharc.data.readers.categories import CODES
 from fedsharc.data.split import PARTS
-from fedsharc.features.histograms import count_cells
+from fedsharc.features.histograms import count_categories, count_cells
 from fedsharc.features.mixtures import expect
 from fedsharc.shared.messages.survey import Categories, Census, Histograms, MixtureStep, Moments
 
@@ -36,10 +35,8 @@ def _histograms(site: Site, question: Histograms) -> Arrays:
 @handles(Categories)
 def _categories(site: Site, question: Categories) -> Arrays:
     asked = question.asked[site.rows.train.labels]
-    codes = np.nan_to_num(site.values("train", question.columns)[asked], nan=CODES).astype(int)
-    counts = sums.zeros(question.reply, np.int64)["counts"]
-    np.add.at(counts, (site.rows.train.labels[asked, None], np.arange(len(question.columns)), codes), 1)
-    return {"counts": counts}
+    codes, labels = site.values("train", question.columns)[asked], site.rows.train.labels[asked]
+    return {"counts": count_categories(codes, labels, len(question.asked))}
 
 
 @handles(Moments)

@@ -1,7 +1,8 @@
 """The run's budget: divided before the first release, and tallied as it is spent."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,17 +66,13 @@ class BudgetAllocator:
         return {"budget": self._budget, "noise": noise, "sample_rate": sample_rate, "sharing": self._sharing}
 
     def total(
-        self, planned: Release, quorum: float = 1.0, catch_up: Mapping[str, Any] | None = None
+        self, planned: Release, quorum: float = 1.0, catch_up: Callable[[Release], Release] | None = None
     ) -> tuple[Arrays, float]:
         """The noised totals, and their noise's deviation. `catch_up` changes the question for a site that is behind."""
         self._reconcile(planned)
         question = self._affordable(planned)
-        totals, history = (
-            self._federation.total(
-                question, quorum, catch_up=(lambda: question.replace(**catch_up)) if catch_up else None
-            ),
-            self._federation.history,
-        )
+        totals = self._federation.total(question, quorum, catch_up=partial(catch_up, question) if catch_up else None)
+        history = self._federation.history
         for part in planned.parts:
             self._planned[part] += share_of(self._budget, planned.noise, planned.sample_rate)
         stage = history.current_stage

@@ -14,6 +14,7 @@ from fedsharc.server.dp.budget import BudgetAllocator
 from fedsharc.server.dp.monitoring import MONITORED, Monitor, shift_privately
 from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.shared.messages.dp import NoisedLeaves
+from fedsharc.shared.messages.question import Release
 
 _QUORUM = 0.5
 _TREES = 3  # in a round. They all step from the same scores
@@ -84,15 +85,17 @@ def grow_privately(
         **allocator.allot("training", plan.share, count=plan.rounds),
     )
     grown, hessians = _inherited(state)
+
+    def with_all_trees(asked: Release) -> Release:
+        return asked.replace(before="", latest=ObliviousTrees.join(grown) if grown else None)
+
     for index in range(plan.rounds):
         if monitor and grown:
             monitor.watch(index, partial(_model, question, grown))
         latest = grown[-1] if grown else None
         after = hashlib.sha256((question.after + latest.fingerprint()).encode()).hexdigest() if latest else ""
         question = question.replace(splits=_draw(odds, depth, rng), latest=latest, before=question.after, after=after)
-        totals, deviation = allocator.total(
-            question, _QUORUM, {"before": "", "latest": ObliviousTrees.join(grown) if grown else None}
-        )
+        totals, deviation = allocator.total(question, _QUORUM, with_all_trees)
         hessians.append(totals["sums"][:, :, 1].clip(0) + _DAMPING * deviation)
         rate = plan.learning_rate * (1 - _DECAY * index / plan.rounds)
         steps = rate * (totals["sums"][:, :, 0] / hessians[-1]).clip(-_MAX_STEP, _MAX_STEP)

@@ -54,7 +54,8 @@ class SecureSums:
     ) -> Collected:
         """`step` names the question's place in the run."""
         self._trips, identity = 0, question.identity()
-        if (needed := max(needed, cohort_demanded(identity))) > len(asked) and cohort_demanded(identity):
+        demanded = cohort_demanded(identity)
+        if (needed := max(needed, demanded)) > len(asked) and demanded:
             raise RunError(f"The shared noise takes {needed} sites, and {len(asked)} are left. Bring the others back.")
         if pledged := self._checkpoint.pledged((step, identity)) if self._checkpoint else ():
             # The sites may have unmasked it before the run stopped, and will do so for the same cohort only.
@@ -71,12 +72,10 @@ class SecureSums:
                 continue
             abstaining = sum(reply.fault == "refused" for reply in found.faults.values()) * query.may_refuse
             # Other totals have all the sites, so the sums of a few that abstain could be had by subtraction.
-            is_short = len(found.answered) < cohort_demanded(identity)
+            is_short = len(found.answered) < demanded
             if abstaining and (is_short or min(abstaining, len(found.answered)) < self._smallest_cohort()):
                 found.answered, found.needed = [], found.needed - len(found.answered)
-            elif len(found.answered) >= max(
-                found.needed - abstaining, self._smallest_cohort(), cohort_demanded(identity)
-            ):
+            elif len(found.answered) >= max(found.needed - abstaining, self._smallest_cohort(), demanded):
                 if self._checkpoint:
                     self._checkpoint.pledge((step, identity), found.answered)
                 found.total = rings.unflatten(wire, self._unmask(identity, step, total, offers, shares))

@@ -52,11 +52,10 @@ def update(federation: Federation, settings: Settings) -> tuple[RunState, Survey
             lesson = partial(updater.teach, model, mixtures.select(model.features), settings, targets)
             return federation.own_result(type(model), lesson)
 
-    model = updater.widen(old.shifted(-earlier.cap_offsets), added, state, mixtures if new else None).with_classes(
-        classes
-    )
+    uncapped = old.shifted(-earlier.cap_offsets)
+    model = updater.widen(uncapped, added, state, mixtures if new else None).with_classes(classes)
     if new:
-        model = teach(model, "introduce", partial(_introducing, model, old.shifted(-earlier.cap_offsets), new))
+        model = teach(model, "introduce", partial(_introducing, model, uncapped, new))
     start = federation.settled(model.with_classes(survey.classes))
     trained = updater.train(replace(state, features=model.features), start, "train")
     if faded:

@@ -69,7 +69,7 @@ class NoisedHistograms(Release):
         return {"counts": Sum.of_reals(len(self.classes), len(self.bins.cuts), self.bins.cuts.shape[1] + 2)}
 
     def fits(self, classes: int, columns: int) -> bool:
-        return len(self.bins.cuts) == columns and _rise(self.bins.cuts) and self.bins.cuts.shape[1] < MISSING
+        return _are_bins(self.bins, columns)
 
 
 class NoisedCorrelations(Release):
