@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 Arrays = dict[str, np.ndarray]
 
 _ARRAY = "$array"
+_PLAIN = {str, int, float, bool, type(None)}  # most of a header, and not worth a call each
 
 
 def listed(value: Any) -> Any:
@@ -33,7 +34,7 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
     def replace(self, **changes: Any) -> Self:
-        if unknown := changes.keys() - type(self).model_fields.keys():
+        if unknown := changes.keys() - vars(self).keys():
             raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
         return self.model_copy(update=changes)
 
@@ -41,33 +42,36 @@ class Record(BaseModel):
         """Split into a JSON-ready header and the arrays it refers to, each named by its field path."""
         arrays: Arrays = {}
 
-        def lift(value: Any, path: tuple[str, ...]) -> Any:
-            if isinstance(value, np.ndarray):
-                arrays[".".join(path)] = np.ascontiguousarray(value)
-                return {_ARRAY: ".".join(path)}
+        def lift(value: Any, path: str) -> Any:
             if isinstance(value, dict):
-                return {key: lift(item, (*path, key)) for key, item in value.items()}
+                return {key: item if type(item) in _PLAIN else lift(item, f"{path}.{key}") for key, item in value.items()}
+            if isinstance(value, np.ndarray):
+                arrays[path[1:]] = np.ascontiguousarray(value)
+                return {_ARRAY: path[1:]}
             if isinstance(value, list | tuple):
-                return [lift(item, (*path, str(index))) for index, item in enumerate(value)]
+                return [item if type(item) in _PLAIN else lift(item, f"{path}.{index}") for index, item in enumerate(value)]
             return value
 
-        return lift(self.model_dump(), ()), arrays
+        return lift(self.model_dump(), ""), arrays
 
     @classmethod
     def unpack(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         def lower(value: Any) -> Any:
-            if isinstance(value, Mapping):
+            if isinstance(value, dict):
                 if _ARRAY in value:
                     return arrays[value[_ARRAY]]
-                return {key: lower(item) for key, item in value.items()}
-            return [lower(item) for item in value] if isinstance(value, list) else value
+                return {key: item if type(item) in _PLAIN else lower(item) for key, item in value.items()}
+            return [item if type(item) in _PLAIN else lower(item) for item in value] if isinstance(value, list) else value
 
-        return cls.model_validate(lower(header))
+        return cls.model_validate(lower(dict(header)))
 
     def fingerprint(self) -> str:
         """Equal for records with equal contents."""
-        header, arrays = self.pack()
-        return hashlib.sha256(json.dumps(header).encode() + safetensors.numpy.save(arrays)).hexdigest()
+        return fingerprint_of(*self.pack())
+
+
+def fingerprint_of(header: Mapping[str, Any], arrays: Arrays) -> str:
+    return hashlib.sha256(json.dumps(header).encode() + safetensors.numpy.save(arrays)).hexdigest()
 
 
 Kind = TypeVar("Kind", bound=Record)

@@ -13,10 +13,11 @@ from pydantic import Field
 from fedsharc.core.errors import RunError
 from fedsharc.core.limits import MAX_ROWS
 from fedsharc.core.records import Arrays, Record
-from fedsharc.core.sums import Reply, Sum
+from fedsharc.core.sums import Reply, Sum, check_bound
 
 _MOST_ROUNDED_ROWS = 2**22  # with more, a small class's part of a total would be lost in the rounding
 _LEVELS_FOR_A_SITE = 32  # at least, or most of what it adds would be
+_LIMITS = {dtype: np.iinfo(dtype) for dtype in (np.int16, np.int32, np.uint16, np.uint32)}
 
 
 class Pool(Record):
@@ -28,29 +29,33 @@ class Pool(Record):
 
 @dataclass(frozen=True)
 class Ring:
-    shape: tuple[int, ...]
+    holds: Sum
     dtype: type = np.int64
     step: int = 1  # the fixed-point units in one of its own
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.holds.shape
 
 
 Rings = Mapping[str, Ring]
 
 
 def rings_for(reply: Reply, pool: Pool | None) -> Rings:
-    return {name: _ring(each, pool) if pool else Ring(each.shape) for name, each in reply.items()}
+    return {name: _ring(each, pool) if pool else Ring(each) for name, each in reply.items()}
 
 
 def _ring(expected: Sum, pool: Pool) -> Ring:
     most = math.ceil(expected.scale * expected.mean_row * pool.rows) or expected.bound
     for dtype in (np.int16, np.int32) if expected.signed else (np.uint16, np.uint32):
-        limit = np.iinfo(dtype)
+        limit = _LIMITS[dtype]
         if most <= limit.max:
-            return Ring(expected.shape, dtype)
+            return Ring(expected, dtype)
         is_fine = pool.rows <= _MOST_ROUNDED_ROWS and limit.max >= _LEVELS_FOR_A_SITE * pool.sites
         if is_fine and limit.bits >= expected.fewest_bits:
             # Each site's rounding may add half a step.
-            return Ring(expected.shape, dtype, -(-most // (limit.max - pool.sites)))
-    return Ring(expected.shape)
+            return Ring(expected, dtype, -(-most // (limit.max - pool.sites)))
+    return Ring(expected)
 
 
 def size(rings: Rings) -> int:
@@ -80,11 +85,22 @@ def check(rings: Rings, arrays: Arrays) -> None:
             raise RunError(f"'{name}' has shape {arrays[name].shape}, not {ring.shape}")
 
 
+def check_bounds(rings: Rings, arrays: Arrays, title: str = "") -> None:
+    for name, ring in rings.items():
+        check_bound(title + name, arrays[name], ring.holds, ring.step)
+
+
+def add(rings: Rings, totals: Arrays, arrays: Arrays) -> None:
+    """One checked reply to int64 totals in the rings' steps, in place. Only wide rings could overflow them."""
+    for name, ring in rings.items():
+        totals[name] += arrays[name]
+        if ring.dtype is np.int64:
+            check_bound(f"total {name}", totals[name], ring.holds)
+
+
 def widen(rings: Rings, arrays: Arrays) -> Arrays:
-    return {
-        name: arrays[name] if ring.dtype is np.int64 else np.multiply(arrays[name], ring.step, dtype=np.int64)
-        for name, ring in rings.items()
-    }
+    wide = {name: arrays[name].astype(np.int64, copy=False) for name in rings}
+    return wide | {name: wide[name] * ring.step for name, ring in rings.items() if ring.step > 1}
 
 
 def flatten(rings: Rings, arrays: Arrays) -> np.ndarray:

@@ -52,26 +52,16 @@ def encode(reply: Reply, values: Arrays) -> Arrays:
     for name, expected in reply.items():
         value = np.asarray(values[name])
         if value.dtype.kind == "f" or expected.scale != 1:
-            value = np.rint(value.astype(np.float64) * expected.scale)
-        _check(name, value, expected)
+            value = np.rint(np.multiply(value, expected.scale, dtype=np.float64))
+        if value.shape != expected.shape:
+            raise RunError(f"'{name}' has shape {value.shape}, not {expected.shape}")
+        check_bound(name, value, expected)
         encoded[name] = value.astype(np.int64, copy=False)
     return encoded
 
 
-def check(reply: Reply, encoded: Arrays) -> None:
-    for name, expected in reply.items():
-        _check(name, encoded[name], expected)
-
-
 def zeros(reply: Reply, dtype: type = np.float64) -> Arrays:
     return {name: np.zeros(expected.shape, dtype) for name, expected in reply.items()}
-
-
-def add(reply: Reply, totals: Arrays, encoded: Arrays) -> None:
-    """Add one checked reply to the totals, in place."""
-    for name, expected in reply.items():
-        totals[name] += encoded[name]
-        _check(f"total {name}", totals[name], expected)
 
 
 def decode(reply: Reply, totals: Arrays) -> Arrays:
@@ -81,9 +71,9 @@ def decode(reply: Reply, totals: Arrays) -> Arrays:
     }
 
 
-def _check(name: str, value: np.ndarray, expected: Sum) -> None:
-    if value.shape != expected.shape:
-        raise RunError(f"'{name}' has shape {value.shape}, not {expected.shape}")
+def check_bound(name: str, value: np.ndarray, expected: Sum, step: int = 1) -> None:
+    """Of a value in `step` units."""
+    bound = expected.bound // step
     # NaN fails both comparisons.
-    if value.size and not (value.min() >= -expected.bound * expected.signed and value.max() <= expected.bound):
+    if value.size and not (value.min() >= -bound * expected.signed and value.max() <= bound):
         raise RunError(f"'{name}' is not finite or is out of bounds")

@@ -208,7 +208,7 @@ def group_neighbours(rows: np.ndarray, mass: np.ndarray, most_groups: int) -> np
     def starts_for(target: float) -> list[int]:
         starts, group_rows, group_mass = [0], 0, 0.0
         for index, (cell_rows, cell_mass) in enumerate(cells):
-            if group_rows >= MIN_ROWS and max(group_mass, cell_mass) >= target:
+            if group_rows >= MIN_ROWS and (group_mass >= target or cell_mass >= target):
                 starts.append(index)
                 group_rows, group_mass = 0, 0.0
                 if len(starts) > most_groups + 1:

@@ -20,6 +20,9 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager, get_font
 
+from fedsharc.core.garbage import collected_rarely
+from fedsharc.reports.fonts import latin_font
+
 INK, ACCENT, MUTED = "#1f2933", "#1f6fb2", "#b8c2cc"
 FOR, AGAINST = "#c0392b", ACCENT  # a class
 # What a score is drawn against: its column among the rounds, its label and its unit.
@@ -71,7 +74,7 @@ def embedded(draw: Callable[..., Figure]) -> Callable[..., str]:
 
         def render() -> None:
             svg.truncate(svg.seek(0))
-            draw(*arguments).savefig(svg, format="svg", metadata=_UNDATED["svg"])
+            _laid_out(draw(*arguments)).savefig(svg, format="svg", metadata=_UNDATED["svg"])
 
         _in_any_script(render, _STYLE)
         return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
@@ -92,9 +95,10 @@ def figures_saved(folder: Path | None, caveat: str) -> Iterator[None]:
     for name, draw in drawn:
         names[name] += 1
         stem = name + f" {names[name]}" * (names[name] > 1)
-        _in_any_script(partial(_save_panels, draw, folder, stem, caveat), _COLUMN_STYLE)
+        _in_any_script(partial(_save_panels, draw, folder, stem, caveat), _COLUMN_STYLE | {"font.family": [latin_font(), "DejaVu Sans"]})
 
 
+@collected_rarely()
 def _in_any_script(render: Callable[[], None], style: dict[Any, Any]) -> None:
     """Where names have letters that the usual font lacks, it renders again with the installed fonts that have them.
 
@@ -142,9 +146,17 @@ def _save(axes: Axes, stem: Path, caveat: str) -> None:
     # Beside long labels the axes are narrow, and a title that starts with them would leave the page.
     figure.suptitle("\n".join(filter(None, [axes.get_title("left"), caveat.strip()])), fontsize=8)
     axes.set_title("")
+    _laid_out(figure)
     for suffix, metadata in _UNDATED.items():
         figure.savefig(f"{stem}.{suffix}", metadata=metadata)
-        figure.set_layout_engine(None)  # laying it out takes longer than drawing it
+
+
+def _laid_out(figure: Figure) -> Figure:
+    """Once and for all. Left to itself, `savefig` would draw the figure twice for each file."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine(None)
+    return figure
 
 
 def panels(columns: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:
@@ -211,5 +223,6 @@ def heatmap(
                 va="center",
                 fontsize=0.8 * size,
                 color=colour,
+                in_layout=False,
             )
     return mesh

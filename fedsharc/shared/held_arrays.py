@@ -15,7 +15,7 @@ _QUESTIONS = 4  # that a site is counted on to remember
 
 def _digests(envelope: Envelope) -> dict[str, str]:
     return {
-        name: hashlib.sha256(f"{array.dtype} {array.shape}".encode() + array.tobytes()).hexdigest()[:32]
+        name: hashlib.sha256(f"{array.dtype.str} {array.shape}".encode() + array.tobytes()).hexdigest()[:32]
         for name, array in (envelope.arrays.items() if envelope.size <= _LARGEST_QUESTION else ())
         if array.nbytes >= _SMALLEST
     }
@@ -42,19 +42,20 @@ class HeldArrays:
     """A site's side. The simulated sites of a process share one."""
 
     def __init__(self) -> None:
-        self._arrays, self._lock = OrderedDict[str, np.ndarray](), Lock()
+        self._arrays, self._bytes, self._lock = OrderedDict[str, np.ndarray](), 0, Lock()
 
     def completed(self, envelope: Envelope) -> Envelope | None:
         """None if one of its arrays is not here."""
-        arrived = {digest: envelope.arrays[name].copy() for name, digest in _digests(envelope).items()}
+        arrived = {digest: envelope.arrays[name] for name, digest in _digests(envelope).items()}
         with self._lock:
-            if not self._arrays.keys() >= set(envelope.held.values()):
+            if not all(digest in self._arrays for digest in envelope.held.values()):
                 return None
             held = {name: self._arrays[digest].copy() for name, digest in envelope.held.items()}
-            self._arrays |= arrived
             for digest in (*arrived, *envelope.held.values()):
+                if digest not in self._arrays:
+                    self._arrays[digest] = arrived[digest].copy()
+                    self._bytes += arrived[digest].nbytes
                 self._arrays.move_to_end(digest)
-            size = sum(array.nbytes for array in self._arrays.values())
-            while size > _QUESTIONS * _LARGEST_QUESTION:
-                size -= self._arrays.popitem(last=False)[1].nbytes
+            while self._bytes > _QUESTIONS * _LARGEST_QUESTION:
+                self._bytes -= self._arrays.popitem(last=False)[1].nbytes
         return envelope.replace(arrays=envelope.arrays | held, held={})

@@ -32,6 +32,8 @@ PAPER: dict[str, Any] = {
     "clip_norm": 0.0,
 }
 PAPER_SIZE = {"tables": False, "direct_path": False}
+# With them the warm start gets so far that local rounds add little, and a local round costs as much as five others.
+WITH_EMBEDDINGS = {"pooled_share": 0.9}
 
 
 PRIVATE: dict[str, Any] = {name: off for name, off in PARTS_OFF.items() if name not in ("warm_retrain", "shift_logits")}
@@ -43,5 +45,5 @@ WITHOUT_TEACHER: dict[str, Any] = {"rounds": 100, "learning_rate": 0.05}
 # By kind of model. With the survey and the scores, they come to a third of a fresh run's exchanges and bytes.
 UPDATE: dict[str, dict[str, Any]] = {
     "network": {"rounds": 16, "pooled_share": 0.75, "refit_steps": 3},
-    "boosting": {"rounds": 26},
+    "boosting": {"rounds": 15},
 }

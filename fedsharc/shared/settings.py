@@ -150,11 +150,11 @@ class Settings(Record):
     stand_in_vote: bool = _recipe(True, "Sites vote against synthetic samples too.", "exact federated", models="")
     warm_start_steps: int = _recipe(500, "The coordinator's first steps, on 256 synthetic samples each.", "exact", ge=0)
     rehearsal: bool = _recipe(True, "Sites fill their batches with synthetic samples.", "exact federated")
-    warm_retrain: bool = _recipe(True, "A retraining starts from the first network.")
+    warm_retrain: bool = _recipe(True, "A retraining starts from the first model, and is shorter.", models=_IN_ROUNDS)
     balance: float = _recipe(0.25, "A row weighs as its class's size to the minus this power.", models="", ge=0, le=1)
     server_momentum: float = _recipe(0.5, "Momentum on the mean update.", "exact", ge=0, lt=1)
     patience: int = _recipe(20, "Stop after this many rounds without a lower loss.", "exact", models=_IN_ROUNDS, ge=0)
-    pooled_share: float = _recipe(0.5, "The share of the rounds, the last, that are FedSGD.", "exact", ge=0, lt=1)
+    pooled_share: float = _recipe(0.5, "The share of the rounds, the last, that are FedSGD. Feature embeddings raise it to 0.9.", "exact", ge=0, lt=1)
     refit_steps: int = _recipe(5, "Newton steps on the last layer.", "exact", ge=0)
     compress: bool = _recipe(True, "Weights and local updates travel in 16 bits, and Hessians are reused.", "exact")
     shift_logits: bool = _recipe(True, "Shift the logits for the best validation macro-F1.", models="")
@@ -412,7 +412,8 @@ class Settings(Record):
     def split_rounds(self, is_warm_retraining: bool) -> tuple[int, int]:
         """The network's local and FedSGD rounds."""
         pooled = int(self.rounds * self.pooled_share)
-        return -(-(self.rounds - pooled) // (1 + is_warm_retraining)), pooled
+        local = self.rounds - pooled
+        return (-(-local // 2), min(pooled, self.rounds // 2)) if is_warm_retraining else (local, pooled)
 
     def personalisation(self, classes: int) -> Personalisation | None:
         if self.personalise == "none":

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedsharc.core.errors import InputError
+from fedsharc.core.garbage import collected_rarely
 from fedsharc.core.progress import OnRound, Progress
 from fedsharc.server.own_parts import load_own_parts
 from fedsharc.server.run_folder import absolute, plan_run
@@ -18,6 +19,7 @@ from fedsharc.simulations.given_rows import Data, given_rows
 from fedsharc.strategies import load_strategy
 
 
+@collected_rarely()
 def simulate(
     data: Data | None = None,
     *,

@@ -14,18 +14,18 @@ POOL = Pool(rows=1000, sites=3)
 @pytest.mark.parametrize(
     ("expected", "pool", "ring"),
     [
-        (Sum.of_counts(2, mean_row=1), Pool(rows=65_535, sites=3), Ring((2,), np.uint16)),
-        (Sum.of_counts(2, mean_row=1), Pool(rows=65_536, sites=3), Ring((2,), np.uint32)),
-        (Sum.of_counts(2), POOL, Ring((2,), np.uint32)),
-        (Sum.of_counts(2, mean_row=1), None, Ring((2,))),
-        (Sum.of_reals(2, mean_row=1), POOL, Ring((2,))),
-        (Sum((2,), scale=32_764, mean_row=1, fewest_bits=16), POOL, Ring((2,), np.int16, 1000)),
-        (Sum((2,), scale=32_764, mean_row=1, fewest_bits=16), Pool(rows=1000, sites=2000), Ring((2,), np.int32)),
-        (Sum((2,), per_row=2**22, mean_row=2**21), POOL, Ring((2,), np.int32)),
+        (Sum.of_counts(2, mean_row=1), Pool(rows=65_535, sites=3), (np.uint16, 1)),
+        (Sum.of_counts(2, mean_row=1), Pool(rows=65_536, sites=3), (np.uint32, 1)),
+        (Sum.of_counts(2), POOL, (np.uint32, 1)),
+        (Sum.of_counts(2, mean_row=1), None, (np.int64, 1)),
+        (Sum.of_reals(2, mean_row=1), POOL, (np.int64, 1)),
+        (Sum((2,), scale=32_764, mean_row=1, fewest_bits=16), POOL, (np.int16, 1000)),
+        (Sum((2,), scale=32_764, mean_row=1, fewest_bits=16), Pool(rows=1000, sites=2000), (np.int32, 1)),
+        (Sum((2,), per_row=2**22, mean_row=2**21), POOL, (np.int32, 1)),
     ],
 )
 def test_rings_by_hand(expected, pool, ring):
-    assert rings_for({"x": expected}, pool)["x"] == ring
+    assert rings_for({"x": expected}, pool)["x"] == Ring(expected, *ring)
 
 
 @given(st.lists(st.floats(-1, 1), min_size=3, max_size=3), st.integers(0, 2**63))
@@ -46,4 +46,4 @@ def test_a_masked_total_equals_the_plain_one_and_is_off_by_half_a_step_for_each_
 
 def test_a_value_that_does_not_fit_its_ring_is_an_error():
     with pytest.raises(RunError, match="out of bounds"):
-        rings.narrow({"x": Ring((1,), np.uint16)}, {"x": np.array([65_536])})
+        rings.narrow({"x": Ring(Sum.of_counts(1), np.uint16)}, {"x": np.array([65_536])})

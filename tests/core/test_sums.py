@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsharc.core import sums
+from fedsharc.core import rings, sums
 from fedsharc.core.errors import RunError
 from fedsharc.core.sums import Sum
 
@@ -13,7 +13,7 @@ REPLY = {"x": Sum.of_reals(1)}
 def total(values):
     totals = sums.zeros(REPLY, np.int64)
     for value in values:
-        sums.add(REPLY, totals, sums.encode(REPLY, {"x": np.array([value])}))
+        rings.add(rings.rings_for(REPLY, None), totals, sums.encode(REPLY, {"x": np.array([value])}))
     return sums.decode(REPLY, totals)["x"][0]
 
 

@@ -34,7 +34,7 @@ class Architecture(Record):
         cls, size: Size, features: int, classes: int, tables: bool, direct_path: bool, width: float = 1
     ) -> "Architecture":
         channels, gru = {"compact": ((16, 32, 32), 32), "paper": ((64, 128, 256), 256)}[size]
-        levels, table_width = (64, 16) if tables else (0, 1)
+        levels, table_width = (64, 8) if tables else (0, 1)
         return cls(
             features=features,
             classes=classes,

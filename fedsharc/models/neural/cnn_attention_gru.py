@@ -1,6 +1,8 @@
 """The CNN-Attention-GRU of AutoSHARC. The paper's layer table was not available: this is a reconstruction."""
 
+from collections.abc import Iterable
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,10 +33,10 @@ class FeatureEmbeddings(nn.Module):
         return (ranks * self.steps.shape[1]).long().clamp(0, self.steps.shape[1] - 1)
 
 
-def windows(sequence: Tensor) -> Tensor:
-    """[..., positions, channels] with each position's neighbours beside it, so that a convolution is one product."""
-    padded = functional.pad(sequence, (0, 0, 1, 1))
-    return torch.cat([padded[..., :-2, :], padded[..., 1:-1, :], padded[..., 2:, :]], dim=-1)
+def windows(sequence: Tensor, dim: int = -2) -> Tensor:
+    """Channels last, with each position's neighbours along `dim` beside it, so that a convolution is one product."""
+    padded = functional.pad(sequence, (0, 0) * (-1 - dim) + (1, 1))
+    return torch.cat([padded.narrow(dim, start, sequence.shape[dim]) for start in range(3)], dim=-1)
 
 
 class Convolution(nn.Conv2d):
@@ -50,6 +52,27 @@ class Convolution(nn.Conv2d):
         return functional.linear(windows(image.permute(0, 2, 3, 1)), self.weight.flatten(1), self.bias).permute(
             0, 3, 1, 2
         )
+
+
+def convolve(convolutions: Iterable[Any], sequence: Tensor) -> Tensor:
+    """[rows, positions, channels] through the blocks of convolution, ReLU and pooling."""
+    image = sequence[:, None].permute(0, 3, 1, 2)
+    for convolution in convolutions:
+        # Pooling commutes with ReLU, and halves its work when it comes first.
+        image = functional.max_pool2d(convolution(image), (1, 2), ceil_mode=True).relu()
+    return image[:, :, 0].transpose(1, 2)
+
+
+def convolve_by_products(convolutions: Iterable[Any], sequence: Tensor) -> Tensor:
+    """The same. In bfloat16 on a CPU its gradients take half as long, but it would score more slowly."""
+    sequence = sequence.transpose(0, 1)
+    for convolution in convolutions:
+        kernel = convolution.weight[:, :, 0].mT.flatten(1)
+        sequence = functional.linear(windows(sequence, -3), kernel, convolution.bias)
+        whole = torch.cat([sequence, sequence[-1:]]) if len(sequence) % 2 else sequence
+        first, second = whole.unflatten(0, (-1, 2)).unbind(1)
+        sequence = (lower := first.relu()) + (second - lower).relu()
+    return sequence.transpose(0, 1)
 
 
 class CnnAttentionGru(nn.Module):
@@ -83,11 +106,7 @@ class CnnAttentionGru(nn.Module):
 
     def _read(self, sequence: Tensor) -> Tensor:
         """[rows, features, channels] through the convolutions, the gate and the GRU, to its last state."""
-        image = sequence[:, None].permute(0, 3, 1, 2)
-        for convolution in self.convolutions:
-            # Pooling commutes with ReLU, and halves its work when it comes first.
-            image = functional.max_pool2d(convolution(image), (1, 2), ceil_mode=True).relu()
-        sequence = image[:, :, 0].transpose(1, 2)
+        sequence = (convolve_by_products if torch.is_autocast_enabled("cpu") else convolve)(self.convolutions, sequence)
         if self.gate is not None:
             sequence = sequence * self.gate(sequence).sigmoid()
         return sequence.flatten(1) if self.gru is None else self.gru(sequence)[1][0]

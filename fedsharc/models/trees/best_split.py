@@ -8,11 +8,11 @@ from fedsharc.models.trees.nodes import UNIT
 
 @compiled
 def best_split(
-    histogram: np.ndarray, starts: np.ndarray, fewest_rows: int, l2: float
+    histogram: np.ndarray, starts: np.ndarray, fewest_rows: int, l2: float, unit: int = UNIT
 ) -> tuple[float, int, int, bool, np.ndarray]:
     """The gain, column, threshold, side of missing values and left totals. The gain is the fall in loss, doubled."""
-    total = histogram[: starts[1]].sum(axis=0)
-    unsplit = ((total[2:] / UNIT) ** 2).sum() / max(total[1] / UNIT + l2, 1e-9)
+    total, one = histogram[: starts[1]].sum(axis=0), 1 / unit
+    unsplit = ((total[2:] * one) ** 2).sum() / max(total[1] * one + l2, 1e-9)
     best, left, best_left = (0.0, -1, 0, False), total.copy(), total.copy()
     for column in range(len(starts) - 1):
         missing = starts[column + 1] - 1
@@ -24,13 +24,15 @@ def best_split(
                     continue
                 for channel in range(len(left)):
                     left[channel] += histogram[cell, channel]
-                if min(left[0], total[0] - left[0]) < fewest_rows:
+                if left[0] < fewest_rows:
                     continue
+                if total[0] - left[0] < fewest_rows:
+                    break
                 left_squares = right_squares = 0.0
                 for channel in range(2, len(left)):
-                    left_squares += (left[channel] / UNIT) ** 2
-                    right_squares += ((total[channel] - left[channel]) / UNIT) ** 2
-                left_weight, right_weight = left[1] / UNIT + l2, (total[1] - left[1]) / UNIT + l2
+                    left_squares += (left[channel] * one) ** 2
+                    right_squares += ((total[channel] - left[channel]) * one) ** 2
+                left_weight, right_weight = left[1] * one + l2, (total[1] - left[1]) * one + l2
                 gain = left_squares / max(left_weight, 1e-9) + right_squares / max(right_weight, 1e-9) - unsplit
                 if gain > best[0]:
                     # Where training saw no missing value, one goes with the majority.
@@ -39,3 +41,18 @@ def best_split(
                     for channel in range(len(left)):
                         best_left[channel] = left[channel]
     return best[0], best[1], best[2], best[3], best_left
+
+
+@compiled
+def best_splits(
+    histograms: np.ndarray, starts: np.ndarray, fewest_rows: int, l2: float, unit: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each leaf: the gain; the column, threshold and side of missing values; and the left totals."""
+    leaves, _, channels = histograms.shape
+    gains, splits, lefts = np.empty(leaves), np.empty((leaves, 3), np.int64), np.empty((leaves, channels), np.int64)
+    for leaf in range(leaves):
+        gains[leaf], column, threshold, missing_left, left = best_split(histograms[leaf], starts, fewest_rows, l2, unit)
+        splits[leaf, 0], splits[leaf, 1], splits[leaf, 2] = column, threshold, missing_left
+        for channel in range(channels):
+            lefts[leaf, channel] = left[channel]
+    return gains, splits, lefts

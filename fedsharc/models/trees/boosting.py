@@ -17,8 +17,8 @@ from fedsharc.models.trees.link import Link
 from fedsharc.models.trees.nodes import LEAF, Trees
 from fedsharc.models.trees.oblivious import ObliviousTrees
 
-BOOSTING_DEFAULTS = {"rounds": 80, "learning_rate": 0.25, "balance": 0.0, "patience": 10}
-ENSEMBLE_DEFAULTS = BOOSTING_DEFAULTS | {"hierarchy": True, "balance": 0.5}
+BOOSTING_DEFAULTS = {"rounds": 50, "learning_rate": 0.3, "balance": 0.0, "patience": 10}
+ENSEMBLE_DEFAULTS = BOOSTING_DEFAULTS | {"rounds": 80, "learning_rate": 0.25, "hierarchy": True, "balance": 0.5}
 
 
 class Start(Record):
@@ -97,6 +97,13 @@ class BoostedTrees(OnBins):
             places = np.searchsorted(bins.cuts[column], np.append(own, np.inf))
             threshold[splits == column] = places[threshold[splits == column]]
         return self.replace(features=tuple(features), bins=bins, trees=self.trees.replace(threshold=threshold))
+
+    def restricted(self, features: Sequence[str]) -> "BoostedTrees":
+        """Of a plain sum of trees, on some of its features. A node that splits on another one becomes a leaf."""
+        kept, places = list(map(self.features.index, features)), np.full(len(self.features) + 1, LEAF, np.int32)
+        places[kept] = np.arange(len(kept))
+        trees = self.trees.replace(feature=places[self.trees.feature]).pruned()
+        return self.replace(features=tuple(features), bins=self.bins.select(kept), trees=trees, offsets=0 * self.offsets)
 
     def shap_values(
         self, values: np.ndarray, background: np.ndarray, seeds: Sequence[int], hardware: Hardware

@@ -70,7 +70,8 @@ class Trees(Record):
 
     def grown(self, children: "Trees") -> "Trees":
         """With these nodes added, to which some of the old ones already point."""
-        return Trees.join([self, children]).replace(roots=self.roots)
+        added = children.replace(roots=self.roots[:0], left=children.left + len(self.feature))
+        return self.replace(**{name: np.concatenate([own, getattr(added, name)]) for name, own in self})
 
     @property
     def splits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

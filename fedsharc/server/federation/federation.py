@@ -13,7 +13,7 @@ from fedsharc.core import rings, sums
 from fedsharc.core.atomic import FolderStore
 from fedsharc.core.errors import RunError
 from fedsharc.core.progress import OnRound, Progress
-from fedsharc.core.records import Arrays, Kind, Record
+from fedsharc.core.records import Arrays, Kind, Record, fingerprint_of
 from fedsharc.server.federation.checkpoint import Checkpoint, Exchange
 from fedsharc.server.federation.cohort import Cohort, RealSites
 from fedsharc.server.federation.dispatcher import Query, Transport
@@ -89,7 +89,7 @@ class Federation:
         self._counted, self._rows = set(self.history.last.answered), HEADROOM * rows
 
     def greet(self) -> list[SiteInfo]:
-        def ask() -> Exchange:
+        def ask(_: Envelope) -> Exchange:
             infos = self._cohort.greet()
             self._progress.advance(1)
             return Exchange(answered=self.sites, greetings=tuple(infos))
@@ -112,30 +112,34 @@ class Federation:
         cache = self._cache if question.reusable else None
         slot = f"{question.message_type}-{question.fingerprint()[:24]}" if cache else ""
 
-        def ask() -> Exchange:
+        expected = question.reply
+
+        def ask(packed: Envelope) -> Exchange:
+            envelope, wire = self._on_wire(packed, expected, asked := self._among(sites))
             if cache and (totals := cache.get(slot)):
                 # It still counts, so that a run's cost does not depend on the runs before it.
                 self._progress.advance(1)
-                return Exchange(answered=self.sites, totals=totals, **_sizes(*self._on_wire(question, self.sites)))
-            totals = sums.zeros(question.reply, np.int64)
-            done = self._ask(
-                question, quorum, sites, lambda _, reply: sums.add(question.reply, totals, reply), catch_up
-            )
+                return Exchange(answered=self.sites, totals=totals, **_sizes(envelope, wire))
+            steps = sums.zeros(expected, np.int64)
+            done = self._ask(question, envelope, wire, quorum, asked, lambda _, own: rings.add(wire, steps, own), catch_up)
+            rings.check_bounds(wire, steps, "total ")
+            totals = rings.widen(wire, steps)
             if cache:
                 cache[slot] = totals
             return done.replace(totals=totals)
 
-        return sums.decode(question.reply, self._exchange(question, ask).totals)
+        return sums.decode(expected, self._exchange(question, ask).totals)
 
     def each(
         self, question: Disclosure, quorum: float = 1.0, sites: Collection[str] | None = None
     ) -> dict[str, Arrays]:
         """Each site's own reply, in name order."""
 
-        def ask() -> Exchange:
+        def ask(packed: Envelope) -> Exchange:
             replies: dict[str, Arrays] = {}
-            done = self._ask(question, quorum, sites, replies.__setitem__, None)
-            return done.replace(replies=tuple(replies[name] for name in done.answered))
+            envelope, wire = self._on_wire(packed, question.reply, asked := self._among(sites))
+            done = self._ask(question, envelope, wire, quorum, asked, replies.__setitem__, None)
+            return done.replace(replies=tuple(rings.widen(wire, replies[name]) for name in done.answered))
 
         done = self._exchange(question, ask)
         decoded = [sums.decode(question.reply, reply) for reply in done.replies]
@@ -167,11 +171,12 @@ class Federation:
     def settled_array(self, values: np.ndarray) -> np.ndarray:
         return self.settled(_Array(values=values)).values
 
-    def _exchange(self, question: Question | None, ask: Callable[[], Exchange]) -> Exchange:
+    def _exchange(self, question: Question | None, ask: Callable[[Envelope], Exchange]) -> Exchange:
         """From the checkpoint if it is there, and else from the sites. No question stands for the site's info."""
         checkpoint, is_training = self.checkpoint, bool(question and question.message_type.startswith("train."))
         opens_step, self._stage_is_new = self._stage_is_new or bool(question and question.opens_round), False
-        fingerprint = question.fingerprint() if question and checkpoint else ""
+        packed = Envelope.of(question) if question else Envelope()
+        fingerprint = fingerprint_of(packed.header, packed.arrays) if question and checkpoint else ""
         self._asked[self._kind_of_step(question)] += 1
         if done := (replayed := checkpoint.peek(question, fingerprint) if checkpoint else None):
             assert checkpoint
@@ -193,11 +198,11 @@ class Federation:
                 if unused := checkpoint.unused():
                     self._ask_again(question, checkpoint.position, unused)
                 checkpoint.save_results()
-            done = ask().replace(question=fingerprint, cohort=self.sites, seconds=time.perf_counter() - started)
+            done = ask(packed).replace(question=fingerprint, cohort=self.sites, seconds=time.perf_counter() - started)
             if checkpoint:
                 checkpoint.append(done)
         if question:
-            self._sent.note(Envelope.of(question), done.answered)
+            self._sent.note(packed, done.answered)
         self.history.record(done, question.consent if question else None)
         self._progress.exchanged(done.seconds, is_training, bool(replayed))
         return done
@@ -217,18 +222,18 @@ class Federation:
     def _ask(
         self,
         question: Question,
+        envelope: Envelope,
+        wire: rings.Rings,
         quorum: float,
-        sites: Collection[str] | None,
+        asked: Collection[str],
         take: Callable[[str, Arrays], None],
         catch_up: CatchUp | None,
     ) -> Exchange:
-        cohort, expected = self._cohort, question.reply
-        asked = [name for name in self.sites if sites is None or name in sites] or self.sites
-        envelope, wire = self._on_wire(question, asked)
+        cohort = self._cohort
 
         def check(reply: Envelope) -> None:
             rings.check(wire, reply.arrays)
-            sums.check(expected, rings.widen(wire, reply.arrays))
+            rings.check_bounds(wire, reply.arrays)
 
         query = Query(
             question.message_type,
@@ -240,25 +245,28 @@ class Federation:
             progress=1,
         )
         found = Collected(math.ceil(quorum * len(asked)))
-        if self._masked and expected and not isinstance(question, Disclosure):
+        if self._masked and wire and not isinstance(question, Disclosure):
             step = f"{(kind := self._kind_of_step(question))} {self._asked[kind]}"
             found = self._masked.collect(question, wire, step, query, asked, found.needed)
             if found.total is not None:
-                take("", rings.widen(wire, found.total))
+                take("", found.total)
         else:
             for name, reply in cohort.ask(query, asked, found.needed):
                 if reply.fault:
                     found.faults[name] = reply
                 else:
-                    take(name, rings.widen(wire, reply.arrays))
+                    take(name, reply.arrays)
                     found.answered.append(name)
         return _judge(question, found, len(asked)).replace(**_sizes(envelope, wire))
 
-    def _on_wire(self, question: Question, asked: Collection[str]) -> tuple[Envelope, rings.Rings]:
+    def _among(self, sites: Collection[str] | None) -> Collection[str]:
+        return [name for name in self.sites if sites is None or name in sites] or self.sites
+
+    def _on_wire(self, packed: Envelope, expected: sums.Reply, asked: Collection[str]) -> tuple[Envelope, rings.Rings]:
         is_bounded = self._rows and self._counted.issuperset(asked)
         pool = rings.Pool(rows=self._rows, sites=len(self._counted)) if is_bounded else None
-        envelope = self._sent.shortened(Envelope.of(question), asked).replace(pool=pool and pool.model_dump())
-        return envelope, rings.rings_for(question.reply, pool)
+        envelope = self._sent.shortened(packed, asked).replace(pool=pool and pool.model_dump())
+        return envelope, rings.rings_for(expected, pool)
 
 
 def _judge(question: Question, found: Collected, asked: int) -> Exchange:

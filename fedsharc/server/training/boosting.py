@@ -1,7 +1,8 @@
 """Stages 3 and 5 for boosting, `hbb` and `residual`: a round grows a tree for each class, one exchange to a level."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -24,7 +25,8 @@ from fedsharc.shared.messages.trees import GrowLevel, LinearStep
 from fedsharc.shared.settings import Settings
 
 _L2 = 1.0
-_MIN_GAIN = 0.1
+_MIN_GAIN = 0.6  # smaller gains cost a quarter of the bytes, and add nothing to the scores
+_RETRAINING = 4  # a warm one takes the rounds divided by this
 _LINEAR_STEPS = 8
 _COARSEST_STEP = 2**8
 _NEW_BINS, _KEPT = 16, 0.5
@@ -32,7 +34,23 @@ _NEW_BINS, _KEPT = 16, 0.5
 _MAX_STEP = 3.0
 
 
-def train_boosting(state: RunState, stage: str, earlier: BoostedTrees | None = None) -> Trained:
+def train_boosting(state: RunState, stage: str) -> Trained:
+    if not (state.previous and _retrains_warm(state.settings)):
+        return _boost(state, None, stage)
+    earlier = cast(BoostedTrees, state.previous.model).restricted(state.features)
+    return _boost(replace(state, settings=state.settings.replace(rounds=_rounds(state.settings, False))), earlier, stage)
+
+
+def _retrains_warm(settings: Settings) -> bool:
+    """A forest or a linear model under the trees would still read the features that are gone."""
+    return settings.warm_retrain and "start" not in settings.spec.variant
+
+
+def _rounds(settings: Settings, is_first: bool) -> int:
+    return settings.rounds if is_first or not _retrains_warm(settings) else max(settings.rounds // _RETRAINING, 1)
+
+
+def _boost(state: RunState, earlier: BoostedTrees | None, stage: str) -> Trained:
     federation, survey, settings, features = state.federation, state.survey, state.settings, state.features
     rng, classes = np.random.default_rng(settings.training_seed), len(survey.classes)
     binning, weights, class_totals = tree_inputs(survey, settings, features)
@@ -41,8 +59,7 @@ def train_boosting(state: RunState, stage: str, earlier: BoostedTrees | None = N
     grown, history = list[Trees](), RoundHistory(federation)
 
     def total(asked: GrowLevel) -> Arrays:
-        totals = federation.total(asked, catch_up=lambda: asked.replace(start=start, finished=tuple(grown)))
-        return totals | {"histograms": totals["histograms"] * [1, asked.step, asked.step]}
+        return federation.total(asked, catch_up=lambda: asked.replace(start=start, finished=tuple(grown)))
 
     with federation.stage(stage, settings.rounds * settings.depth + settings.shift_logits):
         first = fit_start(federation, settings, binning, weights) if fit_start else None
@@ -135,7 +152,8 @@ def _grow_round(
     def ask(growing: Trees, asked: np.ndarray) -> np.ndarray:
         return total(question.replace(start=None, finished=(), growing=growing, asked=asked))["histograms"]
 
-    trees = grow(root_histograms, ask, question.columns, question.starts, Limits(settings.depth, _L2, _MIN_GAIN))
+    limits = Limits(settings.depth, _L2, _MIN_GAIN, UNIT // question.step)
+    trees = grow(root_histograms, ask, question.columns, question.starts, limits)
     # Friedman's factor: the classes' trees all step at once, though the logits have one degree of freedom less.
     rate = settings.learning_rate * (1 - 1 / len(trees.roots))
     return trees.replace(value=(rate * trees.value.clip(-_MAX_STEP, _MAX_STEP)).astype(np.float32))
@@ -143,7 +161,7 @@ def _grow_round(
 
 trainer = Trainer(
     train_boosting,
-    lambda settings, _: settings.rounds * settings.depth,
+    lambda settings, is_first: _rounds(settings, is_first) * settings.depth,
     lambda _: ["trees"],
-    Updater(_widen, teach_trees, lambda state, earlier, stage: train_boosting(state, stage, earlier), _rejoin),
+    Updater(_widen, teach_trees, _boost, _rejoin),
 )

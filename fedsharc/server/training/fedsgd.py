@@ -15,7 +15,8 @@ from fedsharc.server.training.local_rounds import local_work
 from fedsharc.server.training.trainer import RoundHistory, round_scores
 from fedsharc.shared.messages.network import Gradient
 
-_SAMPLE_ROWS = 24_000  # in all, so that a step costs the same on any number of rows
+# A step samples so many times the root of the rows, up to a limit, so that its cost is bounded.
+_SAMPLE_FACTOR, _MOST_SAMPLED = 64, 24_000
 _RATE = 2  # times the local one, since the batch is far larger
 _WARM_UP = 3
 
@@ -26,12 +27,13 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
     network = local.model
     assert isinstance(network, Network)
     work, rows, first = local_work(survey.class_rows, settings, 0), survey.class_rows.sum(), len(local.rounds)
+    sampled = min(_SAMPLE_FACTOR * math.sqrt(rows), _MOST_SAMPLED)
     question = Gradient(
         training=stage,
         classes=len(survey.task_classes),
         network=network,
         work=work,
-        sample_rates=np.minimum(_SAMPLE_ROWS * np.array(work.class_weights) / rows, 1).tolist(),
+        sample_rates=np.minimum(sampled * np.array(work.class_weights) / rows, 1).tolist(),
         seed=settings.training_seed,
         round=0,
     )

@@ -21,7 +21,7 @@ from fedsharc.data.options import DATAFRAME
 from fedsharc.server.app import Job
 from fedsharc.server.run_folder import REPORT, is_unfinished, resume_advice
 from fedsharc.shared.settings import Settings
-from fedsharc.simulations.engines.offline import offline_environment, require_ray
+from fedsharc.simulations.engines.offline import free_port, offline_environment, require_ray
 from fedsharc.simulations.population import Population
 
 _COMPONENTS = "fedsharc.simulations.engines.flower_app"
@@ -46,7 +46,7 @@ def run(population: Population, job: Job) -> None:
         variables["RAY_ADDRESS"] = "local"
         app = write_app(home, settings, out, job.resume)
         progress.begin("flwr run", 0)
-        with _superlink(variables):
+        with private_superlink(variables, "--simulation"):
             command = ["flwr", "run", str(app), "private", "--stream", "--federation-config", federation]
             log = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
         progress.end()
@@ -73,20 +73,24 @@ def write_app(folder: Path, settings: Settings, out: Path, resume: bool = False)
 
 
 @contextmanager
-def _superlink(variables: dict[str, str]) -> Iterator[None]:
-    """Left to itself, `flwr run` starts a SuperLink that outlives it and that no command stops."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    connections = Path(variables["FLWR_HOME"]) / "config.toml"
+def private_superlink(variables: dict[str, str], *options: str) -> Iterator[int]:
+    """Its port. Left to itself, `flwr run` starts a SuperLink that outlives it and that no command stops."""
+    port, connections = free_port(), Path(variables["FLWR_HOME"]) / "config.toml"
     connections.parent.mkdir()
     private = {"address": f"127.0.0.1:{port}", "insecure": True}
     connections.write_text(tomli_w.dumps({"superlink": {"default": "private", "private": private}}), encoding="utf-8")
-    command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1", "--port", str(port)]
+    command = ["flower-superlink", "--insecure", *options, "--host", "127.0.0.1", "--port", str(port)]
+    with started(command, variables) as process:
+        _await_port(port, process)
+        yield port
+
+
+@contextmanager
+def started(command: list[str], variables: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
     quiet = subprocess.DEVNULL
     process = subprocess.Popen(command, env=variables, stdout=quiet, stderr=quiet, start_new_session=True)
     try:
-        _await_port(port, process)
-        yield
+        yield process
     finally:
         _stop_with_descendants(process)
 

@@ -1,6 +1,7 @@
 """The switches that keep Flower and Ray from contacting anything outside the machine."""
 
 import os
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -31,6 +32,12 @@ def offline_environment(home: Path, single_machine: bool = True) -> dict[str, st
         # Despite its name, 0 also keeps Ray on Linux from finding its address through a public DNS server.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if single_machine else "1",
     }
+
+
+def free_port() -> int:
+    """On loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """A whole deployment on this machine: a SuperLink and a SuperNode for each site, with TLS on loopback."""
 
-import socket
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from fedsharc.deployment.training import run_job
 from fedsharc.server.app import Job
 from fedsharc.shared.own_parts import own_parts
 from fedsharc.simulations.assignment import Assignment
+from fedsharc.simulations.engines.offline import free_port
 from fedsharc.simulations.site_files import LAYOUT, site_file_name, write_site_files
 
 _SITE_BYTES = 400e6  # of a process with PyTorch, LightGBM and SHAP, before it has any rows
@@ -50,8 +50,7 @@ def rehearse(assignment: Assignment, job: Job) -> None:
 
 def set_up(assignment: Assignment, home: Path, policy: dict[str, object]) -> tuple[CoordinatorFolder, list[SiteFolder]]:
     """All that the people at the coordinator and at the sites would do before they start anything."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        coordinator = CoordinatorFolder.create(home / "coordinator", f"127.0.0.1:{probe.getsockname()[1]}")
+    coordinator = CoordinatorFolder.create(home / "coordinator", f"127.0.0.1:{free_port()}")
     write_site_files(assignment, home)
     (home / LAYOUT).write_text(assignment.dataset.layout.to_toml(), encoding="utf-8")
     sites = []

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from fedsharc.core.hardware import Hardware, choose_hardware
-from fedsharc.models.neural.cnn_attention_gru import FeatureEmbeddings
+from fedsharc.models.neural.cnn_attention_gru import FeatureEmbeddings, convolve, convolve_by_products
 from fedsharc.models.neural.descent import Examples, LocalBatches, descend, focal_loss, shuffled_batches
 from fedsharc.models.neural.local_work import Descent
 from fedsharc.models.neural.runtime import load_module, predict, read_state
@@ -29,6 +29,15 @@ def test_the_fast_layout_equals_plain_one_dimensional_layers():
     sequence = sequence.transpose(1, 2)
     states, _ = module.gru(sequence * torch.sigmoid(module.gate(sequence)))
     torch.testing.assert_close(module(inputs), module.output(module.dense(states[:, -1]).relu()))
+
+
+@pytest.mark.parametrize("features", [1, 16, 21])
+def test_convolving_by_products_gives_the_same_values_and_gradients(features):
+    layers = load_module(random_network(features, 3, gain=2), Hardware()).convolutions
+    sequence = torch.randn(5, features, layers[0].in_channels, generator=torch.Generator().manual_seed(0))
+    found = [(value := each(layers, sequence), torch.autograd.grad(value.square().sum(), list(layers.parameters())))
+        for each in (convolve, convolve_by_products)]
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-3)
 
 
 def test_a_table_is_the_centred_running_sum_of_its_steps():
