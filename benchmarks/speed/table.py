@@ -12,6 +12,7 @@ from benchmarks.measuring import print_table
 _ROWS = {
     "selection": ("selecting", "compare"),
     "shap": ("ranking", "compare"),
+    "permutation": ("ranking", "compare_at_equal_error"),
     "cpu": ("training", "compare_on_cpu"),
     "gpu": ("training", "compare_on_gpu"),
     "boosting": ("boosting", "compare"),

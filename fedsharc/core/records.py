@@ -44,12 +44,16 @@ class Record(BaseModel):
 
         def lift(value: Any, path: str) -> Any:
             if isinstance(value, dict):
-                return {key: item if type(item) in _PLAIN else lift(item, f"{path}.{key}") for key, item in value.items()}
+                return {
+                    key: item if type(item) in _PLAIN else lift(item, f"{path}.{key}") for key, item in value.items()
+                }
             if isinstance(value, np.ndarray):
                 arrays[path[1:]] = np.ascontiguousarray(value)
                 return {_ARRAY: path[1:]}
             if isinstance(value, list | tuple):
-                return [item if type(item) in _PLAIN else lift(item, f"{path}.{index}") for index, item in enumerate(value)]
+                return [
+                    item if type(item) in _PLAIN else lift(item, f"{path}.{index}") for index, item in enumerate(value)
+                ]
             return value
 
         return lift(self.model_dump(), ""), arrays
@@ -61,7 +65,9 @@ class Record(BaseModel):
                 if _ARRAY in value:
                     return arrays[value[_ARRAY]]
                 return {key: item if type(item) in _PLAIN else lower(item) for key, item in value.items()}
-            return [item if type(item) in _PLAIN else lower(item) for item in value] if isinstance(value, list) else value
+            return (
+                [item if type(item) in _PLAIN else lower(item) for item in value] if isinstance(value, list) else value
+            )
 
         return cls.model_validate(lower(dict(header)))
 

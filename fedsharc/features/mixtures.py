@@ -41,8 +41,10 @@ class Mixture(Record):
 
     def log_joint(self, ranks: np.ndarray) -> np.ndarray:
         """[rows, components]: the log of each component's weight times its density."""
-        whitening = np.linalg.inv(np.linalg.cholesky(self.covariances.astype(np.float64)))
-        distances = np.square((ranks - self.means[:, None]) @ whitening.transpose(0, 2, 1)).sum(axis=2)
+        roots = np.linalg.cholesky(self.covariances.astype(np.float64))
+        whitening = np.array([scipy.linalg.lapack.dtrtri(root, lower=True)[0] for root in roots])
+        whitened = (ranks - self.means[:, None]) @ whitening.transpose(0, 2, 1)
+        distances = np.einsum("crf,crf->cr", whitened, whitened)
         log_scale = np.log(np.diagonal(whitening, axis1=1, axis2=2) / np.sqrt(2 * np.pi)).sum(axis=1)
         return np.log(self.weights) + log_scale - distances.T / 2
 
@@ -140,7 +142,7 @@ def _expect(mixture: Mixture, ranks: np.ndarray, is_open: np.ndarray) -> Arrays:
     for start in range(0, len(ranks), _CHUNK):
         chunk = ranks[start : start + _CHUNK].astype(np.float64)
         log_joint = np.where(is_open, mixture.log_joint(chunk), -np.inf)
-        shares = np.exp(log_joint - scipy.special.logsumexp(log_joint, axis=1, keepdims=True)).T
+        shares = scipy.special.softmax(log_joint, axis=1).T
         rows += shares.sum(axis=1)
         first += shares @ chunk
         second += (shares[:, None] * chunk.T) @ chunk

@@ -26,7 +26,7 @@ def hessian(layer: np.ndarray, hidden: np.ndarray, weights: np.ndarray) -> np.nd
     inputs *= np.sqrt(weights)[:, None]
     spread = (probabilities[:, :, None] * inputs[:, None]).reshape(len(inputs), layer.size)
     full = block_diag(*((inputs.T * column) @ inputs for column in probabilities.T)) - spread.T @ spread
-    return full[np.triu_indices(layer.size)]
+    return full[~np.tri(layer.size, k=-1, dtype=bool)]
 
 
 def minimise(

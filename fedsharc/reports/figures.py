@@ -95,7 +95,10 @@ def figures_saved(folder: Path | None, caveat: str) -> Iterator[None]:
     for name, draw in drawn:
         names[name] += 1
         stem = name + f" {names[name]}" * (names[name] > 1)
-        _in_any_script(partial(_save_panels, draw, folder, stem, caveat), _COLUMN_STYLE | {"font.family": [latin_font(), "DejaVu Sans"]})
+        _in_any_script(
+            partial(_save_panels, draw, folder, stem, caveat),
+            _COLUMN_STYLE | {"font.family": [latin_font(), "DejaVu Sans"]},
+        )
 
 
 @collected_rarely()

@@ -18,7 +18,9 @@ def latin_font() -> str:
     """Its family, which Matplotlib knows for the rest of the process."""
     from fontTools import subset
 
-    options = subset.Options(layout_features=[], legacy_kern=True, glyph_names=True, drop_tables=["FFTM", "GSUB", "GPOS", "GDEF", "MATH"])
+    options = subset.Options(
+        layout_features=[], legacy_kern=True, glyph_names=True, drop_tables=["FFTM", "GSUB", "GPOS", "GDEF", "MATH"]
+    )
     font, subsetter = subset.load_font(str(findfont("DejaVu Sans")), options), subset.Subsetter(options)
     subsetter.populate(unicodes=_CHARACTERS)
     subsetter.subset(font)

@@ -3,9 +3,87 @@
 A tree is int32 [nodes, (feature, threshold, left child, class)]; a leaf's feature is -1. Boruta needs no more.
 """
 
+import math
+
 import numpy as np
 
 from fedsharc.core.compiled import compiled
+
+_DEPTH = 10
+# Caps on one tree's work, which make a large site no slower than a small one.
+_MAX_BAGGED, _MAX_OUT_OF_BAG = 1000, 300
+
+
+@compiled
+def forest_votes(columns: np.ndarray, labels: np.ndarray, trees: int, rng: np.random.Generator) -> np.ndarray:
+    """[rows, classes]: each row's votes from the trees that did not see it. `columns` is [features, rows]."""
+    order, starts = _by_class(labels)
+    votes = np.zeros((len(labels), len(starts) - 1))
+    for _ in range(trees):
+        predicted = predict(_grow_on_half(columns, labels, order, starts, rng), columns, order)
+        for label in range(len(starts) - 1):
+            for place in range(starts[label] + 1, starts[label + 1], 2):
+                votes[order[place], predicted[place]] += 1
+    return votes
+
+
+@compiled
+def forest_falls(columns: np.ndarray, labels: np.ndarray, trees: int, rng: np.random.Generator) -> np.ndarray:
+    """[trees, features]: `accuracy_falls` on rows that the tree did not see."""
+    order, starts = _by_class(labels)
+    falls = np.empty((trees, len(columns)))
+    for index in range(trees):
+        tree = _grow_on_half(columns, labels, order, starts, rng)
+        unseen = _balanced_sample(order, starts, 1, min(len(labels) // 2, _MAX_OUT_OF_BAG), rng)
+        donors = unseen.copy()
+        _shuffle(donors, rng)
+        for feature, fall in enumerate(accuracy_falls(tree, columns, labels, unseen, donors)):
+            falls[index, feature] = fall
+    return falls
+
+
+@compiled
+def _by_class(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows, class after class, and where each class starts and the last ends."""
+    order, starts, taken = np.empty(len(labels), np.int64), np.zeros(labels.max() + 2, np.int64), 0
+    for label in range(len(starts) - 1):
+        for row in range(len(labels)):
+            if labels[row] == label:
+                order[taken], taken = row, taken + 1
+        starts[label + 1] = taken
+    return order, starts
+
+
+@compiled
+def _grow_on_half(
+    columns: np.ndarray, labels: np.ndarray, order: np.ndarray, starts: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """It shuffles each class's part of `order`, and sees the rows at the even places of that."""
+    for label in range(len(starts) - 1):
+        _shuffle(order[starts[label] : starts[label + 1]], rng)
+    bag = _balanced_sample(order, starts, 0, min(len(labels) // 2, _MAX_BAGGED), rng)
+    return grow_tree(columns, labels, bag, int(math.sqrt(len(columns))), _DEPTH, rng)
+
+
+@compiled
+def _balanced_sample(
+    order: np.ndarray, starts: np.ndarray, half: int, size: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Equally many rows of each class, from the even places of its part of `order`, or with `half` 1 the odd ones."""
+    classes = len(starts) - 1
+    drawn = np.empty(-(-size // classes) * classes, np.int64)
+    for place in range(len(drawn)):
+        first, end = starts[place % classes] + half, starts[place % classes + 1]
+        drawn[place] = order[first + 2 * int(rng.random() * ((end - first + 1) // 2))]
+    return drawn
+
+
+@compiled
+def _shuffle(rows: np.ndarray, rng: np.random.Generator) -> None:
+    """Numba takes seconds to compile the generator's own."""
+    for place in range(1, len(rows)):
+        other = int(rng.random() * (place + 1))
+        rows[place], rows[other] = rows[other], rows[place]
 
 
 @compiled

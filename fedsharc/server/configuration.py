@@ -11,7 +11,16 @@ from fedsharc.core.own_code import is_own
 from fedsharc.core.records import listed
 from fedsharc.core.toml_files import explaining_faults, read_toml
 from fedsharc.models.spec import MODELS
-from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PARTS_OFF, PRIVATE, PRIVATE_TREES, UPDATE, WITH_EMBEDDINGS, WITHOUT_TEACHER
+from fedsharc.shared.recipes import (
+    PAPER,
+    PAPER_SIZE,
+    PARTS_OFF,
+    PRIVATE,
+    PRIVATE_TREES,
+    UPDATE,
+    WITH_EMBEDDINGS,
+    WITHOUT_TEACHER,
+)
 from fedsharc.shared.settings import FILE_SETTINGS, Settings, default_of, scopes, tagged
 from fedsharc.strategies import STRATEGIES, strategy_defaults
 
@@ -116,7 +125,11 @@ def _implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
     spec = MODELS[in_effect["model"] if in_effect.get("model") in MODELS.names else "network"]
     implied |= spec.defaults
     is_built_in = spec.kind == "network" and not (is_own(in_effect.get("model")) or "build" in spec.variant)
-    if is_built_in and (implied | dict(chosen)).get("tables", True) and in_effect.get("strategy", "default") == "default":
+    if (
+        is_built_in
+        and (implied | dict(chosen)).get("tables", True)
+        and in_effect.get("strategy", "default") == "default"
+    ):
         implied |= WITH_EMBEDDINGS
     if in_effect.get("from_run"):
         # A strategy that has turned a part of the recipe off keeps it off.

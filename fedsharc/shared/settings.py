@@ -154,7 +154,13 @@ class Settings(Record):
     balance: float = _recipe(0.25, "A row weighs as its class's size to the minus this power.", models="", ge=0, le=1)
     server_momentum: float = _recipe(0.5, "Momentum on the mean update.", "exact", ge=0, lt=1)
     patience: int = _recipe(20, "Stop after this many rounds without a lower loss.", "exact", models=_IN_ROUNDS, ge=0)
-    pooled_share: float = _recipe(0.5, "The share of the rounds, the last, that are FedSGD. Feature embeddings raise it to 0.9.", "exact", ge=0, lt=1)
+    pooled_share: float = _recipe(
+        0.5,
+        "The share of the rounds, the last, that are FedSGD. Feature embeddings raise it to 0.9.",
+        "exact",
+        ge=0,
+        lt=1,
+    )
     refit_steps: int = _recipe(5, "Newton steps on the last layer.", "exact", ge=0)
     compress: bool = _recipe(True, "Weights and local updates travel in 16 bits, and Hessians are reused.", "exact")
     shift_logits: bool = _recipe(True, "Shift the logits for the best validation macro-F1.", models="")

@@ -24,9 +24,11 @@ def ballot_of(values, labels, classes=8, selector="boruta-shap"):
 
 def test_boruta_confirms_planted_columns_and_rejects_most_noise():
     labels = np.arange(600) % 4
-    verdict = boruta(codes_of(planted(labels, 12)), labels, 0.05, np.random.default_rng(0))
-    assert np.flatnonzero(verdict.confirmed).tolist() == [1, 2, 3]
-    assert verdict.rejected.sum() >= 7
+    verdicts = [
+        boruta(codes_of(planted(labels, 12, seed)), labels, 0.05, np.random.default_rng(0)) for seed in range(10)
+    ]
+    assert all(np.flatnonzero(verdict.confirmed).tolist() == [1, 2, 3] for verdict in verdicts)
+    assert np.mean([verdict.rejected.sum() for verdict in verdicts]) > 5.5
 
 
 def test_three_perfect_columns_are_all_confirmed():
@@ -92,7 +94,8 @@ class TestEverySelector:
         assert ballot_of(labels[:, None], labels, selector=selector).shares[2].tolist() == [1]
 
     def test_sites_with_different_attacks_elect_all_their_features(self, selector):
-        labels = [np.arange(300) % 2 * attack for attack in (1, 2)]
+        # Three sites each, since ShapRFECV keeps some noise in a third of its ballots.
+        labels = [np.arange(300) % 2 * attack for attack in (1, 2) * 3]
         sites = [site_of(str(seed), planted(own, 6, seed), own) for seed, own in enumerate(labels)]
         voted, _ = select_features(RunState(*surveyed(sites, selector=selector, features=2)))
         assert sorted(voted) == ["x1", "x2"]

@@ -70,6 +70,8 @@ def _explain(site: Site, question: Explain) -> Arrays:
     model = question.model
     sample = site.sample(model.classes, question.sample_rates, _EXPLAIN_SALT, question.seed, at_least=site.fewest_rows)
     labels, values = site.labels("train", model.classes)[sample], site.values("train", model.features)[sample]
+    if not len(labels):
+        return sums.zeros(question.reply)
     # Seeded by hash too, so that the totals do not depend on which site holds a row.
     shap_values = model.shap_values(values, question.background, site.rows.train.hashes[sample].tolist(), site.hardware)
     return shap_sums(shap_values, labels) | {"rows": np.bincount(labels, minlength=len(model.classes))}

@@ -9,7 +9,7 @@ from fedsharc.core.records import Arrays
 from fedsharc.selection.ballot import cast_ballot
 from fedsharc.shared.messages.selection import Vote
 
-_SYNTHETIC_SAMPLES = 300  # of each class
+_FEWEST_SAMPLES, _MOST_SAMPLES = 50, 300  # synthetic ones of each class
 
 
 @handles(Vote)
@@ -19,7 +19,8 @@ def _vote(site: Site, question: Vote) -> Arrays:
     held = own_rows >= MIN_ROWS
     if question.mixtures and held.any():
         # A site judges its own classes, against synthetic samples of those that it lacks.
-        made_values, made_labels = question.mixtures.draw((_SYNTHETIC_SAMPLES * ~held).tolist(), rng)
+        samples = np.clip(own_rows.max() // 2, _FEWEST_SAMPLES, _MOST_SAMPLES)
+        made_values, made_labels = question.mixtures.draw((samples * ~held).tolist(), rng)
         values, labels = np.vstack([values, made_values]), np.r_[labels, made_labels]
     ballot = cast_ballot(question.bins.codes(values), labels, len(held), question.rules, rng, values)
     voted = ballot.voted & held

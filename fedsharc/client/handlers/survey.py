@@ -58,7 +58,7 @@ def _mixture_step(site: Site, question: MixtureStep) -> Arrays:
     ranks = question.encoding.apply(site.values("train", question.features)[sample])
     labels, reply = site.labels("train", question.classes)[sample], sums.zeros(question.reply)
     for label, mixture in enumerate(question.by_class):
-        if mixture:
+        if mixture and label in labels:
             totals = expect(mixture, ranks[labels == label], site.fewest_rows)
             totals["second"] = totals["second"][:, *np.triu_indices(ranks.shape[1])]
             reply |= {f"{name} {label}": total for name, total in totals.items()}

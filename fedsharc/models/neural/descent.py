@@ -21,8 +21,10 @@ from fedsharc.models.neural.runtime import is_random, own_loss, seeded, set_trai
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 16384}
 _FLOAT16_SCALE = 1024.0  # of the loss, at first. A round is too short to come down from PyTorch's 65,536
 
-_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
-_RMSPROP: dict[str, Any] = {"alpha": 0.9, "eps": 1e-7, "momentum": 0}  # Keras's defaults, as in the paper
+_PLAIN: dict[str, Any] = {"weight_decay": 0, "maximize": False}
+_ADAM = _PLAIN | {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "fused": True, "amsgrad": False}
+# Keras's defaults, as in the paper.
+_RMSPROP = _PLAIN | {"alpha": 0.9, "eps": 1e-7, "momentum": 0, "foreach": False, "centered": False}
 
 # From the gradient, and how far the weights have moved in this round, to the gradient to step along. All are vectors.
 Correction = Callable[[Tensor, Tensor], Tensor]
@@ -32,13 +34,12 @@ Penalty = Callable[[Tensor, Tensor, Tensor], Tensor]  # from a batch's inputs, l
 def _fresh_optimiser(name: Optimiser, vector: Tensor, learning_rate: float) -> Callable[[Tensor], None]:
     """It takes a gradient, and steps. The classes of `torch.optim` would load PyTorch's compiler, of 70 MB."""
     first, second, steps = [torch.zeros_like(vector)], [torch.zeros_like(vector)], [vector.new_zeros(())]
-    common: dict[str, Any] = {"lr": learning_rate, "weight_decay": 0, "maximize": False}
 
     def step(gradient: Tensor) -> None:
         if name == "adam":
-            adam([vector], [gradient], first, second, [], steps, fused=True, amsgrad=False, **_ADAM, **common)
+            adam([vector], [gradient], first, second, [], steps, lr=learning_rate, **_ADAM)
         elif name == "rmsprop":
-            rmsprop([vector], [gradient], second, [], [], steps, foreach=False, centered=False, **_RMSPROP, **common)
+            rmsprop([vector], [gradient], second, [], [], steps, lr=learning_rate, **_RMSPROP)
         else:
             vector.add_(gradient, alpha=-learning_rate)
 
@@ -225,11 +226,11 @@ class ServerAdam:
     """For the coordinator's steps along a summed gradient."""
 
     def __init__(self, network: Network, betas: tuple[float, float], weight_decay: float = 0) -> None:
-        self._weights = torch.tensor(network.vector())
-        self._adam = torch.optim.AdamW([self._weights], betas=betas, weight_decay=weight_decay)
+        self._moments = [torch.zeros(network.parameters)], [torch.zeros(network.parameters)]
+        self._steps, self._decay, self._betas = [torch.zeros(())], weight_decay, betas
 
     def step(self, network: Network, gradient: np.ndarray, learning_rate: float) -> Network:
-        self._weights.copy_(torch.from_numpy(network.vector())).grad = torch.tensor(gradient, dtype=torch.float32)
-        self._adam.param_groups[0]["lr"] = learning_rate
-        self._adam.step()
-        return network.with_vector(self._weights.numpy())
+        weights = torch.from_numpy(network.vector() * np.float32(1 - learning_rate * self._decay))
+        options = _ADAM | {"beta1": self._betas[0], "beta2": self._betas[1], "lr": learning_rate}
+        adam([weights], [torch.tensor(gradient, dtype=torch.float32)], *self._moments, [], self._steps, **options)
+        return network.with_vector(weights.numpy())

@@ -103,7 +103,9 @@ class BoostedTrees(OnBins):
         kept, places = list(map(self.features.index, features)), np.full(len(self.features) + 1, LEAF, np.int32)
         places[kept] = np.arange(len(kept))
         trees = self.trees.replace(feature=places[self.trees.feature]).pruned()
-        return self.replace(features=tuple(features), bins=self.bins.select(kept), trees=trees, offsets=0 * self.offsets)
+        return self.replace(
+            features=tuple(features), bins=self.bins.select(kept), trees=trees, offsets=0 * self.offsets
+        )
 
     def shap_values(
         self, values: np.ndarray, background: np.ndarray, seeds: Sequence[int], hardware: Hardware

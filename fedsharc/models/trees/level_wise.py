@@ -53,7 +53,12 @@ def _with_siblings(children: np.ndarray, parents: np.ndarray, places: np.ndarray
     """Each child's histogram, then its sibling's."""
     both = np.empty((2 * len(children), *children.shape[1:]), np.int64)
     for pair in range(len(children)):
-        parent, child, own, sibling = parents[places[pair]].ravel(), children[pair].ravel(), both[2 * pair].ravel(), both[2 * pair + 1].ravel()
+        parent, child, own, sibling = (
+            parents[places[pair]].ravel(),
+            children[pair].ravel(),
+            both[2 * pair].ravel(),
+            both[2 * pair + 1].ravel(),
+        )
         for cell in range(len(child)):
             own[cell], sibling[cell] = child[cell], parent[cell] - child[cell]
     return both

@@ -11,6 +11,7 @@ with needing_openmp("LightGBM"):
     import lightgbm
 
 _ROUNDS = 20
+_ONE_IN = 5  # rows is explained, at most, since explaining one costs as much as training on ten
 
 
 def boruta_shap(sample: Sample) -> Ranking:
@@ -22,7 +23,9 @@ def boruta_shap(sample: Sample) -> Ranking:
             values, labels, weight=np.sqrt(len(labels) / sample.classes / np.bincount(labels))[labels]
         )
         booster = lightgbm.train(LIGHTGBM | {"objective": "multiclass", "num_class": sample.classes}, rows, _ROUNDS)
-        importance[:, ~verdict.rejected] = mean_absolute_shap(booster, values[:EXPLAINED_ROWS])
+        importance[:, ~verdict.rejected] = mean_absolute_shap(
+            booster, values[: min(EXPLAINED_ROWS, len(values) // _ONE_IN)]
+        )
     return Ranking(Ranking.by_importance(importance).shares, verdict.confirmed)
 
 

@@ -121,7 +121,9 @@ class Federation:
                 self._progress.advance(1)
                 return Exchange(answered=self.sites, totals=totals, **_sizes(envelope, wire))
             steps = sums.zeros(expected, np.int64)
-            done = self._ask(question, envelope, wire, quorum, asked, lambda _, own: rings.add(wire, steps, own), catch_up)
+            done = self._ask(
+                question, envelope, wire, quorum, asked, lambda _, own: rings.add(wire, steps, own), catch_up
+            )
             rings.check_bounds(wire, steps, "total ")
             totals = rings.widen(wire, steps)
             if cache:

@@ -38,7 +38,9 @@ def train_boosting(state: RunState, stage: str) -> Trained:
     if not (state.previous and _retrains_warm(state.settings)):
         return _boost(state, None, stage)
     earlier = cast(BoostedTrees, state.previous.model).restricted(state.features)
-    return _boost(replace(state, settings=state.settings.replace(rounds=_rounds(state.settings, False))), earlier, stage)
+    return _boost(
+        replace(state, settings=state.settings.replace(rounds=_rounds(state.settings, False))), earlier, stage
+    )
 
 
 def _retrains_warm(settings: Settings) -> bool:

@@ -1,5 +1,6 @@
 """Stages 3 and 5 for a network: a warm start, local rounds, FedSGD rounds, then the last layer."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,8 @@ from fedsharc.shared.messages.question import Consent
 from fedsharc.shared.settings import Settings
 from fedsharc.strategies import load_strategy
 
+_REMINDER = 0.3  # of the warm start, for a network that has merely lost some features
+
 
 def train_network(state: RunState, stage: str) -> Trained:
     settings, previous = state.settings, state.previous and state.previous.model
@@ -32,13 +35,17 @@ def train_network(state: RunState, stage: str) -> Trained:
     is_warm = isinstance(previous, Network) and settings.warm_retrain
     teacher = cast(Network, previous).shifted(-state.survey.cap_offsets) if is_warm else None
     network = new_network(state.survey, settings, state.features, teacher)
+    keeps_weights = teacher and isinstance(teacher.architecture, Architecture)
 
     def warmed() -> Network:
         if not (state.mixtures and settings.warm_start_steps):
             return network
+        steps = math.ceil(settings.warm_start_steps * (_REMINDER if keeps_weights else 1))
         mixtures = state.mixtures.select((teacher or network).features)
         taught = (lambda values, _: teacher.probabilities(values, settings.hardware())) if teacher else None
-        return state.federation.own_result(Network, partial(warm_start, network, mixtures, settings, taught))
+        return state.federation.own_result(
+            Network, partial(warm_start, network, mixtures, settings.replace(warm_start_steps=steps), taught)
+        )
 
     return _train_from(state, warmed, stage, *settings.split_rounds(is_warm))
 

@@ -35,8 +35,10 @@ def test_the_fast_layout_equals_plain_one_dimensional_layers():
 def test_convolving_by_products_gives_the_same_values_and_gradients(features):
     layers = load_module(random_network(features, 3, gain=2), Hardware()).convolutions
     sequence = torch.randn(5, features, layers[0].in_channels, generator=torch.Generator().manual_seed(0))
-    found = [(value := each(layers, sequence), torch.autograd.grad(value.square().sum(), list(layers.parameters())))
-        for each in (convolve, convolve_by_products)]
+    found = [
+        (value := each(layers, sequence), torch.autograd.grad(value.square().sum(), list(layers.parameters())))
+        for each in (convolve, convolve_by_products)
+    ]
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-3)
 
 
