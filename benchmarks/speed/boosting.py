@@ -1,6 +1,7 @@
 """Our grower with all rows at one site, beside LightGBM with as many trees, levels and bins."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from joblib import cpu_count
 from lightgbm import LGBMClassifier
@@ -12,7 +13,7 @@ from fedsharc.core.hardware import Hardware
 from fedsharc.core.limits import MIN_ROWS
 from fedsharc.server.stages.state import RunState
 from fedsharc.server.stages.survey import take_survey
-from fedsharc.server.training.boosting import train_boosting
+from fedsharc.server.training.boosting import MIN_GAIN, train_boosting
 from fedsharc.simulations.engines.local_engine import local_federation
 
 _SIZE = {"model": "boosting", "sites": 1, "patience": 0, "shift_logits": False}
@@ -35,6 +36,7 @@ def _lightgbm(files: Files) -> tuple[float, float]:
         learning_rate=settings.learning_rate,
         colsample_bytree=settings.feature_share,
         min_child_samples=MIN_ROWS,
+        min_split_gain=MIN_GAIN,
         reg_lambda=1,
         verbosity=-1,
     )
@@ -46,16 +48,16 @@ def _lightgbm(files: Files) -> tuple[float, float]:
 
 
 def _own(files: Files) -> tuple[float, float]:
-    """The quicker of two, as for LightGBM; and with the survey, since that time includes its binning too."""
+    """On one thread or on all, as for LightGBM; and with the survey, since that time includes its binning too."""
     population, settings = dealt(files, **_SIZE)
     trained = []
 
-    def train() -> None:
-        with local_federation(population, settings) as federation:
+    def train(threads: int) -> None:
+        with local_federation(population, settings.replace(threads=threads)) as federation:
             survey = take_survey(federation, settings)
             trained.append(train_boosting(RunState(federation, survey, settings, survey.features), "train").model)
 
-    seconds, model = quickest(train, 2), trained[0]
+    seconds, model = min(quickest(partial(train, threads), 2) for threads in (1, cpu_count())), trained[0]
     test = pooled(population, "test")
     values = test.values[:, list(map(population.columns.index, model.features))]
     predicted = [

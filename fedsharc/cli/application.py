@@ -1,5 +1,7 @@
 """What the `fedsharc` and `fedsharc-sensor` commands have in common."""
 
+import atexit
+import gc
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +18,7 @@ class _Commands(TyperGroup):
 
 
 def application(name: str, purpose: str) -> typer.Typer:
+    atexit.register(gc.freeze)  # else Python searches all that was imported for cycles, for up to two seconds
     # Locals in a traceback could show rows.
     app = typer.Typer(cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 

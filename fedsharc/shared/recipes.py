@@ -32,8 +32,8 @@ PAPER: dict[str, Any] = {
     "clip_norm": 0.0,
 }
 PAPER_SIZE = {"tables": False, "direct_path": False}
-# With them the warm start gets so far that local rounds add little, and a local round costs as much as five others.
-WITH_EMBEDDINGS = {"pooled_share": 0.9}
+# With them the warm start gets so far that local rounds add little, and a local round costs as much as six others.
+WITH_EMBEDDINGS = {"pooled_share": 0.96}
 
 
 PRIVATE: dict[str, Any] = {name: off for name, off in PARTS_OFF.items() if name not in ("warm_retrain", "shift_logits")}

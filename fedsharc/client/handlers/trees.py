@@ -1,6 +1,7 @@
 """A site's part in growing trees: sums over its binned rows."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy
@@ -10,6 +11,7 @@ from fedsharc.client.handlers import handles
 from fedsharc.client.site import Site
 from fedsharc.core import sums
 from fedsharc.core.errors import BehindError
+from fedsharc.core.parallel import map_at_once
 from fedsharc.core.records import Arrays
 from fedsharc.data.row_draws import uniform_from_hash
 from fedsharc.data.split import Part
@@ -32,6 +34,7 @@ from fedsharc.shared.messages.trees import GrowForest, GrowLevel, LinearStep
 _BAGGING_SALT = 7
 _POISSON = np.cumsum(np.exp(-1) / scipy.special.factorial(np.arange(10)))
 _LINEAR_BATCH = 2**13
+_SHARD_ROWS = 5000  # at least; fewer would not pay for a thread
 
 
 def binned(site: Site, binning: Binning, part: Part) -> BinnedRows:
@@ -102,42 +105,59 @@ class _Scored:
 
 @handles(GrowLevel)
 def grow_level(site: Site, question: GrowLevel) -> Arrays:
+    """Each of the site's threads has a shard of its rows. The sums are exact, so their number changes nothing."""
+    shards = max(min(site.hardware.threads, len(site.rows.train) // _SHARD_ROWS), 1)
     if question.start:
         stores.save(site.memory, f"{question.training} start", question.start)
-        for slot in ("scored train", "scored monitored"):
-            site.forget(slot)
+        binned(site, question.binning, "train")  # once, and not by each thread
     for index, trees in enumerate(question.finished, question.round - len(question.finished)):
         site.memory[f"{question.training} {index}"] = trees.pack()[1]
-    train, growing = _scored(site, question, "train"), question.growing
-    reply, codes = sums.zeros(question.reply, np.int64), train.rows.codes
-    if question.opens_round or not (train.under_way and growing.extend(train.under_way.trees)):
-        cells = find_cells(codes, question.columns, question.starts)
-        train.under_way = _Round(cells, growing.at_roots(len(codes)), growing)
-    cells, reached, train.under_way.trees = train.under_way.cells, train.under_way.reached, growing
-    if not question.opens_round:
-        fill_histograms(reply["histograms"], codes, train.statistics, reached, growing.splits, question.asked, cells)
-    else:
-        fill_root_histograms(reply["histograms"], train.statistics, cells)
+    expected = question.reply
+    found = map_at_once(partial(_shard_sums, site, question, expected["histograms"].shape, shards), range(shards))
+    (histograms, loss), reply = (
+        found[0],
+        {"losses": np.zeros(2, int), "validation_confusion": np.zeros(expected["validation_confusion"].shape, int)},
+    )
+    for more, more_loss in found[1:]:
+        histograms, loss = np.add(histograms, more, out=histograms), loss + more_loss
+    if question.opens_round:
         validation = _scored(site, question, "monitored")
         predicted = site.class_indices(question.binning.classes)[
             validation.link.logits(validation.scores).argmax(axis=1)
         ]
         reply["validation_confusion"] = count_confusion(site.rows.monitored.labels, predicted, question.classes)
-        reply["losses"] = np.array([train.loss, validation.loss])
-    return reply
+        reply["losses"] = np.array([loss, validation.loss])
+    return reply | {"histograms": histograms}
 
 
-def _scored(site: Site, question: GrowLevel, part: Part) -> _Scored:
+def _shard_sums(
+    site: Site, question: GrowLevel, shape: tuple[int, ...], shards: int, shard: int
+) -> tuple[np.ndarray, int]:
+    """Its histograms and its loss."""
+    train, growing = _scored(site, question, "train", shard, shards), question.growing
+    histograms, codes = np.zeros(shape, np.int64), train.rows.codes
+    if question.opens_round or not (train.under_way and growing.extend(train.under_way.trees)):
+        cells = find_cells(codes, question.columns, question.starts)
+        train.under_way = _Round(cells, growing.at_roots(len(codes)), growing)
+    cells, reached, train.under_way.trees = train.under_way.cells, train.under_way.reached, growing
+    if question.opens_round:
+        fill_root_histograms(histograms, train.statistics, cells)
+    else:
+        fill_histograms(histograms, codes, train.statistics, reached, growing.splits, question.asked, cells)
+    return histograms, train.loss
+
+
+def _scored(site: Site, question: GrowLevel, part: Part, shard: int = 0, shards: int = 1) -> _Scored:
     def begin() -> _Scored:
         if not (start := stores.load(site.memory, f"{question.training} start", Start)):
             raise BehindError("it lacks the scores from which the trees start")
-        rows = binned(site, question.binning, part)
+        rows = binned(site, question.binning, part).shard(shard, shards)
         return _Scored(rows, start.scores(rows.codes), start.link, statistics=np.empty(0))
 
-    scored = site.keep(f"scored {part}", question.training, begin)
-    if scored.rounds > question.round:
-        site.forget(f"scored {part}")
-        return _scored(site, question, part)
+    kept_as, key = f"scored {part} {shard}", (question.training, shards)
+    if site.keep(kept_as, key, begin).rounds > (-1 if question.start else question.round):
+        site.forget(kept_as)
+    scored = site.keep(kept_as, key, begin)
     if scored.rounds < question.round:
         # Those in the question need not be read back from memory.
         brought = dict(enumerate(question.finished, question.round - len(question.finished)))

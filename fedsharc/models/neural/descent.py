@@ -22,9 +22,9 @@ _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 16384}
 _FLOAT16_SCALE = 1024.0  # of the loss, at first. A round is too short to come down from PyTorch's 65,536
 
 _PLAIN: dict[str, Any] = {"weight_decay": 0, "maximize": False}
-_ADAM = _PLAIN | {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "fused": True, "amsgrad": False}
+_ADAM: dict[str, Any] = _PLAIN | {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "fused": True, "amsgrad": False}
 # Keras's defaults, as in the paper.
-_RMSPROP = _PLAIN | {"alpha": 0.9, "eps": 1e-7, "momentum": 0, "foreach": False, "centered": False}
+_RMSPROP: dict[str, Any] = _PLAIN | {"alpha": 0.9, "eps": 1e-7, "momentum": 0, "foreach": False, "centered": False}
 
 # From the gradient, and how far the weights have moved in this round, to the gradient to step along. All are vectors.
 Correction = Callable[[Tensor, Tensor], Tensor]
@@ -231,6 +231,6 @@ class ServerAdam:
 
     def step(self, network: Network, gradient: np.ndarray, learning_rate: float) -> Network:
         weights = torch.from_numpy(network.vector() * np.float32(1 - learning_rate * self._decay))
-        options = _ADAM | {"beta1": self._betas[0], "beta2": self._betas[1], "lr": learning_rate}
+        options: dict[str, Any] = _ADAM | {"beta1": self._betas[0], "beta2": self._betas[1], "lr": learning_rate}
         adam([weights], [torch.tensor(gradient, dtype=torch.float32)], *self._moments, [], self._steps, **options)
         return network.with_vector(weights.numpy())

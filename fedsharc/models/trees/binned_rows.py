@@ -25,6 +25,10 @@ class BinnedRows:
     labels: np.ndarray  # -1 for a class that the model lacks
     real: int  # the first rows. Those that SMOTE made do not count towards a leaf's fewest rows.
 
+    def shard(self, index: int, shards: int) -> "BinnedRows":
+        first, end = (len(self.codes) * each // shards for each in (index, index + 1))
+        return BinnedRows(self.codes[first:end], self.labels[first:end], max(min(self.real, end) - first, 0))
+
     def oversampled(self, binning: Binning, seed: int) -> "BinnedRows":
         if max(binning.smote_factors) == 1:
             return self

@@ -25,7 +25,7 @@ from fedsharc.shared.messages.trees import GrowLevel, LinearStep
 from fedsharc.shared.settings import Settings
 
 _L2 = 1.0
-_MIN_GAIN = 0.6  # smaller gains cost a quarter of the bytes, and add nothing to the scores
+MIN_GAIN = 0.6  # smaller gains cost a quarter of the bytes, and add nothing to the scores
 _RETRAINING = 4  # a warm one takes the rounds divided by this
 _LINEAR_STEPS = 8
 _COARSEST_STEP = 2**8
@@ -154,7 +154,7 @@ def _grow_round(
     def ask(growing: Trees, asked: np.ndarray) -> np.ndarray:
         return total(question.replace(start=None, finished=(), growing=growing, asked=asked))["histograms"]
 
-    limits = Limits(settings.depth, _L2, _MIN_GAIN, UNIT // question.step)
+    limits = Limits(settings.depth, _L2, MIN_GAIN, UNIT // question.step)
     trees = grow(root_histograms, ask, question.columns, question.starts, limits)
     # Friedman's factor: the classes' trees all step at once, though the logits have one degree of freedom less.
     rate = settings.learning_rate * (1 - 1 / len(trees.roots))

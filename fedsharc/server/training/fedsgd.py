@@ -15,8 +15,7 @@ from fedsharc.server.training.local_rounds import local_work
 from fedsharc.server.training.trainer import RoundHistory, round_scores
 from fedsharc.shared.messages.network import Gradient
 
-# A step samples so many times the root of the rows, up to a limit, so that its cost is bounded.
-_SAMPLE_FACTOR, _MOST_SAMPLED = 64, 24_000
+_SAMPLE_SHARE, _FEWEST_SAMPLED, _MOST_SAMPLED = 0.25, 3000, 24_000  # rows in a step, at all sites together
 _RATE = 2  # times the local one, since the batch is far larger
 _WARM_UP = 3
 
@@ -27,7 +26,7 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
     network = local.model
     assert isinstance(network, Network)
     work, rows, first = local_work(survey.class_rows, settings, 0), survey.class_rows.sum(), len(local.rounds)
-    sampled = min(_SAMPLE_FACTOR * math.sqrt(rows), _MOST_SAMPLED)
+    sampled = np.clip(_SAMPLE_SHARE * rows, _FEWEST_SAMPLED, _MOST_SAMPLED)
     question = Gradient(
         training=stage,
         classes=len(survey.task_classes),

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fedsharc.core.parallel import map_in_order
 from fedsharc.features.mixtures import Mixtures
 from fedsharc.models.neural.architecture import OwnArchitecture
 from fedsharc.models.neural.descent import Examples, LocalBatches, descend, shuffled_batches
@@ -22,16 +23,18 @@ def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher
     """A teacher, which sees all the features of the mixtures, takes the place of the synthetic samples' labels."""
     hardware = settings.hardware()
     boost = _OWN_LAYERS if isinstance(network.architecture, OwnArchitecture) else 1
-    rng, steps = (
-        np.random.default_rng(settings.training_seed),
-        math.ceil(boost * settings.warm_start_steps / len(_RATES)),
-    )
-    mix = synthetic_mix(mixtures, settings)
+    steps, mix = math.ceil(boost * settings.warm_start_steps / len(_RATES)), synthetic_mix(mixtures, settings)
     own_columns = [mixtures.features.index(name) for name in network.features]
-    for rate in _RATES:
+
+    def stretch(rng: np.random.Generator) -> LocalBatches:
         values, labels = mixtures.draw(np.ceil(mix * steps * _BATCH).astype(int).tolist(), rng)
         targets = teacher(values, labels).astype(np.float32) if teacher else labels
         examples = Examples.on(hardware, network.encoding.apply(values[:, own_columns]), targets)
+        return LocalBatches(examples, shuffled_batches(len(examples), _BATCH, steps, rng))
+
+    # The next ones are drawn on another core meanwhile.
+    stretches = map_in_order(stretch, np.random.default_rng(settings.training_seed).spawn(len(_RATES)))
+    for rate, local_batches in zip(_RATES, stretches, strict=True):
         descent = Descent(
             optimiser="adam",
             learning_rate=boost * rate,
@@ -40,7 +43,6 @@ def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher
             clip_norm=settings.clip_norm,
             weight_decay=settings.weight_decay,
         )
-        local_batches = LocalBatches(examples, shuffled_batches(len(examples), _BATCH, steps, rng))
         descend(module := load_module(network, hardware), local_batches, descent, hardware)
         network = network.replace(**read_state(module))
     return network
