@@ -33,6 +33,7 @@ def unrendered_plots(request, monkeypatch):
         monkeypatch.setattr(figures, "_in_any_script", lambda *_: None)
     elif folder == "simulations" and request.path.stem != "test_from_python":
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+        monkeypatch.setattr(figures, "_laid_out", lambda figure: figure)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -12,13 +12,14 @@ from fedsharc.core.records import listed
 from fedsharc.core.toml_files import explaining_faults, read_toml
 from fedsharc.models.spec import MODELS
 from fedsharc.shared.recipes import (
+    MOSTLY_FEDSGD,
+    NEED_LOCAL_ROUNDS,
     PAPER,
     PAPER_SIZE,
     PARTS_OFF,
     PRIVATE,
     PRIVATE_TREES,
     UPDATE,
-    WITH_EMBEDDINGS,
     WITHOUT_TEACHER,
 )
 from fedsharc.shared.settings import FILE_SETTINGS, Settings, default_of, scopes, tagged
@@ -125,12 +126,9 @@ def _implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
     spec = MODELS[in_effect["model"] if in_effect.get("model") in MODELS.names else "network"]
     implied |= spec.defaults
     is_built_in = spec.kind == "network" and not (is_own(in_effect.get("model")) or "build" in spec.variant)
-    if (
-        is_built_in
-        and (implied | dict(chosen)).get("tables", True)
-        and in_effect.get("strategy", "default") == "default"
-    ):
-        implied |= WITH_EMBEDDINGS
+    given = implied | dict(chosen)
+    if is_built_in and all(given.get(name, default_of(name)) == default_of(name) for name in NEED_LOCAL_ROUNDS):
+        implied |= MOSTLY_FEDSGD
     if in_effect.get("from_run"):
         # A strategy that has turned a part of the recipe off keeps it off.
         implied |= {name: value for name, value in UPDATE.get(spec.kind, {}).items() if implied.get(name) != 0}

@@ -32,8 +32,20 @@ PAPER: dict[str, Any] = {
     "clip_norm": 0.0,
 }
 PAPER_SIZE = {"tables": False, "direct_path": False}
-# With them the warm start gets so far that local rounds add little, and a local round costs as much as six others.
-WITH_EMBEDDINGS = {"pooled_share": 0.96}
+# The built-in network's warm start gets so far that local rounds add little, and one costs as much as six others.
+MOSTLY_FEDSGD = {"pooled_share": 0.96}
+# Whoever changes one of these needs the local rounds, or wants to see what it does to them.
+NEED_LOCAL_ROUNDS = (
+    *("tables", "warm_start_steps", "strategy", "participation", "smote", "local_steps", "local_epochs", "optimiser"),
+    *(
+        "fine_tune_share",
+        "server_momentum",
+        "server_learning_rate",
+        "proximal_mu",
+        "control_variates",
+        "logit_adjustment",
+    ),
+)
 
 
 PRIVATE: dict[str, Any] = {name: off for name, off in PARTS_OFF.items() if name not in ("warm_retrain", "shift_logits")}

@@ -156,7 +156,7 @@ class Settings(Record):
     patience: int = _recipe(20, "Stop after this many rounds without a lower loss.", "exact", models=_IN_ROUNDS, ge=0)
     pooled_share: float = _recipe(
         0.5,
-        "The share of the rounds, the last, that are FedSGD. Feature embeddings raise it to 0.96.",
+        "The share of the rounds, the last, that are FedSGD; 0.96 for the built-in network as it comes.",
         "exact",
         ge=0,
         lt=1,

@@ -1,5 +1,6 @@
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -87,3 +88,36 @@ def test_tree_shap_equals_shapleys_formula(row):
         along = [expected_value(model.trees, root, model.bins.codes(values)[0], order[:known]) for known in range(4)]
         exact[list(order), tree % 3] += np.diff(along) / math.factorial(3)
     np.testing.assert_allclose(model.shap_values(values, values, [0], Hardware())[0], exact, atol=1e-6)
+
+
+def test_the_trees_are_the_same_on_any_number_of_threads():
+    labels = np.arange(24_000) % 3
+    values = planted(labels, 4) + np.random.default_rng(1).normal(0, 3, (len(labels), 4))
+    sites = [replace(site_of("a", values, labels), hardware=Hardware(threads=threads)) for threads in (1, 3)]
+    alone, shared = (boosted([site], smote=True, rounds=3)[0] for site in sites)
+    assert "scored train 2" in sites[1]._kept
+    assert alone.model.fingerprint() == shared.model.fingerprint()
+    assert [each.training_loss for each in alone.rounds] == [each.training_loss for each in shared.rounds]
+
+
+def test_a_restricted_model_stops_at_each_split_on_a_lost_feature(traffic):
+    model = boosted(sites_of(traffic))[0].model
+    kept, trees = list(range(len(model.features)))[::-2], model.trees
+    codes = np.random.default_rng(0).integers(0, model.bins.sizes, (20, len(model.features))).astype(np.uint8)
+    expected = np.tile(model.start.intercepts, (len(codes), 1))
+    for (row, own), (tree, node) in itertools.product(enumerate(codes), enumerate(trees.roots)):
+        while trees.feature[node] in kept:
+            node = trees.left[node] + (own[trees.feature[node]] > trees.threshold[node])
+        expected[row, tree % len(model.classes)] += trees.value[node, 0]
+    restricted = model.restricted([model.features[column] for column in kept])
+    assert len(trees.roots) < len(restricted.trees.feature) < len(trees.feature)
+    np.testing.assert_allclose(restricted.scores(np.ascontiguousarray(codes[:, kept])), expected)
+
+
+@pytest.mark.parametrize(("changes", "rounds"), [({}, 2), ({"warm_retrain": False}, 8), ({"model": "residual"}, 8)])
+def test_a_warm_retraining_starts_from_the_first_trees_and_takes_a_quarter_of_the_rounds(traffic, changes, rounds):
+    federation, survey, settings = surveyed(sites_of(traffic), None, BOOSTING, rounds=8, **changes)
+    first = train_boosting(state := RunState(federation, survey, settings, survey.features), "train")
+    second = train_boosting(replace(state, features=survey.features[:-1], previous=first), "retrain")
+    assert len(second.rounds) == rounds
+    assert (second.rounds[0].training_loss < first.rounds[3].training_loss) == (rounds == 2)

@@ -4,15 +4,18 @@ import torch
 from scipy.optimize import minimize
 
 from fedsharc.core.hardware import Hardware
+from fedsharc.models.neural.descent import ServerAdam
 from fedsharc.models.neural.runtime import hidden, load_module
 from fedsharc.models.newton import hessian, loss_and_gradient
+from fedsharc.server.configuration import resolve_settings
 from fedsharc.server.federation.checkpoint import Exchange
 from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.training.fedsgd import take_fedsgd_rounds
 from fedsharc.server.training.last_layer import _RIDGE, refit_last_layer
-from fedsharc.server.training.network import new_network
+from fedsharc.server.training.network import new_network, train_network
 from fedsharc.server.training.trainer import RoundHistory, adjust_logits, class_weights, round_scores
 from tests.federations import federate, planted, site_of, sites_of, surveyed
+from tests.networks import random_network
 
 
 def test_the_last_layers_derivatives_equal_autograds():
@@ -104,3 +107,44 @@ def history_of(losses, partial_rounds=()):
 def test_a_round_that_a_site_missed_cannot_be_the_best():
     history = history_of([5, 0.1, 4, 3], partial_rounds=[1])
     assert (history.has_stalled(patience=2), history.rounds_to_keep(4)) == (False, 4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "first", "later"),
+    [
+        ({}, (2, 44), (1, 23)),
+        ({"participation": 0.5}, (23, 23), (12, 23)),
+        ({"size": "paper"}, (23, 23), (12, 23)),
+        ({"model": "mlp"}, (23, 23), (12, 23)),
+        ({"strategy": "fedprox", "with_recipe": True}, (23, 23), (12, 23)),
+        ({"strategy": "fedavg"}, (46, 0), (23, 0)),
+    ],
+)
+def test_local_rounds_are_cut_only_where_nothing_depends_on_them(changes, first, later, tmp_path):
+    (file := tmp_path / "settings.toml").write_text((settings := resolve_settings(changes)).to_toml())
+    assert (settings.split_rounds(False), settings.split_rounds(True)) == (first, later)
+    assert resolve_settings({}, file) == settings
+    assert resolve_settings({"local_steps": 3}, file).split_rounds(False)[0] >= 23
+
+
+def test_the_coordinators_adam_is_pytorchs_adamw():
+    network, gradients = random_network(4, 2), np.random.default_rng(0)
+    own, weights = ServerAdam(network, (0.8, 0.99), 0.5), torch.tensor(network.vector())
+    theirs = torch.optim.AdamW([weights], 0.01, (0.8, 0.99), weight_decay=0.5)
+    for _ in range(3):
+        weights.grad = torch.tensor(gradients.normal(size=network.parameters), dtype=torch.float32)
+        network = own.step(network, weights.grad.numpy(), 0.01)
+        theirs.step()
+    np.testing.assert_allclose(network.vector(), weights, atol=1e-6)
+
+
+def test_compression_halves_the_bytes_and_barely_moves_the_predictions(traffic):
+    found = {}
+    for compress in (True, False):
+        federation, survey, settings = surveyed(sites_of(traffic), compress=compress)
+        before = federation.history.cost()["bytes_per_site"]
+        model = train_network(RunState(federation, survey, settings, survey.features), "train").model
+        rows = traffic[list(model.features)].to_numpy(np.float32)
+        found[compress] = model.probabilities(rows, Hardware()), federation.history.cost()["bytes_per_site"] - before
+    assert 0 < np.abs(found[True][0] - found[False][0]).mean() < 0.005
+    assert found[True][1] < 0.6 * found[False][1]
