@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fedsharc
 from fedsharc.core.errors import InputError
 from fedsharc.data.layouts.layout import load_layout
 from fedsharc.detection.alerts import Alerts
@@ -18,13 +19,15 @@ from fedsharc.detection.drift import Ranges
 from fedsharc.detection.predictions import detect, open_traffic
 from fedsharc.detection.thresholds import own_thresholds, stored_thresholds
 from tests.captures import ethernet, ip_packet, pcap
+from tests.federations import QUICK
 
 SYN_FLOOD = pcap([ethernet(0x0800, ip_packet(dpkt.tcp.TCP(dport=8080), ttl=64)) + bytes(6)] * 1000, gap=40)
 
 
 @pytest.fixture(scope="module")
-def model(run):
-    return run.model
+def model(tmp_path_factory, traffic):
+    """Rows can be told to be foreign only by these features."""
+    return fedsharc.simulate(traffic, out=tmp_path_factory.mktemp("run"), keep=["IAT", "Time_To_Live"], **QUICK).model
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Before the first round, the coordinator trains on synthetic samples alone. It costs no exchange."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -25,16 +26,13 @@ def warm_start(network: Network, mixtures: Mixtures, settings: Settings, teacher
     boost = _OWN_LAYERS if isinstance(network.architecture, OwnArchitecture) else 1
     steps, mix = math.ceil(boost * settings.warm_start_steps / len(_RATES)), synthetic_mix(mixtures, settings)
     own_columns = [mixtures.features.index(name) for name in network.features]
-
-    def stretch(rng: np.random.Generator) -> LocalBatches:
-        values, labels = mixtures.draw(np.ceil(mix * steps * _BATCH).astype(int).tolist(), rng)
+    rng, class_rows = np.random.default_rng(settings.training_seed), np.ceil(mix * steps * _BATCH).astype(int).tolist()
+    # The next ones are drawn on another core meanwhile.
+    samples = map_in_order(partial(mixtures.draw, class_rows), rng.spawn(len(_RATES)))
+    for rate, (values, labels) in zip(_RATES, samples, strict=True):
         targets = teacher(values, labels).astype(np.float32) if teacher else labels
         examples = Examples.on(hardware, network.encoding.apply(values[:, own_columns]), targets)
-        return LocalBatches(examples, shuffled_batches(len(examples), _BATCH, steps, rng))
-
-    # The next ones are drawn on another core meanwhile.
-    stretches = map_in_order(stretch, np.random.default_rng(settings.training_seed).spawn(len(_RATES)))
-    for rate, local_batches in zip(_RATES, stretches, strict=True):
+        local_batches = LocalBatches(examples, shuffled_batches(len(examples), _BATCH, steps, rng))
         descent = Descent(
             optimiser="adam",
             learning_rate=boost * rate,

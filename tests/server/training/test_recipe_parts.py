@@ -82,7 +82,7 @@ def test_a_restricted_network_keeps_each_features_own_weights(traffic):
     network = new_network(survey, settings, survey.features[:4])
     smaller = network.restricted([survey.features[1], survey.features[3]])
     assert (smaller.weights["tables.steps"][1] == network.weights["tables.steps"][3]).all()
-    assert (smaller.weights["direct.weight"][:, :16] == network.weights["direct.weight"][:, 16:32]).all()
+    assert (smaller.weights["direct.weight"][:, :8] == network.weights["direct.weight"][:, 8:16]).all()
     assert smaller.probabilities(np.zeros((1, 2), np.float32), Hardware()).shape == (1, 8)
 
 
@@ -115,7 +115,7 @@ def test_a_round_that_a_site_missed_cannot_be_the_best():
         ({}, (2, 44), (1, 23)),
         ({"participation": 0.5}, (23, 23), (12, 23)),
         ({"size": "paper"}, (23, 23), (12, 23)),
-        ({"model": "mlp"}, (23, 23), (12, 23)),
+        ({"model": "examples/transformer.py"}, (23, 23), (12, 23)),
         ({"strategy": "fedprox", "with_recipe": True}, (23, 23), (12, 23)),
         ({"strategy": "fedavg"}, (46, 0), (23, 0)),
     ],
