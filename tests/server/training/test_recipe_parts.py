@@ -115,7 +115,7 @@ def test_a_round_that_a_site_missed_cannot_be_the_best():
         ({}, (2, 44), (1, 23)),
         ({"participation": 0.5}, (23, 23), (12, 23)),
         ({"size": "paper"}, (23, 23), (12, 23)),
-        ({"model": "examples/transformer.py"}, (23, 23), (12, 23)),
+        ({"model": "/own/model.py"}, (23, 23), (12, 23)),
         ({"strategy": "fedprox", "with_recipe": True}, (23, 23), (12, 23)),
         ({"strategy": "fedavg"}, (46, 0), (23, 0)),
     ],
