@@ -39,7 +39,7 @@ _CALLS: dict[str, Callable[[Path, pd.DataFrame], object]] = {
 def commands(
     table: Path, only: Annotated[list[str] | None, typer.Option(help="Rows that start so. Default: all.")] = None
 ) -> None:
-    """TABLE is a Parquet file with its label last. Each cell has a new process, so its seconds include the imports."""
+    """TABLE is a Parquet file with its label last. Each cell has a new process, and pays for its imports."""
     rows, rng = pd.read_parquet(table), np.random.default_rng(0)
     # Copies of a row would be dropped or kept together, so they differ a little.
     repeated = pd.concat([rows] * 10, ignore_index=True)

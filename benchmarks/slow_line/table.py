@@ -37,9 +37,11 @@ class _Course:
     start: float
     scores: list[tuple[float, float]]  # each validation macro-F1 after its time; the last one is at the end
 
-    def until(self, target: float = np.inf) -> tuple[str, str, str]:
-        """The seconds, the busiest site's megabytes and the score, once that reaches `target` or the run ends."""
-        end, score = next((each for each in self.scores if each[1] >= target), self.scores[-1])
+    def until(self, target: float = 0) -> tuple[str, str, str]:
+        """The seconds, the busiest site's megabytes and the score, once that reaches `target`, or else at the end."""
+        if not (reached := [each for each in self.scores if each[1] >= target] if target else self.scores[-1:]):
+            return "not reached", "", ""
+        end, score = reached[0]
         return (
             f"{end - self.start:.0f}",
             f"{max(line.megabytes(self.start, end) for line in self.lines):.1f}",
@@ -95,7 +97,7 @@ def _own(chosen: dict[str, Any]) -> _Course:
 
 
 def _stock(chosen: dict[str, Any], rounds: int) -> _Course:
-    """Without TLS, and with z-scores and validation rows that cost it no message."""
+    """The paper's network, of eight times our weights. It has no TLS, and gets z-scores and scores for free."""
     with TemporaryDirectory() as scratch, ExitStack() as running:
         home, (population, _) = Path(scratch), dealt({}, **chosen)
         variables = os.environ | offline_environment(home) | {"PYTHONPATH": str(Path(__file__).parents[2])}

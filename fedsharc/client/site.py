@@ -59,6 +59,14 @@ class Site:
             chosen[rows[np.argsort(draws[rows])[:at_least]]] = True
         return chosen
 
+    def weighed_sample(
+        self, classes: Sequence[str], rates: Sequence[float], *salts: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `sample`, with the policy's fewest rows; and for each class, the rows that one of its own stands for."""
+        rows = np.bincount(self.labels("train", classes), minlength=len(classes))
+        raised = np.clip(self.fewest_rows / np.maximum(rows, 1), rates, 1)
+        return self.sample(classes, raised.tolist(), *salts, at_least=self.fewest_rows), 1 / raised
+
     @property
     def secrets(self) -> Store:
         return self.private_store or self.memory

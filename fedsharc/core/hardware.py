@@ -51,7 +51,10 @@ def choose_hardware(device: Device, precision: Precision, threads: int, uses_tor
 
 @contextmanager
 def limit_threads(threads: int, uses_torch: bool = True) -> Iterator[None]:
-    """Hold PyTorch and BLAS to a thread count, on which the last bits of their results depend."""
+    """Hold PyTorch and BLAS to a thread count, on which the last bits of their results depend.
+
+    The trees have threads of their own, and only small matrices, over which more of BLAS's would wait for each other.
+    """
     from threadpoolctl import threadpool_limits
 
     with ExitStack() as stack:
@@ -60,7 +63,7 @@ def limit_threads(threads: int, uses_torch: bool = True) -> Iterator[None]:
 
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
-        stack.enter_context(threadpool_limits(threads, user_api="blas"))
+        stack.enter_context(threadpool_limits(threads if uses_torch else 1, user_api="blas"))
         yield
 
 

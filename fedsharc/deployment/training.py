@@ -33,7 +33,7 @@ def train(
     """Returns the run folder. `config` may be a simulation's settings.toml."""
     if wrong := [name for name in changes if name in tagged("simulation")]:
         raise InputError(f"{wrong[0]}: is a setting of simulations. Real sites name their own rows. Remove it.")
-    from_file = read_choices(config)
+    from_file = read_choices(config, changes)
     unused = {name: from_file.pop(name) for name in tagged("simulation") if name in from_file}
     chosen, enrolled = from_file | flat_params(changes) | {"engine": "deployment"}, coordinator.nodes()
     if not resume:

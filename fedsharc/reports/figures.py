@@ -55,6 +55,7 @@ _STYLE: dict[Any, Any] = {
 
 
 _COLUMN_INCHES = 3.5  # of a two-column paper
+_COLUMN_LETTERS = 26  # of a row's name, which must leave room for the plot
 _COLUMN_STYLE: dict[Any, Any] = _STYLE | {"font.size": 7, "axes.titlesize": 8, "lines.linewidth": 1.1}
 _COLUMN_STYLE["pdf.fonttype"] = 42  # publishers refuse the default Type 3 fonts
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
@@ -204,6 +205,11 @@ def heatmap(
     colours: str = "Blues",
 ) -> Any:
     """Coloured cells with the first row on top. Cells are labelled where there is room."""
+    if _column_panels.get() is not None:
+        rows = [
+            name if len(name) <= _COLUMN_LETTERS else f"{name[: _COLUMN_LETTERS - 9]}\N{HORIZONTAL ELLIPSIS}{name[-8:]}"
+            for name in rows
+        ]
     mesh = axes.pcolormesh(values, cmap=colours, norm=norm, edgecolors="white", linewidth=0.5 * (len(rows) <= 60))
     every, size = -(-len(rows) // 60), matplotlib.rcParams["font.size"]
     axes.set_yticks(

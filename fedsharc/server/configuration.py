@@ -1,7 +1,7 @@
 """From what the user chose, on the command line or in a file, to the settings of a run."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +31,13 @@ _INHERITED = ("model", "task", "keep_artefacts", "split_seed", "encoding", "hier
 _SEEDS = ("split_seed", "partition_seed", "training_seed")
 # Those that follow from other choices, unless they are chosen themselves.
 _IMPLIED = {*PAPER, *PAPER_SIZE, *PARTS_OFF, *PRIVATE, *_SEEDS, "masking", "sites", "features", *scopes("models")}
+_BRING_DEFAULTS = {"model", "recipe", "strategy", "epsilon", "from_run"}
+_IMPLIED_IN_0_1 = {"network": {"pooled_share": 0.5}, "boosting": {"rounds": 80, "learning_rate": 0.25}}
 
 
 def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = None) -> Settings:
     """The recipe's defaults, then the file `config`, then `changes`."""
-    chosen = read_choices(config) | flat_params(changes)
+    chosen = read_choices(config, changes) | flat_params(changes)
     if params := {name.removeprefix(PARAMS): chosen.pop(name) for name in list(chosen) if name.startswith(PARAMS)}:
         chosen["params"] = params
     if chosen.get("pooled") is True:
@@ -86,8 +88,15 @@ def flat_params(settings: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def read_choices(config: str | Path | None) -> dict[str, Any]:
-    return chosen_in(Path(config), read_toml(Path(config))) if config else {}
+def read_choices(config: str | Path | None, changes: Collection[str] = ()) -> dict[str, Any]:
+    """What a file of 0.1 implied is kept, so that its run repeats, unless one of the `changes` brings other values."""
+    written = read_toml(Path(config)) if config else {}
+    chosen = chosen_in(Path(config or ""), written)
+    if not _BRING_DEFAULTS.isdisjoint(changes):
+        for name, value in _IMPLIED_IN_0_1.get(str(written.get("model")), _IMPLIED_IN_0_1["network"]).items():
+            if name in listed(written.get("implied", ())) and chosen.get(name) == value:
+                del chosen[name]
+    return chosen
 
 
 def chosen_in(file: Path, written: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,7 +136,13 @@ def _implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
     implied |= spec.defaults
     is_built_in = spec.kind == "network" and not (is_own(in_effect.get("model")) or "build" in spec.variant)
     given = implied | dict(chosen)
-    if is_built_in and all(given.get(name, default_of(name)) == default_of(name) for name in NEED_LOCAL_ROUNDS):
+    steps, usual_steps = given.get("warm_start_steps"), default_of("warm_start_steps")
+    is_warmed = not (isinstance(steps, int) and steps < usual_steps)
+    if (
+        is_built_in
+        and is_warmed
+        and all(given.get(name, default_of(name)) == default_of(name) for name in NEED_LOCAL_ROUNDS)
+    ):
         implied |= MOSTLY_FEDSGD
     if in_effect.get("from_run"):
         # A strategy that has turned a part of the recipe off keeps it off.

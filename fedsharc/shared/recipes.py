@@ -36,7 +36,7 @@ PAPER_SIZE = {"tables": False, "direct_path": False}
 MOSTLY_FEDSGD = {"pooled_share": 0.96}
 # Whoever changes one of these needs the local rounds, or wants to see what it does to them.
 NEED_LOCAL_ROUNDS = (
-    *("tables", "warm_start_steps", "strategy", "participation", "smote", "local_steps", "local_epochs", "optimiser"),
+    *("tables", "strategy", "participation", "smote", "local_steps", "local_epochs", "optimiser"),
     *(
         "fine_tune_share",
         "server_momentum",

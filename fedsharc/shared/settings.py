@@ -150,7 +150,9 @@ class Settings(Record):
     stand_in_vote: bool = _recipe(True, "Sites vote against synthetic samples too.", "exact federated", models="")
     warm_start_steps: int = _recipe(500, "The coordinator's first steps, on 256 synthetic samples each.", "exact", ge=0)
     rehearsal: bool = _recipe(True, "Sites fill their batches with synthetic samples.", "exact federated")
-    warm_retrain: bool = _recipe(True, "A retraining starts from the first model, and is shorter.", models=_IN_ROUNDS)
+    warm_retrain: bool = _recipe(
+        True, "A retraining starts from the first network or plain boosted trees, and is shorter.", models=_IN_ROUNDS
+    )
     balance: float = _recipe(0.25, "A row weighs as its class's size to the minus this power.", models="", ge=0, le=1)
     server_momentum: float = _recipe(0.5, "Momentum on the mean update.", "exact", ge=0, lt=1)
     patience: int = _recipe(20, "Stop after this many rounds without a lower loss.", "exact", models=_IN_ROUNDS, ge=0)
@@ -316,7 +318,11 @@ class Settings(Record):
         if not self.is_private:
             unused["teacher_rounds"] = "does nothing without --epsilon"
         elif not self.is_network:
-            unused |= dict.fromkeys(("tree_bins", "feature_share", "balance"), "does nothing to private trees")
+            unused |= dict.fromkeys(
+                ("tree_bins", "feature_share", "balance", "warm_retrain"), "does nothing to private trees"
+            )
+        if "start" in self.spec.variant or (self.pooled and not self.is_network):
+            unused["warm_retrain"] = "does nothing to trees that always start afresh"
         if self.personalise != "ditto":
             unused["ditto_lambda"] = "does nothing without --personalise ditto"
         if self.personalise in ("none", "head"):

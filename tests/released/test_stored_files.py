@@ -121,3 +121,19 @@ def test_the_folders_of_a_deployment_keep_their_keys_peers_models_and_ledgers(st
     for arguments, live in ((["promote", newest], newest), (["rollback"], first)):
         assert cli("site", *arguments, "--folder", site.path).exit_code == 0
         assert fedsharc.load_model(site.path / "model").name == live
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("boosting", {"model": "network"}),
+        ("boosting", {"epsilon": 3}),
+        ("network", {"strategy": "fedavg"}),
+    ],
+)
+def test_what_a_settings_file_only_implied_follows_a_new_choice(stored, name, changes):
+    found, fresh = (
+        resolve_settings(changes, stored / name / "settings.toml"),
+        resolve_settings({"model": name} | changes),
+    )
+    assert (found.learning_rate, found.pooled_share > 0) == (fresh.learning_rate, fresh.pooled_share > 0)

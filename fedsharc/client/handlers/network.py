@@ -68,10 +68,12 @@ def round_scores(site: Site, question: Validate) -> Arrays:
 def gradient_sums(site: Site, question: Gradient) -> Arrays:
     network, work = question.network, question.work
     module, examples = load_module(network, site.hardware), examples_of(site, question, "train")
-    sample = site.sample(network.classes, question.sample_rates, _GRADIENT_SALT, question.seed, question.round)
+    sample, stands_for = site.weighed_sample(
+        network.classes, question.sample_rates, _GRADIENT_SALT, question.seed, question.round
+    )
     # The first rows are the real ones, whatever SMOTE added.
     chosen = examples[torch.as_tensor(np.flatnonzero(sample), device=examples.labels.device)]
-    weights = np.divide(work.class_weights, question.sample_rates)
+    weights = stands_for * work.class_weights
     loss, gradient = summed_gradient(module, chosen, weights, work.descent.focal_gamma)
     limit = MAX_MEAN * weights[site.labels("train", network.classes)[sample]].sum()
     return {"gradient": gradient.clip(-limit, limit), "training_loss": np.array([loss])} | _validate(
@@ -108,8 +110,8 @@ def last_layer_sums(site: Site, question: LastLayer) -> Arrays:
     reply = {"loss": np.array([loss]), "gradient": gradient, "hessian": np.zeros(0)}
     if not question.with_hessian:
         return reply
-    sample = site.sample(network.classes, question.sample_rates, _HESSIAN_SALT)
-    sample_weights = (weights / np.array(question.sample_rates)[labels])[sample]
+    sample, stands_for = site.weighed_sample(network.classes, question.sample_rates, _HESSIAN_SALT)
+    sample_weights = (weights * stands_for[labels])[sample]
     found = hessian(layer, features[sample], sample_weights)
     # Scaled and not cut, so that it stays a Hessian.
     return reply | {"hessian": found / max(np.abs(found).max() / (MAX_MEAN * sample_weights.sum() + 1e-9), 1)}

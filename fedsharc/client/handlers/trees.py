@@ -109,6 +109,7 @@ def grow_level(site: Site, question: GrowLevel) -> Arrays:
     shards = max(min(site.hardware.threads, len(site.rows.train) // _SHARD_ROWS), 1)
     if question.start:
         stores.save(site.memory, f"{question.training} start", question.start)
+    if shards > 1:
         binned(site, question.binning, "train")  # once, and not by each thread
     for index, trees in enumerate(question.finished, question.round - len(question.finished)):
         site.memory[f"{question.training} {index}"] = trees.pack()[1]

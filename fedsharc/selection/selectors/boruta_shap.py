@@ -11,7 +11,7 @@ with needing_openmp("LightGBM"):
     import lightgbm
 
 _ROUNDS = 20
-_ONE_IN = 5  # rows is explained, at most, since explaining one costs as much as training on ten
+_MOST_EXPLAINED = 0.2  # of the rows, since explaining one costs as much as training on ten
 
 
 def boruta_shap(sample: Sample) -> Ranking:
@@ -24,7 +24,7 @@ def boruta_shap(sample: Sample) -> Ranking:
         )
         booster = lightgbm.train(LIGHTGBM | {"objective": "multiclass", "num_class": sample.classes}, rows, _ROUNDS)
         importance[:, ~verdict.rejected] = mean_absolute_shap(
-            booster, values[: min(EXPLAINED_ROWS, len(values) // _ONE_IN)]
+            booster, values[: min(EXPLAINED_ROWS, round(_MOST_EXPLAINED * len(values)))]
         )
     return Ranking(Ranking.by_importance(importance).shares, verdict.confirmed)
 

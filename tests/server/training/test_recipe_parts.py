@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -114,6 +116,8 @@ def test_a_round_that_a_site_missed_cannot_be_the_best():
     [
         ({}, (2, 44), (1, 23)),
         ({"participation": 0.5}, (23, 23), (12, 23)),
+        ({"warm_start_steps": 1000}, (2, 44), (1, 23)),
+        ({"warm_start_steps": 100}, (23, 23), (12, 23)),
         ({"size": "paper"}, (23, 23), (12, 23)),
         ({"model": "/own/model.py"}, (23, 23), (12, 23)),
         ({"strategy": "fedprox", "with_recipe": True}, (23, 23), (12, 23)),
@@ -148,3 +152,13 @@ def test_compression_halves_the_bytes_and_barely_moves_the_predictions(traffic):
         found[compress] = model.probabilities(rows, Hardware()), federation.history.cost()["bytes_per_site"] - before
     assert 0 < np.abs(found[True][0] - found[False][0]).mean() < 0.005
     assert found[True][1] < 0.6 * found[False][1]
+
+
+def test_a_sampled_gradient_has_the_policys_fewest_rows_and_still_stands_for_all():
+    labels = np.repeat([0, 1, 2], [4000, 60, 10])
+    site = replace(site_of("a", planted(labels, 4), labels), fewest_rows=20)
+    held = site.rows.train.labels
+    draws = [site.weighed_sample(site.classes, [0.1] * 3, salt) for salt in range(50)]
+    sampled = np.array([np.bincount(held[sample]) for sample, _ in draws])
+    assert (sampled >= np.minimum(np.bincount(held), 20)).all()
+    assert sampled.mean(axis=0) * draws[0][1] == pytest.approx(np.bincount(held), rel=0.1)
