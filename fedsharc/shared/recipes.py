@@ -56,6 +56,6 @@ WITHOUT_TEACHER: dict[str, Any] = {"rounds": 100, "learning_rate": 0.05}
 
 # By kind of model. With the survey and the scores, they come to a third of a fresh run's exchanges and bytes.
 UPDATE: dict[str, dict[str, Any]] = {
-    "network": {"rounds": 16, "pooled_share": 0.75, "refit_steps": 3},
-    "boosting": {"rounds": 15},
+    "network": {"rounds": 14, "pooled_share": 0.75, "refit_steps": 3},
+    "boosting": {"rounds": 12},
 }
