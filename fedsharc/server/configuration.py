@@ -11,17 +11,7 @@ from fedsharc.core.own_code import is_own
 from fedsharc.core.records import listed
 from fedsharc.core.toml_files import explaining_faults, read_toml
 from fedsharc.models.spec import MODELS
-from fedsharc.shared.recipes import (
-    MOSTLY_FEDSGD,
-    NEED_LOCAL_ROUNDS,
-    PAPER,
-    PAPER_SIZE,
-    PARTS_OFF,
-    PRIVATE,
-    PRIVATE_TREES,
-    UPDATE,
-    WITHOUT_TEACHER,
-)
+from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PARTS_OFF, PRIVATE, PRIVATE_TREES, UPDATE, WITHOUT_TEACHER
 from fedsharc.shared.settings import FILE_SETTINGS, Settings, default_of, scopes, tagged
 from fedsharc.strategies import STRATEGIES, strategy_defaults
 
@@ -32,7 +22,7 @@ _SEEDS = ("split_seed", "partition_seed", "training_seed")
 # Those that follow from other choices, unless they are chosen themselves.
 _IMPLIED = {*PAPER, *PAPER_SIZE, *PARTS_OFF, *PRIVATE, *_SEEDS, "masking", "sites", "features", *scopes("models")}
 _BRING_DEFAULTS = {"model", "recipe", "strategy", "epsilon", "from_run"}
-_IMPLIED_IN_0_1 = {"network": {"pooled_share": 0.5}, "boosting": {"rounds": 80, "learning_rate": 0.25}}
+_IMPLIED_FOR_BOOSTING_IN_0_1 = {"rounds": 80, "learning_rate": 0.25}
 
 
 def resolve_settings(changes: Mapping[str, Any], config: str | Path | None = None) -> Settings:
@@ -93,7 +83,7 @@ def read_choices(config: str | Path | None, changes: Collection[str] = ()) -> di
     written = read_toml(Path(config)) if config else {}
     chosen = chosen_in(Path(config or ""), written)
     if not _BRING_DEFAULTS.isdisjoint(changes):
-        for name, value in _IMPLIED_IN_0_1.get(str(written.get("model")), _IMPLIED_IN_0_1["network"]).items():
+        for name, value in _IMPLIED_FOR_BOOSTING_IN_0_1.items():
             if name in listed(written.get("implied", ())) and chosen.get(name) == value:
                 del chosen[name]
     return chosen
@@ -134,16 +124,6 @@ def _implied_by(chosen: Mapping[str, Any]) -> dict[str, Any]:
         implied |= {"tables": False}
     spec = MODELS[in_effect["model"] if in_effect.get("model") in MODELS.names else "network"]
     implied |= spec.defaults
-    is_built_in = spec.kind == "network" and not (is_own(in_effect.get("model")) or "build" in spec.variant)
-    given = implied | dict(chosen)
-    steps, usual_steps = given.get("warm_start_steps"), default_of("warm_start_steps")
-    is_warmed = not (isinstance(steps, int) and steps < usual_steps)
-    if (
-        is_built_in
-        and is_warmed
-        and all(given.get(name, default_of(name)) == default_of(name) for name in NEED_LOCAL_ROUNDS)
-    ):
-        implied |= MOSTLY_FEDSGD
     if in_effect.get("from_run"):
         # A strategy that has turned a part of the recipe off keeps it off.
         implied |= {name: value for name, value in UPDATE.get(spec.kind, {}).items() if implied.get(name) != 0}

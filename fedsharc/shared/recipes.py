@@ -32,8 +32,8 @@ PAPER: dict[str, Any] = {
     "clip_norm": 0.0,
 }
 PAPER_SIZE = {"tables": False, "direct_path": False}
-# The built-in network's warm start gets so far that local rounds add little, and one costs as much as six others.
-MOSTLY_FEDSGD = {"pooled_share": 0.96}
+# On few rows the built-in network's warm start gets so far that local rounds add little but time.
+FEW_ROWS, POOLED_SHARE_OF_FEW_ROWS = 50_000, 0.96
 # Whoever changes one of these needs the local rounds, or wants to see what it does to them.
 NEED_LOCAL_ROUNDS = (
     *("tables", "strategy", "participation", "smote", "local_steps", "local_epochs", "optimiser"),

@@ -22,7 +22,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from fedsharc.core.hardware import Device, Hardware, Precision, choose_hardware
 from fedsharc.core.limits import MAX_MASKED_SITES, MIN_CLIP_NORM, MIN_COHORT
-from fedsharc.core.own_code import title_of
+from fedsharc.core.own_code import is_own, title_of
 from fedsharc.core.records import Names, Record, listed
 from fedsharc.data.layouts.layout import Task
 from fedsharc.data.options import DATAFRAME, DataOptions
@@ -32,7 +32,7 @@ from fedsharc.models.neural.network import spec_of
 from fedsharc.models.spec import MODELS, ModelSpec
 from fedsharc.models.trees.oblivious import MAX_DEPTH
 from fedsharc.selection.selector import SELECTORS
-from fedsharc.shared.recipes import PARTS_OFF, PRIVATE
+from fedsharc.shared.recipes import FEW_ROWS, NEED_LOCAL_ROUNDS, PARTS_OFF, POOLED_SHARE_OF_FEW_ROWS, PRIVATE
 
 Recipe = Literal["default", "paper"]
 Partition = Literal["iid", "dirichlet", "classes", "quantity", "files", "folders", "column"]
@@ -158,7 +158,7 @@ class Settings(Record):
     patience: int = _recipe(20, "Stop after this many rounds without a lower loss.", "exact", models=_IN_ROUNDS, ge=0)
     pooled_share: float = _recipe(
         0.5,
-        "The share of the rounds, the last, that are FedSGD; 0.96 for the built-in network as it comes.",
+        "The share of the rounds, the last, that are FedSGD. Left alone, it may rise to 0.96 on few rows.",
         "exact",
         ge=0,
         lt=1,
@@ -421,9 +421,17 @@ class Settings(Record):
             return f"only {', '.join(on)}"
         return "default recipe" + f" without {', '.join(off)}" * bool(off)
 
-    def split_rounds(self, is_warm_retraining: bool) -> tuple[int, int]:
-        """The network's local and FedSGD rounds."""
-        pooled = int(self.rounds * self.pooled_share)
+    @property
+    def can_spare_local_rounds(self) -> bool:
+        is_built_in = self.is_network and not (is_own(self.model) or "build" in self.spec.variant)
+        is_usual = all(getattr(self, name) == default_of(name) for name in ("pooled_share", *NEED_LOCAL_ROUNDS))
+        is_warmed = self.warm_start_steps >= default_of("warm_start_steps")
+        return is_built_in and is_usual and is_warmed and "pooled_share" in self.implied
+
+    def split_rounds(self, is_warm_retraining: bool, rows: float = math.inf) -> tuple[int, int]:
+        """The network's local and FedSGD rounds, on so many training rows."""
+        spares = rows < FEW_ROWS and self.can_spare_local_rounds
+        pooled = int(self.rounds * (POOLED_SHARE_OF_FEW_ROWS if spares else self.pooled_share))
         local = self.rounds - pooled
         return (-(-local // 2), min(pooled, self.rounds // 2)) if is_warm_retraining else (local, pooled)
 

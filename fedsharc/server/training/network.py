@@ -47,7 +47,7 @@ def train_network(state: RunState, stage: str) -> Trained:
             Network, partial(warm_start, network, mixtures, settings.replace(warm_start_steps=steps), taught)
         )
 
-    return _train_from(state, warmed, stage, *settings.split_rounds(is_warm))
+    return _train_from(state, warmed, stage, *settings.split_rounds(is_warm, state.survey.class_rows.sum()))
 
 
 def _train_from(

@@ -118,6 +118,7 @@ def test_a_round_that_a_site_missed_cannot_be_the_best():
         ({"participation": 0.5}, (23, 23), (12, 23)),
         ({"warm_start_steps": 1000}, (2, 44), (1, 23)),
         ({"warm_start_steps": 100}, (23, 23), (12, 23)),
+        ({"pooled_share": 0.5}, (23, 23), (12, 23)),
         ({"size": "paper"}, (23, 23), (12, 23)),
         ({"model": "/own/model.py"}, (23, 23), (12, 23)),
         ({"strategy": "fedprox", "with_recipe": True}, (23, 23), (12, 23)),
@@ -126,9 +127,9 @@ def test_a_round_that_a_site_missed_cannot_be_the_best():
 )
 def test_local_rounds_are_cut_only_where_nothing_depends_on_them(changes, first, later, tmp_path):
     (file := tmp_path / "settings.toml").write_text((settings := resolve_settings(changes)).to_toml())
-    assert (settings.split_rounds(False), settings.split_rounds(True)) == (first, later)
+    assert (settings.split_rounds(False, 1000), settings.split_rounds(True, 1000)) == (first, later)
     assert resolve_settings({}, file) == settings
-    assert resolve_settings({"local_steps": 3}, file).split_rounds(False)[0] >= 23
+    assert settings.split_rounds(False, 50_000)[0] >= 23
 
 
 def test_the_coordinators_adam_is_pytorchs_adamw():
