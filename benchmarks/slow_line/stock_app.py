@@ -54,7 +54,8 @@ class _Site(NumPyClient):
         return _weights(module), len(rows["labels"]), {}
 
 
-client, server = ClientApp(lambda context: _Site(context).to_client(), mods=[secaggplus_mod]), ServerApp()
+client = ClientApp(lambda context: _Site(context).to_client(), mods=[secaggplus_mod])
+server = ServerApp()
 
 
 @server.main()

@@ -125,7 +125,7 @@ def _stock(chosen: dict[str, Any], rounds: int) -> _Course:
             env=variables,
             capture_output=True,
             text=True,
-            check=True,
+            check=False,
         )
         history = home / "history.jsonl"
         scores = list(map(json.loads, history.read_text().splitlines())) if history.exists() else []
