@@ -156,4 +156,6 @@ def maximise(rows: np.ndarray, first: np.ndarray, second: np.ndarray) -> Mixture
     means = first[kept] / rows[:, None]
     covariances = second[kept] / rows[:, None, None] - means[:, :, None] * means[:, None]
     covariances[rows < _FULL_COVARIANCE_ROWS * features] *= np.eye(features)
-    return Mixture(weights=rows / rows.sum(), means=means, covariances=covariances + _MIN_VARIANCE * np.eye(features))
+    # Each site rounds its sums, and among many sites that can leave a variance below zero.
+    floors = np.maximum(_MIN_VARIANCE, _MIN_VARIANCE / 2 - np.linalg.eigvalsh(covariances)[:, :1, None])
+    return Mixture(weights=rows / rows.sum(), means=means, covariances=covariances + floors * np.eye(features))

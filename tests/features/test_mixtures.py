@@ -93,3 +93,10 @@ def test_a_rare_class_is_described_without_giving_its_members_away():
 def test_rehearsal_by_hand(own, described, real, made):
     found = rehearsal_mix(np.array(own), np.array([0.5, 0.25, 0.25]), np.array(described, bool))
     np.testing.assert_allclose(found, [real, made])
+
+
+def test_sums_that_rounding_left_with_a_negative_variance_still_give_a_mixture():
+    second = 100 * np.array([[[1, 1.01], [1.01, 1]]])  # a correlation above 1
+    mixture = maximise(np.array([100.0]), np.zeros((1, 2)), second)
+    assert np.linalg.eigvalsh(mixture.covariances[0]) == pytest.approx([0.00015, 2.02015])
+    assert np.isfinite(mixture.log_joint(mixture.draw(5, np.random.default_rng(0)))).all()
