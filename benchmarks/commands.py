@@ -31,7 +31,6 @@ _CALLS: dict[str, Callable[[Path, pd.DataFrame], object]] = {
     ),
     "load_run": lambda model, _: fedsharc.load_run(model.parent).per_class,
     "load_model, predict": lambda model, rows: fedsharc.load_model(model).predict(rows),
-    "load_model, score": lambda model, rows: fedsharc.load_model(model).score(rows),
     "load_model, explain a hundredth": lambda model, rows: fedsharc.load_model(model).explain(rows[::100]),
 }
 
