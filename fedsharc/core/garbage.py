@@ -4,9 +4,9 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# New objects between two searches, and searches between two that go through older objects too. Python's own 700 and 10
-# cost a quarter of the time of imports and plots.
-_THRESHOLDS = 50_000, 200
+# The searches of all objects cost a quarter of the time of imports and plots. Those of young ones must stay frequent,
+# since Flower's messages are cycles that hold arrays.
+_THRESHOLDS = 2000, 10, 1000
 
 
 @contextmanager
