@@ -1,7 +1,7 @@
 """The Flower ClientApp: it unpacks a question, has the site answer, and packs the reply."""
 
 from collections.abc import Callable, Iterator, MutableMapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import cast
 
 import numpy as np
@@ -13,7 +13,7 @@ from fedsharc.client.ledger import Ledger
 from fedsharc.client.replies import reply_to, respond
 from fedsharc.client.secure_aggregation import simulated_aggregator
 from fedsharc.client.site import Site
-from fedsharc.core.records import Arrays
+from fedsharc.core.records import Arrays, derived
 from fedsharc.shared.envelope import Envelope
 from fedsharc.shared.held_arrays import HeldArrays
 from fedsharc.shared.messages import all_questions
@@ -22,6 +22,7 @@ from fedsharc.shared.messages.question import Question, SiteInfo
 # No kind of question stands for the site's info.
 Respond = Callable[[type[Question] | None, Envelope, Context], Envelope]
 _held = HeldArrays()  # not in the app, which Ray copies for each message
+_LACKING = Envelope(fault="behind", reason="it lacks the arrays of earlier questions")
 
 
 def build_client_app(reply: Respond) -> ClientApp:
@@ -40,7 +41,8 @@ def simulated(open_site: Callable[[Context], Site]) -> Respond:
         site.memory = _NodeState(context.state)
         if kind is None:
             return Envelope.of(site.info())
-        question, ledger = envelope.open(kind), Ledger(site.secrets, run="simulated")
+        question = _opened(envelope).get(kind) or _opened(envelope).setdefault(kind, envelope.open(kind))
+        ledger = Ledger(site.secrets, run="simulated")
         aggregator = partial(simulated_aggregator, site.name, site.memory)
         return respond(question, envelope, ledger, aggregator, partial(reply_to, site, question, ledger))
 
@@ -48,15 +50,22 @@ def simulated(open_site: Callable[[Context], Site]) -> Respond:
 
 
 def _on_message(reply: Respond, kind: type[Question] | None, message: Message, context: Context) -> Message:
-    envelope = Envelope.from_pieces(
-        {start: record.get(start) for start, record in message.content.config_records.items()}
-    )
-    whole = _held.completed(envelope)
-    lacking = Envelope(fault="behind", reason="it lacks the arrays of earlier questions")
-    pieces = (reply(kind, whole, context) if whole else lacking).to_pieces()
+    whole = _unpacked(*((start, cast(bytes, record.get(start))) for start, record in message.content.items()))
+    pieces = (reply(kind, whole, context) if whole else _LACKING).to_pieces()
     return Message(
         RecordDict({start: ConfigRecord({start: piece}) for start, piece in pieces.items()}), reply_to=message
     )
+
+
+@lru_cache(maxsize=1)
+def _unpacked(*pieces: tuple[str, bytes]) -> Envelope | None:
+    """The sites of one process share a question, and so all that is derived from it."""
+    return _held.completed(Envelope.from_pieces(dict(pieces)))
+
+
+@derived
+def _opened(envelope: Envelope) -> dict[type[Question], Question]:
+    return {}
 
 
 class _NodeState(MutableMapping[str, Arrays]):

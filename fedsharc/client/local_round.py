@@ -55,7 +55,7 @@ class LocalRound:
             examples = replace(batches.examples, inputs=model.standardised(batches.examples.inputs))
             self._batches = replace(batches, examples=examples)
         self.took_usual_steps = False
-        self.params, self.learning_rate = question.local.params, self._descent.learning_rate
+        self.params, self.learning_rate = deepcopy(question.local.params), self._descent.learning_rate
         self.class_rows = np.bincount(
             site.labels("train", question.network.classes), minlength=len(question.network.classes)
         )

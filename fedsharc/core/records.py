@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
@@ -10,6 +11,8 @@ import safetensors.numpy
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 Arrays = dict[str, np.ndarray]
+Kind = TypeVar("Kind", bound="Record")
+Value = TypeVar("Value")
 
 _ARRAY = "$array"
 _PLAIN = {str, int, float, bool, type(None)}  # most of a header, and not worth a call each
@@ -28,9 +31,26 @@ def optional(default: Any) -> Any:
     return Field(default, exclude_if=lambda value: value is default or (default is not None and value == default))
 
 
+def derived(work: Callable[[Kind], Value]) -> Callable[[Kind], Value]:
+    """What follows from a record is worked out once. Unlike a `cached_property`, it does not pass to changed copies."""
+
+    @wraps(work)
+    def recall(record: Kind) -> Value:
+        try:
+            return _DERIVED.__get__(record)[work]
+        except AttributeError:
+            _DERIVED.__set__(record, {})
+        except KeyError:
+            pass
+        return _DERIVED.__get__(record).setdefault(work, work(record))
+
+    return recall
+
+
 class Record(BaseModel):
     """An immutable value whose fields are checked when it is built or unpacked."""
 
+    __slots__ = ("__derived__",)
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
     def replace(self, **changes: Any) -> Self:
@@ -75,12 +95,18 @@ class Record(BaseModel):
         """Equal for records with equal contents."""
         return fingerprint_of(*self.pack())
 
+    @property
+    @derived
+    def key(self) -> str:
+        """The fingerprint, for a cache that is looked up often."""
+        return self.fingerprint()
+
+
+_DERIVED = vars(Record)["__derived__"]
+
 
 def fingerprint_of(header: Mapping[str, Any], arrays: Arrays) -> str:
     return hashlib.sha256(json.dumps(header).encode() + safetensors.numpy.save(arrays)).hexdigest()
-
-
-Kind = TypeVar("Kind", bound=Record)
 
 
 def unknown_field(error: ValidationError) -> str:

@@ -17,7 +17,7 @@ from fedsharc.core.sums import Reply, Sum, check_bound
 
 _MOST_ROUNDED_ROWS = 2**22  # with more, a small class's part of a total would be lost in the rounding
 _LEVELS_FOR_A_SITE = 32  # at least, or most of what it adds would be
-_LIMITS = {dtype: np.iinfo(dtype) for dtype in (np.int16, np.int32, np.uint16, np.uint32)}
+_LIMITS = {dtype: (np.iinfo(dtype).max, np.iinfo(dtype).bits) for dtype in (np.int16, np.int32, np.uint16, np.uint32)}
 
 
 class Pool(Record):
@@ -48,13 +48,13 @@ def rings_for(reply: Reply, pool: Pool | None) -> Rings:
 def _ring(expected: Sum, pool: Pool) -> Ring:
     most = math.ceil(expected.scale * expected.mean_row * pool.rows) or expected.bound
     for dtype in (np.int16, np.int32) if expected.signed else (np.uint16, np.uint32):
-        limit = _LIMITS[dtype]
-        if most <= limit.max:
+        largest, bits = _LIMITS[dtype]
+        if most <= largest:
             return Ring(expected, dtype)
-        is_fine = pool.rows <= _MOST_ROUNDED_ROWS and limit.max >= _LEVELS_FOR_A_SITE * pool.sites
-        if is_fine and limit.bits >= expected.fewest_bits:
+        is_fine = pool.rows <= _MOST_ROUNDED_ROWS and largest >= _LEVELS_FOR_A_SITE * pool.sites
+        if is_fine and bits >= expected.fewest_bits:
             # Each site's rounding may add half a step.
-            return Ring(expected, dtype, -(-most // (limit.max - pool.sites)))
+            return Ring(expected, dtype, -(-most // (largest - pool.sites)))
     return Ring(expected)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedsharc.core.limits import MIN_ROWS
-from fedsharc.core.records import Record
+from fedsharc.core.records import Record, derived
 from fedsharc.data.readers.categories import CODES
 from fedsharc.features.category_encoder import CategoryEncoder, fit_category_order
 
@@ -27,6 +27,7 @@ class Bins(Record):
     orders: CategoryEncoder = CategoryEncoder()  # a categorical column's cuts lie between the places of its values
 
     @property
+    @derived
     def sizes(self) -> np.ndarray:
         return np.isfinite(self.cuts).sum(axis=1) + 1
 
@@ -115,14 +116,11 @@ def first_grid(columns: int) -> np.ndarray:
 
 def count_cells(values: np.ndarray, labels: np.ndarray, classes: int, grid: np.ndarray) -> np.ndarray:
     """int64 [classes, columns, edges]. Cell i runs from edge i to edge i + 1; the last counts NaN."""
-    cells = grid.shape[1]
-    counts = np.empty((classes, len(grid), cells), np.int64)
-    for column, edges in enumerate(grid):
-        last = np.isfinite(edges).sum() - 2
-        cell = np.clip(np.searchsorted(edges, values[:, column], side="right") - 1, 0, last)
-        cell[np.isnan(values[:, column])] = cells - 1
-        counts[:, column] = np.bincount(labels * cells + cell, minlength=classes * cells).reshape(classes, -1)
-    return counts
+    from fedsharc.features.cell_loops import count_sorted  # it loads Numba
+
+    # Sorting costs less than a search for each value.
+    by_class = [np.sort(np.ascontiguousarray(values[labels == label].T)) for label in range(classes)]
+    return np.stack([count_sorted(columns, grid) for columns in by_class])
 
 
 def balanced_mass(counts: np.ndarray) -> np.ndarray:
@@ -142,11 +140,11 @@ def refine(grid: np.ndarray, counts: np.ndarray) -> np.ndarray:
         # The root keeps one heavy value, such as zero, from taking all the new edges.
         claim = np.sqrt(mass[occupied]) * (rows[occupied] >= MIN_ROWS)
         pieces = 1 + (_NEW_EDGES * claim / max(claim.sum(), 1e-12)).astype(int)
-        inside = [
-            np.linspace(float(edges[cell]), float(edges[cell + 1]), count + 1) if count > 1 else edges[cell : cell + 2]
-            for cell, count in zip(occupied, pieces, strict=True)
-        ]
-        refined.append(np.unique(np.concatenate(inside or [edges[:2]]).astype(np.float32)))
+        low, high = edges[occupied].astype(np.float64), edges[occupied + 1].astype(np.float64)
+        cell = np.arange(len(occupied)).repeat(pieces)
+        turn = np.arange(len(cell)) - (pieces.cumsum() - pieces)[cell]
+        inside = np.append(turn * ((high - low) / pieces)[cell] + low[cell], high) if len(cell) else edges[:2]
+        refined.append(np.unique(inside.astype(np.float32)))
     return _pad(refined, max(map(len, refined)))
 
 
@@ -171,10 +169,11 @@ def merge_cells(grid: np.ndarray, counts: np.ndarray, class_rows: np.ndarray) ->
         starts = group_neighbours(rows[cells], mass[cells], MAX_BINS)
         # Cutting halfway through an empty stretch makes a bin robust to the last digit of a value.
         all_cuts.append((high[starts[1:] - 1] + low[starts[1:]]) / 2)
-        for code, members in enumerate(np.split(np.arange(len(cells)), starts[1:]) if len(cells) else []):
-            binned[:, column, code] = counts[:, column, cells[members]].sum(axis=1)
-            running = np.cumsum(rows[cells[members]])
-            typical[column, code] = low[members[np.searchsorted(running, running[-1] / 2)]]
+        if len(cells):
+            binned[:, column, : len(starts)] = np.add.reduceat(counts[:, column, cells], starts, axis=1)
+            running = np.append(0, rows[cells].cumsum())
+            middles = (running[starts] + running[np.append(starts[1:], len(cells))]) / 2
+            typical[column, : len(starts)] = low[np.searchsorted(running[1:], middles)]
     return Distribution(
         bins=Bins(cuts=_pad(all_cuts, MAX_BINS - 1)), counts=binned, typical=typical, class_rows=class_rows
     )
@@ -203,24 +202,11 @@ def distribution_of(
 
 def group_neighbours(rows: np.ndarray, mass: np.ndarray, most_groups: int) -> np.ndarray:
     """Where each group of neighbouring cells starts. A heavy cell gets a group of its own."""
-    cells = list(zip(rows.tolist(), mass.tolist(), strict=True))
+    from fedsharc.features.cell_loops import group_by_mass  # it loads Numba
 
-    def starts_for(target: float) -> list[int]:
-        starts, group_rows, group_mass = [0], 0, 0.0
-        for index, (cell_rows, cell_mass) in enumerate(cells):
-            if group_rows >= MIN_ROWS and (group_mass >= target or cell_mass >= target):
-                starts.append(index)
-                group_rows, group_mass = 0, 0.0
-                if len(starts) > most_groups + 1:
-                    break
-            group_rows += cell_rows
-            group_mass += cell_mass
-        return starts if group_rows >= MIN_ROWS else starts[:-1] or [0]
-
-    target = float(mass.sum()) / most_groups / 16
-    while len(starts := starts_for(target)) > most_groups:
-        target *= 1.1
-    return np.array(starts)
+    return group_by_mass(
+        rows.astype(np.float64), mass.astype(np.float64), most_groups, float(mass.sum()) / most_groups / 16
+    )
 
 
 def _pad(edges: Sequence[np.ndarray], width: int) -> np.ndarray:

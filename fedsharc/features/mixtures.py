@@ -10,7 +10,7 @@ import numpy as np
 
 from fedsharc.core.deferred import scipy
 from fedsharc.core.limits import MIN_ROWS
-from fedsharc.core.records import Arrays, Record
+from fedsharc.core.records import Arrays, Record, derived
 from fedsharc.features.encoding import RankEncoding
 from fedsharc.features.histograms import Distribution
 
@@ -41,15 +41,22 @@ class Mixture(Record):
 
     def log_joint(self, ranks: np.ndarray) -> np.ndarray:
         """[rows, components]: the log of each component's weight times its density."""
-        roots = np.linalg.cholesky(self.covariances.astype(np.float64))
-        whitening = np.array([scipy.linalg.lapack.dtrtri(root, lower=True)[0] for root in roots])
+        whitening, log_scale = self._whitening()
         whitened = (ranks - self.means[:, None]) @ whitening.transpose(0, 2, 1)
-        distances = np.einsum("crf,crf->cr", whitened, whitened)
-        log_scale = np.log(np.diagonal(whitening, axis1=1, axis2=2) / np.sqrt(2 * np.pi)).sum(axis=1)
-        return np.log(self.weights) + log_scale - distances.T / 2
+        return np.log(self.weights) + log_scale - np.einsum("crf,crf->cr", whitened, whitened).T / 2
+
+    @derived
+    def _roots(self) -> np.ndarray:
+        return np.linalg.cholesky(self.covariances.astype(np.float64))
+
+    @derived
+    def _whitening(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each component's, and the log of its density's peak."""
+        whitening = np.array([scipy.linalg.lapack.dtrtri(root, lower=True)[0] for root in self._roots()])
+        return whitening, np.log(np.diagonal(whitening, axis1=1, axis2=2) / np.sqrt(2 * np.pi)).sum(axis=1)
 
     def draw(self, rows: int, rng: np.random.Generator) -> np.ndarray:
-        counts, roots = rng.multinomial(rows, self.weights), np.linalg.cholesky(self.covariances.astype(np.float64))
+        counts, roots = rng.multinomial(rows, self.weights), self._roots()
         drawn = [
             mean + rng.standard_normal((count, len(mean))) @ root.T
             for count, mean, root in zip(counts, self.means, roots, strict=True)

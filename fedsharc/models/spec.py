@@ -51,6 +51,9 @@ class Model(Protocol):
 
     def fingerprint(self) -> str: ...
 
+    @property
+    def key(self) -> str: ...
+
 
 @dataclass(frozen=True)
 class ModelSpec:

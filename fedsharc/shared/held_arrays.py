@@ -7,12 +7,14 @@ from threading import Lock
 
 import numpy as np
 
+from fedsharc.core.records import derived
 from fedsharc.shared.envelope import Envelope
 
 _SMALLEST, _LARGEST_QUESTION = 1024, 2**21  # in bytes
 _QUESTIONS = 4  # that a site is counted on to remember
 
 
+@derived
 def _digests(envelope: Envelope) -> dict[str, str]:
     return {
         name: hashlib.sha256(f"{array.dtype.str} {array.shape}".encode() + array.tobytes()).hexdigest()[:32]

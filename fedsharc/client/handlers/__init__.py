@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TypeVar
 
 from fedsharc.client.site import Site
+from fedsharc.core.garbage import keep_freed_memory
 from fedsharc.core.records import Arrays
 from fedsharc.data.split import Rows
 from fedsharc.shared.messages.question import Question
@@ -32,6 +33,7 @@ def handler_for(kind: type[Question]) -> Callable[..., Arrays]:
 
 def handle(site: Site, question: Question, *rows: Rows) -> Arrays:
     handler = handler_for(type(question))
+    keep_freed_memory()
     if torch := sys.modules.get("torch"):
         # OpenMP counts threads for each calling thread, and an engine may call from a new one.
         torch.set_num_threads(site.hardware.threads)

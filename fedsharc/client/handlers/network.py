@@ -12,9 +12,10 @@ from fedsharc.client.local_round import take_own_round
 from fedsharc.client.site import Site
 from fedsharc.core import sums
 from fedsharc.core.errors import RunError
-from fedsharc.core.records import Arrays
+from fedsharc.core.records import Arrays, derived
 from fedsharc.evaluation.metrics import count_confusion
 from fedsharc.models.neural.descent import Correction, descend, row_losses, summed_gradient
+from fedsharc.models.neural.network import Network
 from fedsharc.models.neural.runtime import Module, hidden, load_module, logits, read_state
 from fedsharc.models.newton import hessian, loss_and_gradient
 from fedsharc.models.smote import too_few_for_smote
@@ -95,6 +96,11 @@ def _validate(site: Site, module: Module, question: TrainNetwork | Gradient | Va
     }
 
 
+@derived
+def _frozen_part(network: Network) -> str:
+    return network.with_last_layer(np.zeros_like(network.last_layer)).fingerprint()
+
+
 @handles(LastLayer)
 def last_layer_sums(site: Site, question: LastLayer) -> Arrays:
     network, layer = question.network, question.network.last_layer
@@ -103,7 +109,7 @@ def last_layer_sums(site: Site, question: LastLayer) -> Arrays:
         inputs = network.encoding.apply(site.values("train", network.features))
         return hidden(load_module(network, site.hardware), torch.from_numpy(inputs)).cpu().numpy()
 
-    features = site.keep("hidden", network.with_last_layer(np.zeros_like(layer)).fingerprint(), frozen_features)
+    features = site.keep("hidden", _frozen_part(network), frozen_features)
     labels = site.labels("train", network.classes)
     weights = question.class_weights[labels]
     loss, gradient = loss_and_gradient(layer, features, labels, weights)

@@ -1,7 +1,8 @@
 """A site's part in growing trees: sums over its binned rows."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, reduce
+from operator import iadd
 
 import numpy as np
 import scipy
@@ -20,15 +21,9 @@ from fedsharc.models.newton import hessian, loss_and_gradient
 from fedsharc.models.trees.binned_rows import BinnedRows, Binning
 from fedsharc.models.trees.boosting import Start
 from fedsharc.models.trees.link import Link
-from fedsharc.models.trees.loops import (
-    add_from_reached,
-    count_classes,
-    fill_histograms,
-    fill_root_histograms,
-    find_cells,
-)
-from fedsharc.models.trees.losses import round_statistics
+from fedsharc.models.trees.loops import add_leaf_values, count_classes
 from fedsharc.models.trees.nodes import Trees
+from fedsharc.models.trees.partition import Cells, Columns, Partition
 from fedsharc.shared.messages.trees import GrowForest, GrowLevel, LinearStep
 
 _BAGGING_SALT = 7
@@ -43,7 +38,7 @@ def binned(site: Site, binning: Binning, part: Part) -> BinnedRows:
         rows = BinnedRows(codes, site.labels(part, binning.classes), len(codes))
         return rows.oversampled(binning, int(site.rng(binning.seed).integers(2**31))) if part == "train" else rows
 
-    return site.keep(f"binned {part}", binning.fingerprint(), prepare)
+    return site.keep(f"binned {part}", binning.key, prepare)
 
 
 @handles(GrowForest)
@@ -57,7 +52,7 @@ def grow_forest(site: Site, question: GrowForest) -> Arrays:
             copies[tree] = np.searchsorted(_POISSON, uniform_from_hash(hashes, _BAGGING_SALT, binning.seed, tree))
         return copies
 
-    copies = site.keep("copies", (binning.fingerprint(), len(growing.roots), question.is_bagged), bag)
+    copies = site.keep("copies", (binning.key, len(growing.roots), question.is_bagged), bag)
     leaves = growing.roots, growing.splits, question.asked, question.columns, question.starts
     return {"counts": count_classes(rows.codes, rows.labels, rows.real, copies, *leaves, len(binning.classes))}
 
@@ -75,15 +70,6 @@ def linear_sums(site: Site, question: LinearStep) -> Arrays:
 
 
 @dataclass
-class _Round:
-    """How far the rows have come down the growing trees."""
-
-    cells: np.ndarray
-    reached: np.ndarray
-    trees: Trees
-
-
-@dataclass
 class _Scored:
     """Rows with their scores after some rounds. It is only a cache: the site's memory holds the trees."""
 
@@ -93,14 +79,25 @@ class _Scored:
     statistics: np.ndarray
     loss: int = 0
     rounds: int = -1
-    under_way: _Round | None = None
+    under_way: tuple[Partition, Cells] | None = None
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.rows.codes)
 
     def add(self, trees: Trees) -> None:
-        # A round that was taken back may have ended in other trees than those that this site saw.
-        is_known = self.under_way and trees.extend(self.under_way.trees)
-        reached = self.under_way.reached if self.under_way and is_known else trees.at_roots(len(self.scores))
-        add_from_reached(self.scores, self.rows.codes, reached, trees.splits, trees.value)
+        if self.under_way and self.under_way[0].can_follow(trees):
+            self.under_way[0].follow(trees).add_leaf_values(self.scores)
+        else:
+            add_leaf_values(self.scores, self.rows.codes, trees.roots, trees.splits, trees.value)
         self.under_way = None
+
+    def histograms(self, question: GrowLevel) -> np.ndarray:
+        if question.opens_round or not (self.under_way and self.under_way[0].can_follow(question.growing)):
+            cells = Cells(self.columns, question.columns, question.starts)
+            self.under_way = Partition(self.columns, len(self.statistics)), cells
+        partition, cells = self.under_way
+        return partition.follow(question.growing).histograms(question.asked, cells, self.statistics)
 
 
 @handles(GrowLevel)
@@ -109,43 +106,24 @@ def grow_level(site: Site, question: GrowLevel) -> Arrays:
     shards = max(min(site.hardware.threads, len(site.rows.train) // _SHARD_ROWS), 1)
     if question.start:
         stores.save(site.memory, f"{question.training} start", question.start)
-    if shards > 1:
         binned(site, question.binning, "train")  # once, and not by each thread
     for index, trees in enumerate(question.finished, question.round - len(question.finished)):
-        site.memory[f"{question.training} {index}"] = trees.pack()[1]
-    expected = question.reply
-    found = map_at_once(partial(_shard_sums, site, question, expected["histograms"].shape, shards), range(shards))
-    (histograms, loss), reply = (
-        found[0],
-        {"losses": np.zeros(2, int), "validation_confusion": np.zeros(expected["validation_confusion"].shape, int)},
-    )
-    for more, more_loss in found[1:]:
-        histograms, loss = np.add(histograms, more, out=histograms), loss + more_loss
-    if question.opens_round:
-        validation = _scored(site, question, "monitored")
-        predicted = site.class_indices(question.binning.classes)[
-            validation.link.logits(validation.scores).argmax(axis=1)
-        ]
-        reply["validation_confusion"] = count_confusion(site.rows.monitored.labels, predicted, question.classes)
-        reply["losses"] = np.array([loss, validation.loss])
-    return reply | {"histograms": histograms}
+        site.memory[f"{question.training} {index}"] = dict(trees)
 
+    def shard_sums(shard: int) -> tuple[np.ndarray, int]:
+        train = _scored(site, question, "train", shard, shards)
+        return train.histograms(question), train.loss
 
-def _shard_sums(
-    site: Site, question: GrowLevel, shape: tuple[int, ...], shards: int, shard: int
-) -> tuple[np.ndarray, int]:
-    """Its histograms and its loss."""
-    train, growing = _scored(site, question, "train", shard, shards), question.growing
-    histograms, codes = np.zeros(shape, np.int64), train.rows.codes
-    if question.opens_round or not (train.under_way and growing.extend(train.under_way.trees)):
-        cells = find_cells(codes, question.columns, question.starts)
-        train.under_way = _Round(cells, growing.at_roots(len(codes)), growing)
-    cells, reached, train.under_way.trees = train.under_way.cells, train.under_way.reached, growing
-    if question.opens_round:
-        fill_root_histograms(histograms, train.statistics, cells)
-    else:
-        fill_histograms(histograms, codes, train.statistics, reached, growing.splits, question.asked, cells)
-    return histograms, train.loss
+    histograms, losses = zip(*map_at_once(shard_sums, range(shards)), strict=True)
+    reply = {"histograms": reduce(iadd, histograms)}
+    if not question.opens_round:
+        return reply | sums.zeros({name: question.reply[name] for name in question.reply.keys() - reply}, np.int64)
+    validation = _scored(site, question, "monitored")
+    predicted = site.class_indices(question.binning.classes)[validation.link.logits(validation.scores).argmax(axis=1)]
+    return reply | {
+        "validation_confusion": count_confusion(site.rows.monitored.labels, predicted, question.classes),
+        "losses": np.array([sum(losses), validation.loss]),
+    }
 
 
 def _scored(site: Site, question: GrowLevel, part: Part, shard: int = 0, shards: int = 1) -> _Scored:
@@ -156,7 +134,7 @@ def _scored(site: Site, question: GrowLevel, part: Part, shard: int = 0, shards:
         return _Scored(rows, start.scores(rows.codes), start.link, statistics=np.empty(0))
 
     kept_as, key = f"scored {part} {shard}", (question.training, shards)
-    if site.keep(kept_as, key, begin).rounds > (-1 if question.start else question.round):
+    if question.start or site.keep(kept_as, key, begin).rounds > question.round:
         site.forget(kept_as)
     scored = site.keep(kept_as, key, begin)
     if scored.rounds < question.round:
@@ -168,9 +146,8 @@ def _scored(site: Site, question: GrowLevel, part: Part, shard: int = 0, shards:
         for trees in (brought.get(index) or Trees(**site.memory[slot]) for index, slot in unscored.items()):
             scored.add(trees)
         scored.statistics, scored.loss = scored.link.statistics(
-            scored.scores, scored.rows.labels, question.class_weights
+            scored.scores, scored.rows.labels, question.class_weights, question.step
         )
         scored.statistics[:, scored.rows.real :, 0] = 0
-        round_statistics(scored.statistics, question.step)
         scored.rounds = question.round
     return scored

@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
+from fedsharc.core.garbage import keep_freed_memory
 from fedsharc.core.hardware import Hardware
 from fedsharc.models.neural.local_work import Descent, Optimiser
 from fedsharc.models.neural.network import Network
@@ -139,7 +139,7 @@ def descend(
     penalty: Penalty | None = None,
 ) -> float:
     """Take one step for each batch with a fresh optimiser, and return the mean loss, without the penalty."""
-    _keep_freed_memory()
+    keep_freed_memory()
     parameters = sorted_parameters(module)
     stepper, loss_of = (
         _Stepper(_as_one_vector(parameters), descent, corrections),
@@ -208,12 +208,6 @@ def _as_one_vector(parameters: Sequence[Tensor]) -> Tensor:
     vector = nn.utils.parameters_to_vector(parameters).detach()
     nn.utils.vector_to_parameters(vector, parameters)
     return vector
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc keeps up to twice the largest block that was ever freed. With less, each step faults its pages in anew."""
-    torch.empty(2**24, dtype=torch.uint8)
 
 
 def _mixed_precision(hardware: Hardware) -> torch.autocast:

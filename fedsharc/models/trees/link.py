@@ -31,10 +31,12 @@ class Link(Record):
         attacks = scipy.special.log_softmax(np.where(is_benign, -np.inf, own), axis=1)
         return np.where(is_benign, own, attacks + scipy.special.log_expit(-scores[:, is_benign]))
 
-    def statistics(self, scores: np.ndarray, labels: np.ndarray, class_weights: np.ndarray) -> tuple[np.ndarray, int]:
+    def statistics(
+        self, scores: np.ndarray, labels: np.ndarray, class_weights: np.ndarray, step: int = 1
+    ) -> tuple[np.ndarray, int]:
         """What the grower needs of each row, and the loss."""
         from fedsharc.models.trees.losses import hierarchy_statistics, softmax_statistics
 
         if self.benign is None:
-            return softmax_statistics(scores, labels, class_weights)
-        return hierarchy_statistics(scores, labels, class_weights, self.benign)
+            return softmax_statistics(scores, labels, class_weights, step)
+        return hierarchy_statistics(scores, labels, class_weights, self.benign, step)

@@ -1,43 +1,46 @@
 """What each row brings to the boosted trees under each loss, compiled."""
 
 import math
+from functools import reduce
 
 import numpy as np
 
-from fedsharc.core.compiled import compiled
+from fedsharc.core.compiled import compiled, vectorised
 from fedsharc.models.trees.nodes import UNIT
 
 
-@compiled
-def softmax_statistics(scores: np.ndarray, labels: np.ndarray, class_weights: np.ndarray) -> tuple[np.ndarray, int]:
+def softmax_statistics(
+    scores: np.ndarray, labels: np.ndarray, class_weights: np.ndarray, step: int = 1
+) -> tuple[np.ndarray, int]:
     """int64 [classes, rows, (1, Hessian, negative gradient)] of the weighted log loss, and that loss in UNITs.
 
-    Each row is rounded on its own, so the sums do not depend on how the rows are grouped.
+    `step` units count as one in the statistics. Each row is rounded on its own, so the sums do not depend on how the
+    rows are grouped.
     """
-    rows, classes = scores.shape
-    statistics, loss = np.zeros((classes, rows, 3), np.int64), 0
-    odds = np.empty(classes)
-    for row in range(rows):
-        if labels[row] < 0:
-            continue
-        highest, total, weight = -np.inf, 0.0, class_weights[labels[row]] * UNIT
-        for label in range(classes):
-            highest = max(highest, scores[row, label])
-        for label in range(classes):
-            odds[label] = math.exp(scores[row, label] - highest)
-            total += odds[label]
-        loss += round(weight * (math.log(total) + highest - scores[row, labels[row]]))
-        for label in range(classes):
-            probability = odds[label] / total
-            statistics[label, row, 0] = 1
-            statistics[label, row, 1] = round(weight * probability * (1 - probability))
-            statistics[label, row, 2] = round(weight * ((label == labels[row]) - probability))
-    return statistics, loss
+    # Class by class, and with NumPy's exponentials, so that vector instructions do the work.
+    odds = scores.T.copy()
+    odds -= odds.max(axis=0)
+    own, weights = odds[labels, np.arange(len(labels))], np.where(labels < 0, 0, class_weights[labels] * UNIT)
+    totals = reduce(np.add, np.exp(odds, out=odds))  # `sum` would add a lone row's in another order
+    loss = np.rint(weights * (np.log(totals) - own)).astype(np.int64).sum()
+    return _from_odds(odds, totals, labels, weights, step), int(loss)
+
+
+@vectorised
+def _from_odds(odds: np.ndarray, totals: np.ndarray, labels: np.ndarray, weights: np.ndarray, step: int) -> np.ndarray:
+    statistics = np.empty((*odds.shape, 3), np.int64)
+    for label in range(len(odds)):
+        for row in range(len(labels)):
+            probability = odds[label, row] / totals[row]
+            statistics[label, row, 0] = labels[row] >= 0
+            statistics[label, row, 1] = _steps(weights[row] * probability * (1 - probability), step)
+            statistics[label, row, 2] = _steps(weights[row] * ((label == labels[row]) - probability), step)
+    return statistics
 
 
 @compiled
 def hierarchy_statistics(
-    scores: np.ndarray, labels: np.ndarray, class_weights: np.ndarray, benign: int
+    scores: np.ndarray, labels: np.ndarray, class_weights: np.ndarray, benign: int, step: int
 ) -> tuple[np.ndarray, int]:
     """The same for one logistic loss for each class. A benign row has no part in the attacks' trees."""
     rows, classes = scores.shape
@@ -50,15 +53,11 @@ def hierarchy_statistics(
             probability = 1 / (1 + math.exp(min(-scores[row, label], 700)))
             loss += round(weight * np.logaddexp(0, -scores[row, label] if is_own else scores[row, label]))
             statistics[label, row, 0] = 1
-            statistics[label, row, 1] = round(weight * probability * (1 - probability))
-            statistics[label, row, 2] = round(weight * (is_own - probability))
+            statistics[label, row, 1] = _steps(weight * probability * (1 - probability), step)
+            statistics[label, row, 2] = _steps(weight * (is_own - probability), step)
     return statistics, loss
 
 
-@compiled
-def round_statistics(statistics: np.ndarray, step: int) -> None:
-    """Hessians and gradients, in place, to the nearest number of steps."""
-    for label in range(statistics.shape[0]):
-        for row in range(statistics.shape[1]):
-            for channel in (1, 2):
-                statistics[label, row, channel] = math.floor(statistics[label, row, channel] * (1 / step) + 0.5)
+@vectorised
+def _steps(units: float, step: int) -> int:
+    return math.floor(np.rint(units) * (1 / step) + 0.5)

@@ -47,10 +47,6 @@ class Trees(Record):
     def leaves(self) -> int:
         return int((self.feature == LEAF).sum())
 
-    def at_roots(self, rows: int) -> np.ndarray:
-        """[trees, rows]: where each row starts in each tree."""
-        return self.roots.astype(np.uint32)[:, None].repeat(rows, axis=1)
-
     def extend(self, earlier: "Trees") -> bool:
         """Whether these have all the splits of those, at the same nodes."""
         split = np.flatnonzero(earlier.feature != LEAF)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedsharc.core.records import derived
 from fedsharc.core.sums import Reply, Sum
 from fedsharc.data.readers.categories import CODES
 from fedsharc.data.split import PARTS
@@ -85,6 +86,7 @@ class MixtureStep(Question):
     sample_rates: tuple[float, ...]
 
     @property
+    @derived
     def reply(self) -> Reply:
         reply, features = {}, len(self.features)
         for label, mixture in enumerate(self.by_class):

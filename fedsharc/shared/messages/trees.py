@@ -3,6 +3,7 @@
 import numpy as np
 from pydantic import Field
 
+from fedsharc.core.records import derived
 from fedsharc.core.sums import Reply, Sum
 from fedsharc.models.trees.binned_rows import Binning
 from fedsharc.models.trees.boosting import Start
@@ -40,6 +41,7 @@ class _Growing(Question):
         return not self.opens_round
 
     @property
+    @derived
     def starts(self) -> np.ndarray:
         return bin_starts(self.binning.bins.sizes[self.columns.ravel()])
 
@@ -75,6 +77,7 @@ class GrowLevel(_Growing):
         return self.replace(start=None, finished=()).fingerprint()
 
     @property
+    @derived
     def reply(self) -> Reply:
         # Sites round each row to integers themselves, so these need no further scale.
         return {

@@ -14,6 +14,7 @@ from joblib import cpu_count
 
 from fedsharc.client.app import build_client_app, simulated
 from fedsharc.core.atomic import FolderStore
+from fedsharc.core.garbage import collected_rarely
 from fedsharc.core.hardware import limit_threads
 from fedsharc.core.progress import Progress
 from fedsharc.deployment.flower.process import Run, assume_identity, set_message_id
@@ -39,7 +40,7 @@ def local_federation(
     population: Population, settings: Settings, cache: FolderStore | None = None
 ) -> Iterator[Federation]:
     """The sites with no run folder, for a study's many small controls and for benchmarks of one stage."""
-    with _grid(population, settings) as grid, limit_threads(settings.threads, settings.is_network):
+    with _grid(population, settings) as grid, limit_threads(settings.threads, settings.is_network), collected_rarely():
         yield Federation(
             GridTransport(grid, len(population.sites), Event()), Progress(), cache, masking=settings.masking
         )
@@ -90,9 +91,17 @@ class LocalGrid(Grid):
         for message, message_id in zip(messages, self._message_ids, strict=False):
             set_message_id(message, message_id)
             context = self._contexts[message.metadata.dst_node_id]
-            self._replies[message_id] = self._pool.submit(self._client_app, message, context)
+            self._replies[message_id] = self._submit(message, context)
             pushed.append(message_id)
         return pushed
+
+    def _submit(self, message: Message, context: Context) -> Future[Message]:
+        if len(self._contexts) > 1:
+            return self._pool.submit(self._client_app, message, context)
+        # A lone site has nobody to work beside, and another thread would find the caches of its core cold.
+        done = Future[Message]()
+        done.set_result(self._client_app(message, context))
+        return done
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         """Waits for the oldest sixteenth, so that the caller neither polls nor goes through all sites for each one."""

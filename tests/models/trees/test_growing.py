@@ -6,18 +6,10 @@ from fedsharc.features.histograms import MISSING
 from fedsharc.models.trees.best_first import Shape, grow_best_first
 from fedsharc.models.trees.level_wise import Limits, grow
 from fedsharc.models.trees.link import Link
-from fedsharc.models.trees.loops import (
-    add_from_reached,
-    add_leaf_values,
-    count_classes,
-    fill_histograms,
-    fill_root_histograms,
-    find_cells,
-    find_leaves,
-    mean_leaf_values,
-)
+from fedsharc.models.trees.loops import add_leaf_values, count_classes, find_leaves, mean_leaf_values
 from fedsharc.models.trees.losses import softmax_statistics
 from fedsharc.models.trees.nodes import UNIT, Trees, bin_starts
+from fedsharc.models.trees.partition import Cells, Columns, Partition
 
 
 def grown(codes, targets, limits):
@@ -26,13 +18,12 @@ def grown(codes, targets, limits):
     statistics = np.column_stack([np.ones(len(codes)), np.full(len(codes), UNIT), UNIT * targets]).astype(np.int64)[
         None
     ]
-    asks = []
+    asks, rows = [], Columns(codes)
+    partition, cells = Partition(rows, 1), Cells(rows, columns, starts)
 
     def ask(trees, leaves):
         asks.append(leaves)
-        histograms, cells = np.zeros((len(leaves), starts[-1], 3), np.int64), find_cells(codes, columns, starts)
-        fill_histograms(histograms, codes, statistics, trees.at_roots(len(codes)), trees.splits, leaves, cells)
-        return histograms
+        return partition.follow(trees).histograms(leaves, cells, statistics)
 
     return grow(ask(Trees.stumps(1), np.zeros(1, np.int32)), ask, columns, starts, limits), len(asks)
 
@@ -100,20 +91,45 @@ def test_with_room_for_every_leaf_best_first_grows_scikit_learns_tree():
     np.testing.assert_allclose(mean_leaf_values(codes, trees.roots, trees.splits, trees.value), theirs, atol=1e-5)
 
 
-def test_the_quick_paths_for_roots_and_for_finished_trees_equal_the_plain_ones():
-    rng, starts = np.random.default_rng(0), bin_starts(np.full(3, 32))
-    codes, statistics = rng.integers(32, size=(500, 3)).astype(np.uint8), rng.integers(-99, 99, (2, 500, 3))
-    roots, cells = Trees.stumps(2), find_cells(codes, np.arange(3), starts)
-    plain, quick = np.zeros((2, 2, starts[-1], 3), np.int64)
-    fill_histograms(plain, codes, statistics, roots.at_roots(500), roots.splits, roots.roots, cells)
-    fill_root_histograms(quick, statistics, cells)
-    assert plain.any() and (plain == quick).all()
+@pytest.mark.parametrize("rows", [0, 1, 1300])
+@pytest.mark.parametrize("depth", [0, 1, 4])
+def test_a_partitions_histograms_and_scores_equal_plain_sums(rows, depth):
+    rng, columns, starts = np.random.default_rng(0), np.array([0, 2, 3]), bin_starts(np.full(3, 32))
+    # The commonest code is a bin in one column, and the missing one in another.
+    codes = np.where(
+        rng.random((1300, 4)) < [0.1, 0.2, 0.6, 0.6], [MISSING, MISSING, MISSING, 5], rng.integers(32, size=(1300, 4))
+    )
+    codes, statistics = codes.astype(np.uint8), rng.integers(-99, 99, (2, rows, 3))
+    parts = [grown(codes, np.sin(codes[:, column]) + rng.normal(size=1300), Limits(depth))[0] for column in (0, 2)]
+    trees, codes = roots_first(Trees.join(parts)), codes[:rows]
+    partition = Partition(by_column := Columns(codes), 2).follow(trees)
+    leaves = np.flatnonzero(trees.feature < 0)[::-1]
+    expected, scores = np.zeros((len(trees.feature), starts[-1], 3), np.int64), np.zeros((2, rows, 2))
+    for root, own in zip(trees.roots, statistics, strict=True):
+        cells = np.minimum(starts[:-1] + codes[:, columns], starts[1:] - 1)
+        np.add.at(expected, (find_leaves(codes, root, trees.splits)[:, None], cells), own[:, None])
+    assert (partition.histograms(leaves, Cells(by_column, columns, starts), statistics) == expected[leaves]).all()
+    partition.add_leaf_values(scores[0])
+    add_leaf_values(scores[1], codes, trees.roots, trees.splits, trees.value)
+    assert (scores[0] == scores[1]).all()
 
+
+def roots_first(trees):
+    order = np.append(trees.roots, np.setdiff1d(np.arange(len(trees.feature)), trees.roots))
+    moved = {name: values[order] for name, values in trees if name != "roots"}
+    places = np.argsort(order).astype(np.int32)
+    return Trees(**moved | {"roots": places[trees.roots], "left": places[moved["left"]]})
+
+
+def test_a_partition_goes_on_only_with_trees_that_have_its_splits():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(32, size=(500, 3)).astype(np.uint8)
     targets = codes[:, 0] + rng.normal(size=500)
     early, late, other = (
         grown(codes, own, Limits(depth))[0] for own, depth in ((targets, 2), (targets, 4), (1.0 * codes[:, 1], 4))
     )
-    assert (late.extend(early), other.extend(early), early.extend(late)) == (True, False, False)
-    scores = np.zeros((500, 1))
-    add_from_reached(scores, codes, find_leaves(codes, 0, early.splits)[None], late.splits, late.value)
+    partition, scores = Partition(Columns(codes), 1).follow(early), np.zeros((500, 1))
+    assert (partition.can_follow(late), partition.can_follow(other)) == (True, False)
+    partition.follow(late).add_leaf_values(scores)
+    assert not partition.can_follow(early)
     assert (scores[:, 0] == predict(late, codes)).all()
