@@ -6,6 +6,7 @@ import fedsharc
 from fedsharc.cli import options
 from fedsharc.cli.console import exit_status, progress_bars
 from fedsharc.cli.score_table import print_closing_table
+from fedsharc.core.garbage import collected_rarely
 
 
 @options.with_settings(*options.PARTITION, *options.METHOD, "shared_columns", "pooled", "engine")
@@ -19,7 +20,7 @@ def simulate(
     **_: object,
 ) -> None:
     """Train a detector across simulated sites, and write the model and a report."""
-    with exit_status(), progress_bars() as progress:
+    with exit_status(), progress_bars() as progress, collected_rarely():
         run = fedsharc.simulate(
             out=out, config=config, resume=resume, progress=progress, **options.given_settings(context)
         )

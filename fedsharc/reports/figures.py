@@ -157,6 +157,8 @@ def _save(axes: Axes, stem: Path, caveat: str) -> None:
 
 def _laid_out(figure: Figure) -> Figure:
     """Once and for all. Left to itself, `savefig` would draw the figure twice for each file."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis) if not axis.get_label_text()):
+        axis.set_label_coords(0, 0)  # or each drawing measures all its ticks, to place a label that is not there
     if engine := figure.get_layout_engine():
         engine.execute(figure)
     figure.set_layout_engine(None)

@@ -144,8 +144,6 @@ def _open(reply: Message) -> Envelope:
             return Envelope(fault="lost")
         return Envelope(fault="failed", reason=reply.error.reason or f"Flower error {reply.error.code}")
     try:
-        return Envelope.from_pieces(
-            {start: record.get(start) for start, record in reply.content.items()}
-        )
+        return Envelope.from_pieces({start: record.get(start) for start, record in reply.content.items()})
     except ValueError:
         return Envelope(fault="failed", reason="its reply is damaged")

@@ -12,6 +12,7 @@ PARTS_OFF: dict[str, Any] = {
     "server_momentum": 0.0,
     "patience": 0,
     "pooled_share": 0.0,
+    "few_local_rounds": False,
     "refit_steps": 0,
     "shift_logits": False,
     "compress": False,
@@ -33,19 +34,7 @@ PAPER: dict[str, Any] = {
 }
 PAPER_SIZE = {"tables": False, "direct_path": False}
 # On few rows the built-in network's warm start gets so far that local rounds add little but time.
-FEW_ROWS, POOLED_SHARE_OF_FEW_ROWS = 50_000, 0.96
-# Whoever changes one of these needs the local rounds, or wants to see what it does to them.
-NEED_LOCAL_ROUNDS = (
-    *("tables", "strategy", "participation", "smote", "local_steps", "local_epochs", "optimiser"),
-    *(
-        "fine_tune_share",
-        "server_momentum",
-        "server_learning_rate",
-        "proximal_mu",
-        "control_variates",
-        "logit_adjustment",
-    ),
-)
+FEW_ROWS, FEW_LOCAL_ROUNDS = 50_000, 2
 
 
 PRIVATE: dict[str, Any] = {name: off for name, off in PARTS_OFF.items() if name not in ("warm_retrain", "shift_logits")}
@@ -56,6 +45,6 @@ WITHOUT_TEACHER: dict[str, Any] = {"rounds": 100, "learning_rate": 0.05}
 
 # By kind of model. With the survey and the scores, they come to a third of a fresh run's exchanges and bytes.
 UPDATE: dict[str, dict[str, Any]] = {
-    "network": {"rounds": 14, "pooled_share": 0.75, "refit_steps": 3},
+    "network": {"rounds": 8, "pooled_share": 0.9, "refit_steps": 2, "learning_rate": 0.004},
     "boosting": {"rounds": 12},
 }

@@ -32,7 +32,7 @@ from fedsharc.models.neural.network import spec_of
 from fedsharc.models.spec import MODELS, ModelSpec
 from fedsharc.models.trees.oblivious import MAX_DEPTH
 from fedsharc.selection.selector import SELECTORS
-from fedsharc.shared.recipes import FEW_ROWS, NEED_LOCAL_ROUNDS, PARTS_OFF, POOLED_SHARE_OF_FEW_ROWS, PRIVATE
+from fedsharc.shared.recipes import FEW_LOCAL_ROUNDS, FEW_ROWS, PARTS_OFF, PRIVATE
 
 Recipe = Literal["default", "paper"]
 Partition = Literal["iid", "dirichlet", "classes", "quantity", "files", "folders", "column"]
@@ -137,13 +137,17 @@ class Settings(Record):
         True, "Feature embeddings: a learned vector for each level of a feature's rank.", "built-in"
     )
     direct_path: bool = _network(True, "A skip connection around the convolutions and the GRU.", "built-in")
-    smote: bool = _training(False, "Oversample the two smallest classes at each site.", "exact")
-    local_steps: int = _network(12, "Steps at each site in a round.", "exact", ge=1)
-    local_epochs: float = _network(0.0, "Above 0, passes over a site's rows in place of those steps.", "exact", ge=0)
+    smote: bool = _training(False, "Oversample the two smallest classes at each site.", "exact local")
+    local_steps: int = _network(12, "Steps at each site in a round.", "exact local", ge=1)
+    local_epochs: float = _network(
+        0.0, "Above 0, passes over a site's rows in place of those steps.", "exact local", ge=0
+    )
     batch_size: int = _network(0, "0 takes the power of two nearest 20 * sqrt(rows) / sites, from 32 to 2,048.", ge=0)
-    optimiser: Optimiser = _network("adam", "Each site starts a fresh one in each round.", "exact")
+    optimiser: Optimiser = _network("adam", "Each site starts a fresh one in each round.", "exact local")
     schedule: Literal["cosine", "constant"] = _network("cosine", "Of the learning rate over the rounds.", "exact")
-    fine_tune_share: float = _network(0.0, "The last rounds, with Adam and raised focal alphas.", "exact", ge=0, le=1)
+    fine_tune_share: float = _network(
+        0.0, "The last rounds, with Adam and raised focal alphas.", "exact local", ge=0, le=1
+    )
     focal_gamma: float = _network(2.0, "The focal loss's exponent; 0 gives cross-entropy.", ge=0)
     clip_norm: float = _network(5.0, "The longest that a gradient may be; 0 for no limit.", ge=0)
 
@@ -154,29 +158,28 @@ class Settings(Record):
         True, "A retraining starts from the first network or plain boosted trees, and is shorter.", models=_IN_ROUNDS
     )
     balance: float = _recipe(0.25, "A row weighs as its class's size to the minus this power.", models="", ge=0, le=1)
-    server_momentum: float = _recipe(0.5, "Momentum on the mean update.", "exact", ge=0, lt=1)
+    server_momentum: float = _recipe(0.5, "Momentum on the mean update.", "exact local", ge=0, lt=1)
     patience: int = _recipe(20, "Stop after this many rounds without a lower loss.", "exact", models=_IN_ROUNDS, ge=0)
-    pooled_share: float = _recipe(
-        0.5,
-        "The share of the rounds, the last, that are FedSGD. Left alone, it may rise to 0.96 on few rows.",
-        "exact",
-        ge=0,
-        lt=1,
+    pooled_share: float = _recipe(0.5, "The share of the rounds, the last, that are FedSGD.", "exact", ge=0, lt=1)
+    few_local_rounds: bool = _recipe(
+        True, "On under 50,000 rows, all but 2 of the local rounds may be left out.", "exact"
     )
     refit_steps: int = _recipe(5, "Newton steps on the last layer.", "exact", ge=0)
     compress: bool = _recipe(True, "Weights and local updates travel in 16 bits, and Hessians are reused.", "exact")
     shift_logits: bool = _recipe(True, "Shift the logits for the best validation macro-F1.", models="")
 
-    strategy: str = _strategy("default", "A published method in place of the default recipe, or a .py file.", "exact")
+    strategy: str = _strategy(
+        "default", "A published method in place of the default recipe, or a .py file.", "exact local"
+    )
     params: dict[str, Param] = _strategy({}, "Your own strategy's settings, each as params.NAME.", "exact")
     with_recipe: bool = _strategy(
         False, "Keep the default recipe's parts on under a strategy, but for its momentum.", "exact"
     )
-    participation: float = _strategy(1.0, "The share of the sites in each round.", "exact federated", gt=0, le=1)
-    server_learning_rate: float = _strategy(1.0, "The coordinator's step along the update.", "exact", gt=0)
-    proximal_mu: float = _strategy(0.0, "FedProx's pull towards the shared weights.", "exact", ge=0)
-    control_variates: bool = _strategy(False, "SCAFFOLD's correction of local gradients.", "exact")
-    logit_adjustment: float = _strategy(0.0, "Multiple of its log class shares that a site adds.", "exact", ge=0)
+    participation: float = _strategy(1.0, "The share of the sites in each round.", "exact federated local", gt=0, le=1)
+    server_learning_rate: float = _strategy(1.0, "The coordinator's step along the update.", "exact local", gt=0)
+    proximal_mu: float = _strategy(0.0, "FedProx's pull towards the shared weights.", "exact local", ge=0)
+    control_variates: bool = _strategy(False, "SCAFFOLD's correction of local gradients.", "exact local")
+    logit_adjustment: float = _strategy(0.0, "Multiple of its log class shares that a site adds.", "exact local", ge=0)
     distrusted_share: float = _strategy(0.2, "The share of the sites that Krum and trimming distrust.", ge=0, lt=0.5)
 
     personalise: Personalise = _personal("none", "How each site makes the shared network its own.")
@@ -214,7 +217,9 @@ class Settings(Record):
 
     engine: Engine = _machine("local", "What runs the simulated sites.", _SIMULATED)
     device: Device = _machine("auto", "Where a network runs. Trees run on the CPU.")
-    precision: Precision = _machine("auto", "Of a network's training.")
+    precision: Precision = _machine(
+        "auto", "Of a network's training. On a CPU, steps too small to gain from bfloat16 use float32."
+    )
     figure_files: bool = _machine(True, "Write each of the report's figures as PDF and SVG too.")
     threads: int = _machine(1, "Threads for each site.", ge=1)
     stack_sites: bool = _machine(False, "Several sites use the GPU at once.", "simulation exact", "network")
@@ -422,18 +427,19 @@ class Settings(Record):
         return "default recipe" + f" without {', '.join(off)}" * bool(off)
 
     @property
-    def can_spare_local_rounds(self) -> bool:
-        is_built_in = self.is_network and not (is_own(self.model) or "build" in self.spec.variant)
-        is_usual = all(getattr(self, name) == default_of(name) for name in ("pooled_share", *NEED_LOCAL_ROUNDS))
+    def _can_spare_local_rounds(self) -> bool:
+        """Whoever changes a setting of the local rounds needs them, or wants to see what it does to them."""
+        is_built_in = self.is_network and self.tables and not (is_own(self.model) or "build" in self.spec.variant)
+        is_usual = all(getattr(self, name) == default_of(name) for name in ("pooled_share", *tagged("local")))
         is_warmed = self.warm_start_steps >= default_of("warm_start_steps")
-        return is_built_in and is_usual and is_warmed and "pooled_share" in self.implied
+        return self.few_local_rounds and is_built_in and is_usual and is_warmed
 
     def split_rounds(self, is_warm_retraining: bool, rows: float = math.inf) -> tuple[int, int]:
         """The network's local and FedSGD rounds, on so many training rows."""
-        spares = rows < FEW_ROWS and self.can_spare_local_rounds
-        pooled = int(self.rounds * (POOLED_SHARE_OF_FEW_ROWS if spares else self.pooled_share))
-        local = self.rounds - pooled
-        return (-(-local // 2), min(pooled, self.rounds // 2)) if is_warm_retraining else (local, pooled)
+        local = self.rounds - (pooled := int(self.rounds * self.pooled_share))
+        if rows < FEW_ROWS and self._can_spare_local_rounds:
+            local = min(local, FEW_LOCAL_ROUNDS)
+        return (-(-local // 2), -(-pooled // 2)) if is_warm_retraining else (local, pooled)
 
     def personalisation(self, classes: int) -> Personalisation | None:
         if self.personalise == "none":

@@ -9,3 +9,10 @@ def test_a_misspelt_field_or_part_is_an_error():
         Budget(epsilon=1, delta=0.1).replace(epsilom=2)
     with pytest.raises(ValueError, match=r"should be one of .*fedavg.*not 'fedavh'"):
         load_strategy("fedavh")
+
+
+def test_a_changed_copy_does_not_inherit_what_was_derived():
+    budget = Budget(epsilon=1, delta=0.1)
+    assert budget.key is budget.key
+    assert budget.replace(epsilon=2.0).key == Budget(epsilon=2, delta=0.1).fingerprint() != budget.key
+    assert budget == Budget(epsilon=1, delta=0.1)

@@ -48,3 +48,10 @@ def test_a_missing_value_takes_the_middle_rank():
 def test_drawn_rows_follow_the_histogram():
     distribution, _ = distribution_of([0] * 75 + [8] * 25)
     assert sorted(distribution.draw(0, 4, np.random.default_rng(0))[:, 0]) == [0, 0, 0, 8]
+
+
+def test_cells_by_hand():
+    grid = np.array([[0, 1, 2, 4], [0, 1, np.inf, np.inf]], np.float32)
+    values = np.array([-np.inf, -1, 0, 1, 1.5, 2, 4, np.inf, np.nan, 1], np.float32)[:, None].repeat(2, axis=1)
+    counts = histograms.count_cells(values, np.array([0] * 9 + [2]), 3, grid)
+    assert counts.tolist() == [[[3, 2, 3, 1], [8, 0, 0, 1]], [[0] * 4] * 2, [[0, 1, 0, 0], [1, 0, 0, 0]]]

@@ -19,6 +19,7 @@ from fedsharc.models.neural.network import Network
 from fedsharc.models.neural.runtime import is_random, own_loss, seeded, set_training
 
 _ROWS_AT_ONCE = {"cpu": 1024, "cuda": 16384, "mps": 16384}
+_FEWEST_HALF_PRODUCTS = 2**23  # rows times weights. In a smaller step, a CPU loses more to the casts than it gains
 _FLOAT16_SCALE = 1024.0  # of the loss, at first. A round is too short to come down from PyTorch's 65,536
 
 _PLAIN: dict[str, Any] = {"weight_decay": 0, "maximize": False}
@@ -151,7 +152,7 @@ def descend(
             for batch in local_batches:
                 if module.training != (len(batch) > 1):  # one row has no batch statistics
                     set_training(module, len(batch) > 1)
-                with _mixed_precision(hardware):
+                with _mixed_precision(hardware, len(batch) * len(stepper.vector)):
                     logits = module(batch.inputs)
                 total = loss = loss_of(logits, batch.labels)
                 if penalty:
@@ -210,10 +211,13 @@ def _as_one_vector(parameters: Sequence[Tensor]) -> Tensor:
     return vector
 
 
-def _mixed_precision(hardware: Hardware) -> torch.autocast:
+def _mixed_precision(hardware: Hardware, products: int) -> torch.autocast:
+    is_small = hardware.device == "cpu" and hardware.precision == "bfloat16" and products < _FEWEST_HALF_PRODUCTS
     half = torch.float16 if hardware.precision == "float16" else torch.bfloat16
     # All threads share the cache of cast weights, and one clearing it would change another's rounding.
-    return torch.autocast(hardware.device, half, enabled=hardware.precision != "float32", cache_enabled=False)
+    return torch.autocast(
+        hardware.device, half, enabled=hardware.precision != "float32" and not is_small, cache_enabled=False
+    )
 
 
 class ServerAdam:

@@ -13,7 +13,7 @@ from fedsharc.server.stages.survey import Survey
 from fedsharc.shared.messages.survey import MixtureStep
 from fedsharc.shared.settings import Settings
 
-_EM_STEPS, _UPDATE_STEPS = 10, 5
+_EM_STEPS, _UPDATE_STEPS = 10, 3
 _MAX_COMPONENTS = 32
 _MAX_ROWS = 20_000  # of a class, chosen by hash; more would not change its mixture
 

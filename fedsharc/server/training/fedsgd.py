@@ -1,4 +1,4 @@
-"""The last rounds of the default recipe: each is one step of Adam on the sum of the sites' gradients.
+"""The last rounds of the default recipe: each is one step of Muon on the sum of the sites' gradients.
 
 That is FedSGD, which equals pooled training whoever holds the rows. It is too slow to start with, but it undoes what
 label skew and synthetic samples left in the weights.
@@ -8,16 +8,16 @@ import math
 
 import numpy as np
 
-from fedsharc.models.neural.descent import ServerAdam
 from fedsharc.models.neural.network import Network
 from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.training.local_rounds import local_work
+from fedsharc.server.training.muon import Muon
 from fedsharc.server.training.trainer import RoundHistory, round_scores
 from fedsharc.shared.messages.network import Gradient
 
 _SAMPLE_SHARE, _FEWEST_SAMPLED, _MOST_SAMPLED = 0.25, 3000, 24_000  # rows in a step, at all sites together
-_RATE = 2  # times the local one, since the batch is far larger
-_WARM_UP = 3
+_RATE = 2.5  # times the local one, since the batch is far larger
+_WARM_UP = 2
 
 
 def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str) -> Trained:
@@ -26,7 +26,8 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
     network = local.model
     assert isinstance(network, Network)
     work, rows, first = local_work(survey.class_rows, settings, 0), survey.class_rows.sum(), len(local.rounds)
-    sampled = np.clip(_SAMPLE_SHARE * rows, _FEWEST_SAMPLED, _MOST_SAMPLED)
+    # An update has so few rounds that each must see more.
+    sampled = np.clip(rows if settings.from_run else _SAMPLE_SHARE * rows, _FEWEST_SAMPLED, _MOST_SAMPLED)
     question = Gradient(
         training=stage,
         classes=len(survey.task_classes),
@@ -37,7 +38,7 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
         round=0,
     )
     question, best, history = federation.settled(question), network, RoundHistory(federation)
-    adam = ServerAdam(network, (0.8, 0.99), settings.weight_decay)
+    muon = Muon(settings.weight_decay)
     for step in range(rounds):
         # It waits for every site: without synthetic samples, a step that lacked one would unlearn its classes.
         sent = network.in_float16() if settings.compress else network
@@ -48,7 +49,7 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
             best = network
         schedule = min((step + 1) / _WARM_UP, 1) * (1 + math.cos(math.pi * step / rounds)) / 2
         network = federation.settled(
-            adam.step(network, totals["gradient"] / rows, _RATE * settings.learning_rate * schedule)
+            muon.step(network, totals["gradient"] / rows, _RATE * settings.learning_rate * schedule)
         )
     kept = history.rounds_to_keep(first + rounds) if settings.patience else first + rounds
     if kept == first:

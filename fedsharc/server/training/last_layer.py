@@ -22,10 +22,11 @@ def refit_last_layer(state: RunState, network: Network) -> Network:
         sample_rates=np.minimum(_HESSIAN_ROWS / len(survey.classes) / survey.class_rows, 1).tolist(),
         with_hessian=True,
     )
-    hessians = list[np.ndarray]()
+    # No step follows the last question.
+    hessians, wanted = list[np.ndarray](), np.clip(settings.refit_steps - 1, 1, _HESSIANS)
 
     def ask(layer: np.ndarray) -> Arrays:
-        is_due = len(hessians) < _HESSIANS or not settings.compress
+        is_due = len(hessians) < wanted or not settings.compress
         totals = federation.total(question.replace(network=network.with_last_layer(layer), with_hessian=is_due))
         hessians.extend([totals["hessian"]] * is_due)
         return totals | {"hessian": hessians[-1]}

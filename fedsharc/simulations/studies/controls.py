@@ -53,9 +53,7 @@ class Trial:
             exclude={"implied", "figure_files", "engine", "ray_address", "gpus_per_site"}
         )
         own_files = b"".join(path.read_bytes() for path in self.settings.own_files.values() if path.is_file())
-        return hashlib.sha256(
-            f"{self.kind} {described} {self.settings.can_spare_local_rounds}".encode() + own_files
-        ).hexdigest()[:12]
+        return hashlib.sha256(f"{self.kind} {described}".encode() + own_files).hexdigest()[:12]
 
 
 def trial_and_controls(

@@ -71,7 +71,8 @@ def test_each_pass_visits_every_row_once_in_even_batches():
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("device", DEVICES)
-def test_training_learns_in_every_precision(device, precision):
+def test_training_learns_in_every_precision(device, precision, monkeypatch):
+    monkeypatch.setattr("fedsharc.models.neural.descent._FEWEST_HALF_PRODUCTS", 0)
     hardware, labels = Hardware(device=device, precision=precision), np.arange(128) % 3
     inputs = planted(labels, 4).astype(np.float32)
     module = load_module(random_network(4, 3), hardware)
@@ -81,6 +82,19 @@ def test_training_learns_in_every_precision(device, precision):
     )
     descend(module, local_batches, descent, hardware)
     assert (predict(module, inputs).argmax(axis=1) == labels).mean() > 0.9
+
+
+@pytest.mark.parametrize(("rows", "dtype"), [(32, torch.float32), (1024, torch.bfloat16)])
+def test_only_large_steps_on_a_cpu_use_bfloat16(rows, dtype):
+    hardware, labels, seen = Hardware(precision="bfloat16"), np.arange(rows) % 3, []
+    module, examples = (
+        load_module(random_network(4, 3), hardware),
+        Examples.on(hardware, planted(labels, 4).astype(np.float32), labels),
+    )
+    descent = Descent(optimiser="adam", learning_rate=0.01, focal_alpha=(1, 1, 1), focal_gamma=2, clip_norm=5)
+    with module.register_forward_hook(lambda *call: seen.append(call[-1].dtype)):
+        descend(module, LocalBatches(examples, [np.arange(rows)]), descent, hardware)
+    assert seen == [dtype]
 
 
 def test_float16_lowers_its_scale_until_the_gradients_fit():

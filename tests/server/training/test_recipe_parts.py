@@ -114,14 +114,14 @@ def test_a_round_that_a_site_missed_cannot_be_the_best():
 @pytest.mark.parametrize(
     ("changes", "first", "later"),
     [
-        ({}, (2, 44), (1, 23)),
-        ({"participation": 0.5}, (23, 23), (12, 23)),
-        ({"warm_start_steps": 1000}, (2, 44), (1, 23)),
-        ({"warm_start_steps": 100}, (23, 23), (12, 23)),
-        ({"pooled_share": 0.5}, (23, 23), (12, 23)),
-        ({"size": "paper"}, (23, 23), (12, 23)),
-        ({"model": "/own/model.py"}, (23, 23), (12, 23)),
-        ({"strategy": "fedprox", "with_recipe": True}, (23, 23), (12, 23)),
+        ({}, (2, 23), (1, 12)),
+        ({"participation": 0.5}, (23, 23), (12, 12)),
+        ({"warm_start_steps": 1000}, (2, 23), (1, 12)),
+        ({"warm_start_steps": 100}, (23, 23), (12, 12)),
+        ({"few_local_rounds": False}, (23, 23), (12, 12)),
+        ({"size": "paper"}, (23, 23), (12, 12)),
+        ({"model": "/own/model.py"}, (23, 23), (12, 12)),
+        ({"strategy": "fedprox", "with_recipe": True}, (23, 23), (12, 12)),
         ({"strategy": "fedavg"}, (46, 0), (23, 0)),
     ],
 )
