@@ -97,7 +97,7 @@ class Record(BaseModel):
 
     @property
     @derived
-    def key(self) -> str:
+    def cache_key(self) -> str:
         """The fingerprint, for a cache that is looked up often."""
         return self.fingerprint()
 

@@ -13,6 +13,6 @@ def test_a_misspelt_field_or_part_is_an_error():
 
 def test_a_changed_copy_does_not_inherit_what_was_derived():
     budget = Budget(epsilon=1, delta=0.1)
-    assert budget.key is budget.key
-    assert budget.replace(epsilon=2.0).key == Budget(epsilon=2, delta=0.1).fingerprint() != budget.key
+    assert budget.cache_key is budget.cache_key
+    assert budget.replace(epsilon=2.0).cache_key == Budget(epsilon=2, delta=0.1).fingerprint() != budget.cache_key
     assert budget == Budget(epsilon=1, delta=0.1)

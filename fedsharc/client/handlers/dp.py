@@ -97,7 +97,9 @@ def _leaves(site: Site, question: NoisedLeaves, rows: Rows) -> Arrays:
         return _Scored(rows, question.bins.codes(values), labels, np.zeros((len(labels), len(question.classes))))
 
     # The cache holds on to the rows, so no others can take their identity.
-    scored = site.keep("private scores", (id(rows), question.features, question.classes, question.bins.key), begin)
+    scored = site.keep(
+        "private scores", (id(rows), question.features, question.classes, question.bins.cache_key), begin
+    )
     if scored.model != question.after:
         if not question.before:
             scored.scores[:] = 0

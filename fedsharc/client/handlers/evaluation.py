@@ -55,7 +55,7 @@ def site_scores(site: Site, question: SiteScores) -> Arrays:
 
 def _confusion_slot(model: Model, part: Part) -> str:
     """The site's own scores are asked for after the pooled ones, and need not be worked out again."""
-    return f"confusion {part} {model.key}"
+    return f"confusion {part} {model.cache_key}"
 
 
 def _scored_batches(site: Site, model: Model, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -35,7 +35,7 @@ def examples_of(site: Site, question: TrainNetwork | Gradient | Validate, part: 
             inputs, labels = oversample(inputs, labels, factors, int(site.rng(question.seed).integers(2**31)))
         return Examples.on(site.hardware, inputs, labels)
 
-    key = network.features, network.classes, network.encoding.key, factors, question.seed
+    key = network.features, network.classes, network.encoding.cache_key, factors, question.seed
     return site.keep(part, key, prepare)
 
 

@@ -61,7 +61,7 @@ def _mixture_step(site: Site, question: MixtureStep) -> Arrays:
         labels = site.labels("train", question.classes)[sample]
         return [ranks[labels == label] for label in range(len(question.classes))]
 
-    key = question.classes, question.features, question.sample_rates, question.encoding.key
+    key = question.classes, question.features, question.sample_rates, question.encoding.cache_key
     reply, triangle = sums.zeros(question.reply), np.flatnonzero(~np.tri(len(question.features), k=-1, dtype=bool))
     for label, (mixture, ranks) in enumerate(zip(question.by_class, site.keep("ranks", key, sampled), strict=True)):
         if mixture and len(ranks):

@@ -38,7 +38,7 @@ def binned(site: Site, binning: Binning, part: Part) -> BinnedRows:
         rows = BinnedRows(codes, site.labels(part, binning.classes), len(codes))
         return rows.oversampled(binning, int(site.rng(binning.seed).integers(2**31))) if part == "train" else rows
 
-    return site.keep(f"binned {part}", binning.key, prepare)
+    return site.keep(f"binned {part}", binning.cache_key, prepare)
 
 
 @handles(GrowForest)
@@ -52,7 +52,7 @@ def grow_forest(site: Site, question: GrowForest) -> Arrays:
             copies[tree] = np.searchsorted(_POISSON, uniform_from_hash(hashes, _BAGGING_SALT, binning.seed, tree))
         return copies
 
-    copies = site.keep("copies", (binning.key, len(growing.roots), question.is_bagged), bag)
+    copies = site.keep("copies", (binning.cache_key, len(growing.roots), question.is_bagged), bag)
     leaves = growing.roots, growing.splits, question.asked, question.columns, question.starts
     return {"counts": count_classes(rows.codes, rows.labels, rows.real, copies, *leaves, len(binning.classes))}
 

@@ -23,7 +23,7 @@ def refit_last_layer(state: RunState, network: Network) -> Network:
         with_hessian=True,
     )
     # No step follows the last question.
-    hessians, wanted = list[np.ndarray](), np.clip(settings.refit_steps - 1, 1, _HESSIANS)
+    hessians, wanted = list[np.ndarray](), min(_HESSIANS, max(settings.refit_steps - 1, 1))
 
     def ask(layer: np.ndarray) -> Arrays:
         is_due = len(hessians) < wanted or not settings.compress

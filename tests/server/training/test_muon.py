@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedsharc.server.training.muon import Muon, evened_out
-from tests.federations import random_network
+from tests.networks import random_network
 
 
 def test_evening_out_by_hand():
