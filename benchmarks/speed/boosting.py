@@ -20,11 +20,13 @@ _SIZE = {"model": "boosting", "sites": 1, "patience": 0, "shift_logits": False}
 
 
 def compare(files: Files) -> Iterator[Compared]:
-    peer, own = in_turns((_lightgbm, _own), files)
-    yield Compared("boosting, pooled rows", peer, own, f"macro-F1 {peer.output:.3f}, {own.output:.3f}")
+    """LightGBM's default is no least gain. With ours it grows smaller trees, and so is quicker."""
+    *peers, own = in_turns((partial(_lightgbm, 0), partial(_lightgbm, MIN_GAIN), _own), files)
+    for work, peer in zip(("boosting, pooled rows", "the same, at equal least gain"), peers, strict=True):
+        yield Compared(work, peer, own, f"macro-F1 {peer.output:.3f}, {own.output:.3f}")
 
 
-def _lightgbm(files: Files) -> tuple[float, float]:
+def _lightgbm(least_gain: float, files: Files) -> tuple[float, float]:
     """On one thread or on all, whichever is quicker."""
     population, settings = dealt(files, **_SIZE)
     train, test = pooled(population, "train"), pooled(population, "test")
@@ -36,7 +38,7 @@ def _lightgbm(files: Files) -> tuple[float, float]:
         learning_rate=settings.learning_rate,
         colsample_bytree=settings.feature_share,
         min_child_samples=MIN_ROWS,
-        min_split_gain=MIN_GAIN,
+        min_split_gain=least_gain,
         reg_lambda=1,
         verbosity=-1,
     )

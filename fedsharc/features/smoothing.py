@@ -4,6 +4,8 @@ A column's bins are halved again and again, at places that do not depend on the 
 either side is kept, with noise. Where few of its rows are left, they are spread like the rows of all classes.
 """
 
+import math
+
 import numpy as np
 
 from fedsharc.core.limits import MIN_ROWS
@@ -24,28 +26,27 @@ def smooth(exact: Distribution) -> Distribution:
     for column, rows in enumerate(pooled):
         used = np.flatnonzero(rows)
         # Rounded, or else a rare class would be what the others leave of it.
-        shape = np.sqrt(2) ** np.round(2 * np.log2(rows[used]))
+        shape = (np.sqrt(2) ** np.round(2 * np.log2(rows[used]))).tolist()
         for label in np.flatnonzero(exact.class_rows >= MIN_ROWS):
-            own = exact.counts[label, column, used]
-            total = float(own.sum())
-            smallest = min(max(_MIN_SPLIT, 3 * np.sqrt(total)), 0.75 * total)
+            own = exact.counts[label, column, used].tolist()
+            total = float(sum(own))
+            smallest = min(max(_MIN_SPLIT, 3 * math.sqrt(total)), 0.75 * total)
             counts[label, column, used] = _spread(total, own, shape, smallest, rng)
     return exact.replace(counts=counts)
 
 
-def _spread(rows: float, own: np.ndarray, shape: np.ndarray, smallest: float, rng: np.random.Generator) -> np.ndarray:
+def _spread(rows: float, own: list[int], shape: list[float], smallest: float, rng: np.random.Generator) -> list[float]:
     """`rows` over a run of bins, in which the class has the counts `own` and all classes together `shape`."""
+    whole = sum(shape)
     if len(own) == 1 or rows < smallest:
-        return rows * shape / shape.sum()
-    halves = slice(len(own) // 2), slice(len(own) // 2, None)
-    sides = np.array([own[half].sum() for half in halves]) + rng.normal(0, _NOISE) * np.array([1, -1])
-    if sides[lesser := sides.argmin()] < _NEARLY_EMPTY:
-        trace = min(_TRACE, rows * shape[halves[lesser]].sum() / shape.sum())
-        sides = np.where(np.arange(2) == lesser, trace, rows - trace)
-    shares = sides / sides.sum()
-    return np.concatenate(
-        [
-            _spread(rows * share, own[half], shape[half], smallest, rng)
-            for share, half in zip(shares, halves, strict=True)
-        ]
-    )
+        return [rows * each / whole for each in shape]
+    halves, noise = (slice(len(own) // 2), slice(len(own) // 2, None)), rng.normal(0, _NOISE)
+    sides = sum(own[halves[0]]) + noise, sum(own[halves[1]]) - noise
+    if sides[lesser := sides[1] < sides[0]] < _NEARLY_EMPTY:
+        trace = min(_TRACE, rows * sum(shape[halves[lesser]]) / whole)
+        sides = (rows - trace, trace) if lesser else (trace, rows - trace)
+    return [
+        each
+        for side, half in zip(sides, halves, strict=True)
+        for each in _spread(rows * (side / sum(sides)), own[half], shape[half], smallest, rng)
+    ]

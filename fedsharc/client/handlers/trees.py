@@ -117,7 +117,7 @@ def grow_level(site: Site, question: GrowLevel) -> Arrays:
     histograms, losses = zip(*map_at_once(shard_sums, range(shards)), strict=True)
     reply = {"histograms": reduce(iadd, histograms)}
     if not question.opens_round:
-        return reply | sums.zeros({name: question.reply[name] for name in question.reply.keys() - reply}, np.int64)
+        return reply
     validation = _scored(site, question, "monitored")
     predicted = site.class_indices(question.binning.classes)[validation.link.logits(validation.scores).argmax(axis=1)]
     return reply | {

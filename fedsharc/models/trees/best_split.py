@@ -41,18 +41,3 @@ def best_split(
                     for channel in range(len(left)):
                         best_left[channel] = left[channel]
     return best[0], best[1], best[2], best[3], best_left
-
-
-@compiled
-def best_splits(
-    histograms: np.ndarray, starts: np.ndarray, fewest_rows: int, l2: float, unit: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each leaf: the gain; the column, threshold and side of missing values; and the left totals."""
-    leaves, _, channels = histograms.shape
-    gains, splits, lefts = np.empty(leaves), np.empty((leaves, 3), np.int64), np.empty((leaves, channels), np.int64)
-    for leaf in range(leaves):
-        gains[leaf], column, threshold, missing_left, left = best_split(histograms[leaf], starts, fewest_rows, l2, unit)
-        splits[leaf, 0], splits[leaf, 1], splits[leaf, 2] = column, threshold, missing_left
-        for channel in range(channels):
-            lefts[leaf, channel] = left[channel]
-    return gains, splits, lefts

@@ -47,12 +47,6 @@ class Trees(Record):
     def leaves(self) -> int:
         return int((self.feature == LEAF).sum())
 
-    def extend(self, earlier: "Trees") -> bool:
-        """Whether these have all the splits of those, at the same nodes."""
-        split = np.flatnonzero(earlier.feature != LEAF)
-        pairs = zip(self.splits, earlier.splits, strict=True)
-        return len(self.feature) >= len(earlier.feature) and all((own[split] == old[split]).all() for own, old in pairs)
-
     def pruned(self) -> "Trees":
         """Without the nodes that no root leads to."""
         is_kept, level = np.zeros(len(self.feature), bool), self.roots

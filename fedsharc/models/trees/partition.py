@@ -38,7 +38,7 @@ class Partition:
 
     def can_follow(self, trees: Trees) -> bool:
         """A round that was taken back may go on with other splits than those that were followed."""
-        return trees.extend(self._followed)
+        return _has_all_of(trees.splits, self._followed.splits)
 
     def follow(self, trees: Trees) -> "Partition":
         """Moves the rows down the splits that are new."""
@@ -80,6 +80,18 @@ def _find_cells(
             found += np.uint64(cell != left_out[index])
         row_starts[row + 1] = found
     return cells, row_starts
+
+
+@compiled
+def _has_all_of(splits: Splits, earlier: Splits) -> bool:
+    feature, threshold, missing_left, left = splits
+    if len(feature) < len(earlier[0]):
+        return False
+    for node in np.flatnonzero(earlier[0] != LEAF):
+        old = earlier[0][node], earlier[1][node], earlier[2][node], earlier[3][node]
+        if (feature[node], threshold[node], missing_left[node], left[node]) != old:
+            return False
+    return True
 
 
 @compiled

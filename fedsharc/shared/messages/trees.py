@@ -80,8 +80,11 @@ class GrowLevel(_Growing):
     @derived
     def reply(self) -> Reply:
         # Sites round each row to integers themselves, so these need no further scale.
+        histograms = Sum((len(self.asked), int(self.starts[-1]), 3), per_row=UNIT, mean_row=UNIT // self.step)
+        if not self.opens_round:
+            return {"histograms": histograms}
         return {
-            "histograms": Sum((len(self.asked), int(self.starts[-1]), 3), per_row=UNIT, mean_row=UNIT // self.step),
+            "histograms": histograms,
             "losses": Sum((2,), per_row=UNIT * MAX_STEP),
             "validation_confusion": Sum.of_counts(self.classes, self.classes),
         }
