@@ -14,6 +14,7 @@ from fedsharc.server.training.local_rounds import local_work
 from fedsharc.server.training.muon import Muon
 from fedsharc.server.training.trainer import RoundHistory, round_scores
 from fedsharc.shared.messages.network import Gradient
+from fedsharc.shared.recipes import FEW_LOCAL_ROUNDS, FEW_ROWS
 
 _SAMPLE_SHARE, _FEWEST_SAMPLED, _MOST_SAMPLED = 0.25, 3000, 24_000  # rows in a step, at all sites together
 _RATE = 2.5  # times the local one, since the batch is far larger
@@ -38,7 +39,9 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
         round=0,
     )
     question, best, history = federation.settled(question), network, RoundHistory(federation)
-    muon = Muon(settings.weight_decay)
+    # Local rounds on many rows end so near an optimum that full steps would spend a third of the rounds coming back.
+    is_near = rows >= FEW_ROWS and first > FEW_LOCAL_ROUNDS
+    muon, rate = Muon(settings.weight_decay), settings.learning_rate * _RATE / (1 + is_near)
     for step in range(rounds):
         # It waits for every site: without synthetic samples, a step that lacked one would unlearn its classes.
         sent = network.in_float16() if settings.compress else network
@@ -48,9 +51,7 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
         if history.lowest == first + step:
             best = network
         schedule = min((step + 1) / _WARM_UP, 1) * (1 + math.cos(math.pi * step / rounds)) / 2
-        network = federation.settled(
-            muon.step(network, totals["gradient"] / rows, _RATE * settings.learning_rate * schedule)
-        )
+        network = federation.settled(muon.step(network, totals["gradient"] / rows, rate * schedule))
     kept = history.rounds_to_keep(first + rounds) if settings.patience else first + rounds
     if kept == first:
         return Trained(local.model, local.rounds + history.rounds, local.rounds_kept)
