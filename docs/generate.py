@@ -15,7 +15,7 @@ from fedsharc.cli.main import app
 from fedsharc.cli.options import choices_of
 from fedsharc.detection.detector import Detector
 from fedsharc.models.spec import MODELS
-from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PARTS_OFF, PRIVATE, PRIVATE_TREES
+from fedsharc.shared.recipes import PAPER, PAPER_SIZE, PARTS_OFF, PRIVATE, PRIVATE_TREES, UPDATE
 from fedsharc.shared.settings import Settings, default_of, foreign_to, scopes, tagged
 from fedsharc.strategies import STRATEGIES, strategy_defaults
 
@@ -105,6 +105,7 @@ def _defaults(name: str) -> str:
     brought["`boosting` with `--epsilon`"] = PRIVATE_TREES
     brought |= {f"`{model}`": MODELS[model].defaults for model in MODELS.names if name not in foreign_to(MODELS[model])}
     brought |= {f"`{each}`": dict(strategy_defaults(each).items() - PARTS_OFF.items()) for each in STRATEGIES.names}
+    brought |= {"a network with `--from`": UPDATE["network"], "`boosting` with `--from`": UPDATE["boosting"]}
     others: dict[str, list[str]] = {}
     for choice, defaults in brought.items():
         if defaults.get(name, default_of(name)) != default_of(name):

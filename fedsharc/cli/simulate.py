@@ -20,6 +20,7 @@ def simulate(
     **_: object,
 ) -> None:
     """Train a detector across simulated sites, and write the model and a report."""
+    # Here too, since the call below first imports most of the package.
     with exit_status(), progress_bars() as progress, collected_rarely():
         run = fedsharc.simulate(
             out=out, config=config, resume=resume, progress=progress, **options.given_settings(context)

@@ -65,6 +65,7 @@ def _unpacked(*pieces: tuple[str, bytes]) -> Envelope | None:
 
 @derived
 def _opened(envelope: Envelope) -> dict[type[Question], Question]:
+    """Where the first site leaves the envelope's question for the others."""
     return {}
 
 

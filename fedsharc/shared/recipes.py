@@ -45,6 +45,6 @@ WITHOUT_TEACHER: dict[str, Any] = {"rounds": 100, "learning_rate": 0.05}
 
 # By kind of model. With the survey and the scores, they come to a third of a fresh run's exchanges and bytes.
 UPDATE: dict[str, dict[str, Any]] = {
-    "network": {"rounds": 8, "pooled_share": 0.9, "refit_steps": 2, "learning_rate": 0.004},
+    "network": {"rounds": 8, "pooled_share": 0.9, "refit_steps": 2},
     "boosting": {"rounds": 12},
 }

@@ -164,7 +164,9 @@ class Settings(Record):
     few_local_rounds: bool = _recipe(
         True, "On under 50,000 rows, all but 2 of the local rounds may be left out.", "exact"
     )
-    refit_steps: int = _recipe(5, "Newton steps on the last layer.", "exact", ge=0)
+    refit_steps: int = _recipe(
+        5, "Exchanges that refit the last layer; each but the first checks a Newton step.", "exact", ge=0
+    )
     compress: bool = _recipe(True, "Weights and local updates travel in 16 bits, and Hessians are reused.", "exact")
     shift_logits: bool = _recipe(True, "Shift the logits for the best validation macro-F1.", models="")
 

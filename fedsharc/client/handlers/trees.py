@@ -106,7 +106,7 @@ def grow_level(site: Site, question: GrowLevel) -> Arrays:
     shards = max(min(site.hardware.threads, len(site.rows.train) // _SHARD_ROWS), 1)
     if question.start:
         stores.save(site.memory, f"{question.training} start", question.start)
-        binned(site, question.binning, "train")  # once, and not by each thread
+        binned(site, question.binning, "train")  # here, so that the threads need not each do it
     for index, trees in enumerate(question.finished, question.round - len(question.finished)):
         site.memory[f"{question.training} {index}"] = dict(trees)
 

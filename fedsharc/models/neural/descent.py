@@ -221,14 +221,14 @@ def _mixed_precision(hardware: Hardware, products: int) -> torch.autocast:
 
 
 class ServerAdam:
-    """For the coordinator's steps along a summed gradient."""
+    """For the coordinator's steps along a noised gradient."""
 
-    def __init__(self, network: Network, betas: tuple[float, float], weight_decay: float = 0) -> None:
+    def __init__(self, network: Network, weight_decay: float = 0) -> None:
         self._moments = [torch.zeros(network.parameters)], [torch.zeros(network.parameters)]
-        self._steps, self._decay, self._betas = [torch.zeros(())], weight_decay, betas
+        self._steps, self._decay = [torch.zeros(())], weight_decay
 
     def step(self, network: Network, gradient: np.ndarray, learning_rate: float) -> Network:
         weights = torch.from_numpy(network.vector() * np.float32(1 - learning_rate * self._decay))
-        options: dict[str, Any] = _ADAM | {"beta1": self._betas[0], "beta2": self._betas[1], "lr": learning_rate}
+        options: dict[str, Any] = _ADAM | {"beta2": 0.99, "lr": learning_rate}
         adam([weights], [torch.tensor(gradient, dtype=torch.float32)], *self._moments, [], self._steps, **options)
         return network.with_vector(weights.numpy())

@@ -12,6 +12,23 @@ _BLOCK = 256
 
 
 @compiled
+def are_trees(roots: np.ndarray, splits: Splits, features: int) -> bool:
+    """Whether every path ends in a leaf, by columns that exist. The other loops check no index."""
+    feature, threshold, missing_left, left = splits
+    if not len(feature) == len(threshold) == len(missing_left) == len(left) or not are_within(roots, len(feature)):
+        return False
+    for node in range(len(feature)):
+        if feature[node] != LEAF and not (0 <= feature[node] < features and node < left[node] < len(feature) - 1):
+            return False
+    return True
+
+
+@compiled
+def are_within(indices: np.ndarray, end: int) -> bool:
+    return bool(((indices >= 0) & (indices < end)).all())
+
+
+@compiled
 def _steps(splits: Splits) -> np.ndarray:
     """For each node: its feature, its threshold, where a row goes at or below that, and where a missing value goes.
 

@@ -103,8 +103,6 @@ def _split_nodes(order: np.ndarray, known: np.ndarray, codes: np.ndarray, splits
     for node in range(len(feature)):
         if feature[node] == LEAF or left[node] < len(known):
             continue
-        if not (0 <= feature[node] < len(codes) and node < left[node] < len(feature) - 1):
-            raise ValueError("not a tree")
         tree, first, end = spans[node]
         rows, column, lefts, rights = order[tree, first:end], codes[feature[node]], np.uint64(0), np.uint64(0)
         above, up_to = threshold[node], MISSING - missing_left[node]

@@ -78,7 +78,7 @@ def train_privately(state: RunState, stage: str, allocator: BudgetAllocator) -> 
         )
         question, monitor = federation.settled(question), Monitor(state, allocator, stage, rounds)
         network = question.network
-        adam = ServerAdam(network, (0.9, 0.99), settings.weight_decay)
+        adam = ServerAdam(network, settings.weight_decay)
         for index in range(rounds):
             monitor.watch(index, partial(cast, Model, network))
             totals, _ = allocator.total(question.replace(round=index, network=network), _QUORUM)

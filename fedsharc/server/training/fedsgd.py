@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from fedsharc.models.neural.architecture import Architecture
 from fedsharc.models.neural.network import Network
 from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.training.local_rounds import local_work
@@ -17,7 +18,8 @@ from fedsharc.shared.messages.network import Gradient
 from fedsharc.shared.recipes import FEW_LOCAL_ROUNDS, FEW_ROWS
 
 _SAMPLE_SHARE, _FEWEST_SAMPLED, _MOST_SAMPLED = 0.25, 3000, 24_000  # rows in a step, at all sites together
-_RATE = 2.5  # times the local one, since the batch is far larger
+_RATE, _RATE_NEAR_OPTIMUM, _RATE_OF_UPDATE = 2.5, 1.25, 10 / 3  # times the local one, since the batch is far larger
+_DIVERGED = 3  # a step that multiplies the loss by this is taken again, at half the rate. Smaller rises pay off later
 _WARM_UP = 2
 
 
@@ -39,9 +41,8 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
         round=0,
     )
     question, best, history = federation.settled(question), network, RoundHistory(federation)
-    # Local rounds on many rows end so near an optimum that full steps would spend a third of the rounds coming back.
-    is_near = rows >= FEW_ROWS and first > FEW_LOCAL_ROUNDS
-    muon, rate = Muon(settings.weight_decay), settings.learning_rate * _RATE / (1 + is_near)
+    muon, rate = Muon(settings.weight_decay), _rate(state, network, first) * settings.learning_rate
+    last_sound = math.inf, network, np.zeros(())
     for step in range(rounds):
         # It waits for every site: without synthetic samples, a step that lacked one would unlearn its classes.
         sent = network.in_float16() if settings.compress else network
@@ -50,9 +51,22 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
         history.add(round_scores(first + step, *losses, totals["validation_confusion"]))
         if history.lowest == first + step:
             best = network
+        loss, gradient = history.rounds[-1].validation_loss or 0, totals["gradient"] / rows
+        if loss > _DIVERGED * last_sound[0]:
+            (loss, network, gradient), muon, rate = last_sound, Muon(settings.weight_decay), rate / 2
+        last_sound = loss, network, gradient
         schedule = min((step + 1) / _WARM_UP, 1) * (1 + math.cos(math.pi * step / rounds)) / 2
-        network = federation.settled(muon.step(network, totals["gradient"] / rows, rate * schedule))
+        network = federation.settled(muon.step(network, gradient, rate * schedule))
     kept = history.rounds_to_keep(first + rounds) if settings.patience else first + rounds
     if kept == first:
         return Trained(local.model, local.rounds + history.rounds, local.rounds_kept)
     return Trained(network if kept == first + rounds else best, local.rounds + history.rounds, kept)
+
+
+def _rate(state: RunState, network: Network, local_rounds: int) -> float:
+    """Near an optimum, full steps would spend most of the rounds coming back to it."""
+    if state.settings.from_run:
+        return _RATE_OF_UPDATE
+    has_kept_weights = state.previous and state.settings.warm_retrain and isinstance(network.architecture, Architecture)
+    has_trained_long = state.survey.class_rows.sum() >= FEW_ROWS and local_rounds > FEW_LOCAL_ROUNDS
+    return _RATE_NEAR_OPTIMUM if has_kept_weights or has_trained_long else _RATE

@@ -1,7 +1,7 @@
 """Muon (Jordan et al., 2024): momentum whose directions are evened out, matrix by matrix.
 
 A few directions make up most of a gradient. On the large batches of FedSGD the weak ones are no noise, and stepping
-as far along them halves the rounds.
+as far along them halves the rounds that the built-in network needs.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from fedsharc.models.neural.network import Network
 
 _MOMENTUM = 0.8
-_WEAKEST = 0.003  # of the strongest direction. Those below fade out, so that rounding errors are not blown up
+_WEAKEST = 0.003  # of a matrix's strongest direction. Those below are mostly rounding errors, and fade out
 _EMBEDDINGS, _EMBEDDING_STEP = "tables.steps", 2
 
 
@@ -33,6 +33,8 @@ class Muon:
 
 def _direction(name: str, gradient: np.ndarray) -> np.ndarray:
     """Each feature's embedding is a matrix of its own, and a bias is one of a single column."""
+    if not gradient.size:
+        return gradient
     is_embedding = name == _EMBEDDINGS
     even = evened_out(gradient if is_embedding else gradient.reshape(len(gradient), -1)).reshape(gradient.shape)
     return even * (_EMBEDDING_STEP if is_embedding else 1) / max(np.sqrt(np.square(even).mean()), 1e-12)

@@ -1,13 +1,16 @@
 """Stages 3 and 5 for the tree models."""
 
+from typing import Self
+
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedsharc.core.records import derived
 from fedsharc.core.sums import Reply, Sum
 from fedsharc.models.trees.binned_rows import Binning
 from fedsharc.models.trees.boosting import Start
 from fedsharc.models.trees.linear import Linear
+from fedsharc.models.trees.loops import are_trees, are_within
 from fedsharc.models.trees.nodes import UNIT, Trees, bin_starts
 from fedsharc.shared.messages.question import MAX_STEP, Question, newton_reply
 
@@ -31,6 +34,15 @@ class _Growing(Question):
     growing: Trees
     asked: np.ndarray  # leaves of `growing`
     columns: np.ndarray  # indices into the features
+
+    @model_validator(mode="after")
+    def _check_indices(self) -> Self:
+        features, all_trees = len(self.binning.features), (self.growing, *getattr(self, "finished", ()))
+        if not all(are_trees(trees.roots, trees.splits, features) for trees in all_trees):
+            raise ValueError("these are no trees over the features")
+        if not (are_within(self.columns, features) and are_within(self.asked, len(self.growing.feature))):
+            raise ValueError("a column or a leaf that is asked for does not exist")
+        return self
 
     @property
     def opens_round(self) -> bool:

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from pydantic import ValidationError
 
 from fedsharc.core.hardware import Hardware
 from fedsharc.features.histograms import MISSING
-from fedsharc.models.trees.nodes import LEAF
+from fedsharc.models.trees.nodes import LEAF, Trees
 from fedsharc.server.stages.state import RunState
 from fedsharc.server.training.boosting import train_boosting
+from fedsharc.server.training.forest import tree_inputs
+from fedsharc.shared.messages.trees import GrowLevel
 from tests.federations import BOOSTING, planted, site_of, sites_of, surveyed
 
 
@@ -121,3 +124,25 @@ def test_a_warm_retraining_starts_from_the_first_trees_and_takes_a_quarter_of_th
     second = train_boosting(replace(state, features=survey.features[:-1], previous=first), "retrain")
     assert len(second.rounds) == rounds
     assert (second.rounds[0].training_loss < first.rounds[3].training_loss) == (rounds == 2)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"columns": np.array([0, -1])},
+        {"asked": np.array([2], np.int32)},
+        {"finished": (Trees.stumps(2).replace(feature=np.zeros(2, np.int32)),)},
+        {"growing": Trees.stumps(2).replace(roots=np.array([0, 2], np.int32))},
+    ],
+)
+def test_a_site_does_not_open_a_question_that_points_past_its_arrays(traffic, damage):
+    _, survey, settings = surveyed(sites_of(traffic), None, BOOSTING)
+    binning, weights, _ = tree_inputs(survey, settings, survey.features)
+    sound = GrowLevel(
+        **{"training": "", "classes": 2, "step": 1, "round": 0, "start": None, "finished": ()},
+        **{"growing": Trees.stumps(2), "asked": np.arange(2, dtype=np.int32), "columns": np.arange(2)},
+        binning=binning,
+        class_weights=weights,
+    )
+    with pytest.raises(ValidationError, match=r"no trees|does not exist"):
+        GrowLevel.unpack(*sound.replace(**damage).pack())

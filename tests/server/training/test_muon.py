@@ -26,3 +26,9 @@ def test_with_no_gradient_only_the_decay_acts():
     network = random_network(4, 2)
     stepped = Muon(weight_decay=0.5).step(network, np.zeros(network.parameters), 0.1)
     np.testing.assert_allclose(stepped.vector(), 0.95 * network.vector(), rtol=1e-6)
+
+
+def test_an_empty_parameter_stays_empty():
+    network = random_network(4, 2)
+    network = network.replace(weights=network.weights | {"marker": np.zeros(0, np.float32)})
+    assert Muon().step(network, np.ones(network.parameters), 0.1).weights["marker"].shape == (0,)

@@ -69,6 +69,17 @@ def test_pooled_rounds_lower_the_loss_and_do_not_depend_on_who_holds_the_rows(tr
     assert pooled[-1] < 0.8 * pooled[0]
 
 
+def test_a_step_that_diverges_is_taken_again_at_half_the_rate(traffic):
+    federation, survey, settings = surveyed(sites_of(traffic), learning_rate=0.2, patience=0)
+    start = Trained(new_network(survey, settings, survey.features[:6]), [], 0)
+    first, *later = (
+        scores.validation_loss
+        for scores in take_fedsgd_rounds(RunState(federation, survey, settings), start, 12, "").rounds
+    )
+    assert later[0] > 10 * first
+    assert later[-1] < first
+
+
 def test_the_shift_rescues_a_rare_class_that_loses_narrowly():
     labels = np.repeat([0, 1], [3000, 300])
     federation, survey, settings = surveyed([site_of("a", planted(labels, 3), labels)], refit_steps=8)
@@ -134,8 +145,8 @@ def test_local_rounds_are_cut_only_where_nothing_depends_on_them(changes, first,
 
 def test_the_coordinators_adam_is_pytorchs_adamw():
     network, gradients = random_network(4, 2), np.random.default_rng(0)
-    own, weights = ServerAdam(network, (0.8, 0.99), 0.5), torch.tensor(network.vector())
-    theirs = torch.optim.AdamW([weights], 0.01, (0.8, 0.99), weight_decay=0.5)
+    own, weights = ServerAdam(network, 0.5), torch.tensor(network.vector())
+    theirs = torch.optim.AdamW([weights], 0.01, (0.9, 0.99), weight_decay=0.5)
     for _ in range(3):
         weights.grad = torch.tensor(gradients.normal(size=network.parameters), dtype=torch.float32)
         network = own.step(network, weights.grad.numpy(), 0.01)
