@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from fedsharc.models.neural.architecture import Architecture
 from fedsharc.models.neural.network import Network
 from fedsharc.server.stages.state import RunState, Trained
 from fedsharc.server.training.local_rounds import local_work
@@ -23,8 +22,10 @@ _DIVERGED = 3  # a step that multiplies the loss by this is taken again, at half
 _WARM_UP = 2
 
 
-def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str) -> Trained:
-    """They start from the network that the `local` rounds kept."""
+def take_fedsgd_rounds(
+    state: RunState, local: Trained, rounds: int, stage: str, keeps_weights: bool = False
+) -> Trained:
+    """They start from the network that the `local` rounds kept. With `keeps_weights`, it began as a trained one."""
     federation, survey, settings = state.federation, state.survey, state.settings
     network = local.model
     assert isinstance(network, Network)
@@ -41,7 +42,7 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
         round=0,
     )
     question, best, history = federation.settled(question), network, RoundHistory(federation)
-    muon, rate = Muon(settings.weight_decay), _rate(state, network, first) * settings.learning_rate
+    muon, rate = Muon(settings.weight_decay), _rate(state, first, keeps_weights) * settings.learning_rate
     last_sound = math.inf, network, np.zeros(())
     for step in range(rounds):
         # It waits for every site: without synthetic samples, a step that lacked one would unlearn its classes.
@@ -63,10 +64,9 @@ def take_fedsgd_rounds(state: RunState, local: Trained, rounds: int, stage: str)
     return Trained(network if kept == first + rounds else best, local.rounds + history.rounds, kept)
 
 
-def _rate(state: RunState, network: Network, local_rounds: int) -> float:
+def _rate(state: RunState, local_rounds: int, keeps_weights: bool) -> float:
     """Near an optimum, full steps would spend most of the rounds coming back to it."""
     if state.settings.from_run:
         return _RATE_OF_UPDATE
-    has_kept_weights = state.previous and state.settings.warm_retrain and isinstance(network.architecture, Architecture)
     has_trained_long = state.survey.class_rows.sum() >= FEW_ROWS and local_rounds > FEW_LOCAL_ROUNDS
-    return _RATE_NEAR_OPTIMUM if has_kept_weights or has_trained_long else _RATE
+    return _RATE_NEAR_OPTIMUM if keeps_weights or has_trained_long else _RATE

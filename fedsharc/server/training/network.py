@@ -35,7 +35,7 @@ def train_network(state: RunState, stage: str) -> Trained:
     is_warm = isinstance(previous, Network) and settings.warm_retrain
     teacher = cast(Network, previous).shifted(-state.survey.cap_offsets) if is_warm else None
     network = new_network(state.survey, settings, state.features, teacher)
-    keeps_weights = teacher and isinstance(teacher.architecture, Architecture)
+    keeps_weights = teacher is not None and isinstance(teacher.architecture, Architecture)
 
     def warmed() -> Network:
         if not (state.mixtures and settings.warm_start_steps):
@@ -47,25 +47,31 @@ def train_network(state: RunState, stage: str) -> Trained:
             Network, partial(warm_start, network, mixtures, settings.replace(warm_start_steps=steps), taught)
         )
 
-    return _train_from(state, warmed, stage, *settings.split_rounds(is_warm, state.survey.class_rows.sum()))
+    rounds = settings.split_rounds(is_warm, state.survey.class_rows.sum())
+    return _train_from(state, warmed, stage, *rounds, keeps_weights)
 
 
 def _train_from(
-    state: RunState, start: Callable[[], Network], stage: str, local_rounds: int, fedsgd_rounds: int
+    state: RunState,
+    start: Callable[[], Network],
+    stage: str,
+    local_rounds: int,
+    fedsgd_rounds: int,
+    keeps_weights: bool,
 ) -> Trained:
     federation, settings = state.federation, state.settings
     local_exchanges = local_rounds * (1 + (settings.participation < 1))
     with federation.stage(stage, local_exchanges + fedsgd_rounds + settings.refit_steps + settings.shift_logits):
         trained = take_local_rounds(state, start(), local_rounds, stage)
         if fedsgd_rounds:
-            trained = take_fedsgd_rounds(state, trained, fedsgd_rounds, stage)
+            trained = take_fedsgd_rounds(state, trained, fedsgd_rounds, stage, keeps_weights)
         if local_rounds and not trained.rounds_kept and not settings.from_run:
             federation.notice(f"In the stage '{stage}', no round improved the validation loss, so none was kept.")
         return replace(trained, model=adjust_logits(state, refit_last_layer(state, cast(Network, trained.model))))
 
 
 def _continue(state: RunState, network: Network, stage: str) -> Trained:
-    return _train_from(state, lambda: network, stage, *state.settings.split_rounds(False))
+    return _train_from(state, lambda: network, stage, *state.settings.split_rounds(False), keeps_weights=True)
 
 
 def _widen(network: Network, features: Sequence[str], state: RunState, _: object) -> Network:

@@ -37,12 +37,15 @@ class _Growing(Question):
 
     @model_validator(mode="after")
     def _check_indices(self) -> Self:
-        features, all_trees = len(self.binning.features), (self.growing, *getattr(self, "finished", ()))
-        if not all(are_trees(trees.roots, trees.splits, features) for trees in all_trees):
+        features = len(self.binning.features)
+        if not all(are_trees(trees.roots, trees.splits, features) for trees in self._followed_trees()):
             raise ValueError("these are no trees over the features")
         if not (are_within(self.columns, features) and are_within(self.asked, len(self.growing.feature))):
             raise ValueError("a column or a leaf that is asked for does not exist")
         return self
+
+    def _followed_trees(self) -> tuple[Trees, ...]:
+        return (self.growing,)
 
     @property
     def opens_round(self) -> bool:
@@ -84,6 +87,9 @@ class GrowLevel(_Growing):
     round: int
     start: Start | None  # in the first question, and for a site that is behind
     finished: tuple[Trees, ...]  # those of the latest rounds; of all, for a site that is behind
+
+    def _followed_trees(self) -> tuple[Trees, ...]:
+        return self.growing, *self.finished
 
     def identity(self) -> str:
         return self.replace(start=None, finished=()).fingerprint()
